@@ -1,0 +1,1 @@
+"""The game loop, the self-play worker and the replay buffer, for any game."""

@@ -1,0 +1,1 @@
+"""Config, Ray wiring, the run directory, MLflow and the command line."""

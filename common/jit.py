@@ -1,0 +1,49 @@
+"""Numba compilation with a disk cache that notices an edit to any kernel."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from common.files import cache_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _cache_for(package: Path) -> str:
+    # Numba stamps a cached function with its own file alone, so it would go on running the old
+    # code of a callee from another file.
+    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
+    digest = hashlib.sha256(b"".join(text for text in sources if b"common.jit" in text))
+    return str(cache_dir() / "kernels" / digest.hexdigest()[:16])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function`, which Python may call. It cannot allocate: pass it scratch arrays.
+
+    Without allocation Numba needs no reference counts, which cost more than a Kalah move does.
+    """
+    package = Path(str(sys.modules[function.__module__].__file__)).parent
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_for(package)
+    try:
+        compiler = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+        return cast(Function, compiler(function))
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def helper(function: Function) -> Function:
+    """Compile `function` into the kernels that call it. Python cannot call it."""
+    compiler = numba.njit(
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+    return cast(Function, compiler(function))

@@ -1,0 +1,1 @@
+"""The presets, as commented TOML files."""

@@ -1,0 +1,1 @@
+"""Matches, their statistics, the promotion decision and export, for any game."""

@@ -1,0 +1,1 @@
+"""Networks, fast inference, the training step and its checkpoints."""

@@ -1,0 +1,1 @@
+"""Kalah: rules, features, search, solver, opponents and the files of the game client."""
