@@ -1,0 +1,86 @@
+"""The client's forward pass in plain float32 NumPy, independent of the learner's."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from common.arrays import Evaluator, Floats
+from mancala.features import feature_count
+from mancala.layout import Arrays, value_layers
+from mancala.model import Model
+
+Network = Callable[[Floats], tuple[Floats, Floats]]
+"""Full feature rows to unmasked logits (n, pits) and the viewer's values (n,): loss -1, win +1."""
+
+EPSILON = np.float32(1e-5)
+
+
+def forward(model: Model, features: Floats) -> tuple[Floats, Floats]:
+    """Logits (n, pits) and values (n,). The values are zero if the model has no value head."""
+    features = np.asarray(features, np.float32)
+    return _v2(model.arrays, features) if model.version == 2 else _v1(model, features)
+
+
+def network_of(model: Model) -> Network:
+    return partial(forward, model)
+
+
+def network_from(evaluator: Evaluator) -> Network:
+    """Wrap a v2 evaluator whose columns are the logits, the value before tanh, then any others."""
+
+    def network(features: Floats) -> tuple[Floats, Floats]:
+        pits = (features.shape[1] - feature_count(0)) // (feature_count(1) - feature_count(0))
+        outputs = evaluator(features)
+        return np.ascontiguousarray(outputs[:, :pits]), np.tanh(outputs[:, pits])
+
+    return network
+
+
+def _relu(x: Floats) -> Floats:
+    return np.maximum(x, np.float32(0))
+
+
+def _linear(arrays: Arrays, x: Floats, prefix: str, number: int | str = "") -> Floats:
+    return x @ arrays[f"{prefix}_w{number}"] + arrays[f"{prefix}_b{number}"]
+
+
+def _layer_norm(arrays: Arrays, x: Floats, name: str) -> Floats:
+    centred = x - x.mean(axis=1, keepdims=True)
+    deviation = np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + EPSILON)
+    return centred / deviation * arrays[f"{name}_scale"] + arrays[f"{name}_bias"]
+
+
+def _v2(arrays: Arrays, features: Floats) -> tuple[Floats, Floats]:
+    x = _relu(_layer_norm(arrays, _linear(arrays, features, "proj"), "proj_ln"))
+    for number in range(int(arrays["num_blocks"])):
+        block = f"res{number}"
+        inner = _relu(_layer_norm(arrays, _linear(arrays, x, block, 1), f"{block}_ln1"))
+        x = _relu(_layer_norm(arrays, _linear(arrays, inner, block, 2), f"{block}_ln2") + x)
+
+    def head(name: str) -> Floats:
+        hidden = _relu(_layer_norm(arrays, _linear(arrays, x, name, 1), f"{name}_ln"))
+        return _linear(arrays, hidden, name, 2)
+
+    return head("policy"), np.tanh(head("value")[:, 0])
+
+
+def _v1(model: Model, features: Floats) -> tuple[Floats, Floats]:
+    arrays = model.arrays
+    # The client compares the name exactly: "ReLU" means tanh.
+    relu = model.strings.get("activation") == "relu"
+
+    def body(prefix: str, layers: int) -> Floats:
+        x = features[:, : len(arrays["fe_w0"])]
+        for layer in range(layers):
+            x = _linear(arrays, x, prefix, layer)
+            x = _relu(x) if relu else np.tanh(x)
+        return x
+
+    hidden = body("fe", int(arrays["n_layers"]))
+    logits = _linear(arrays, hidden, "action")
+    if not model.has_value:
+        return logits, np.zeros(len(features), np.float32)
+    if layers := value_layers(arrays):
+        hidden = body("vf", layers)
+    return logits, _linear(arrays, hidden, "value")[:, 0]
