@@ -1,0 +1,90 @@
+"""Builds forward.c for this processor with the machine's own C compiler, once."""
+
+import ctypes
+import hashlib
+import logging
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from common.files import cache_dir, replacing
+
+_SOURCE = Path(__file__).with_name("forward.c")
+_HEADER = Path(__file__).with_name("vectors.h")
+_FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-math-errno", "-fPIC")
+
+_log = logging.getLogger(__name__)
+
+
+def library() -> ctypes.CDLL | None:
+    """The compiled forward pass, or None if this machine cannot build it.
+
+    `CC` names the compiler, and `SELFPLAY_CFLAGS` replaces the flag that targets this processor.
+    """
+    return _library(os.environ.get("CC") or "cc", os.environ.get("SELFPLAY_CFLAGS"))
+
+
+@cache
+def _library(compiler: str, target: str | None) -> ctypes.CDLL | None:
+    try:
+        command, macros = _configure(compiler, target)
+        # The macros name the compiler and every instruction set that it will use, so machines of
+        # different kinds can share one cache folder.
+        parts = [_SOURCE.read_bytes(), _HEADER.read_bytes(), shlex.join(command).encode()]
+        digest = hashlib.sha256(b"\0".join(parts + sorted(macros.splitlines())))
+        name = f"forward-{digest.hexdigest()[:16]}.so"
+        try:
+            return _load(command, cache_dir() / "inference" / name)
+        except OSError:
+            # The cache folder may be read-only, or mounted so that nothing in it can run.
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                return _load(command, Path(folder) / name)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        _log.warning("Using torch for inference, which is slower: %s", _cause(compiler, error))
+        return None
+
+
+def _configure(compiler: str, target: str | None) -> tuple[list[str], bytes]:
+    """The command that compiles for the target, and the macros that it predefines."""
+
+    def attempt(flags: str) -> tuple[list[str], bytes]:
+        command = [*shlex.split(compiler), *_FLAGS, *shlex.split(flags)]
+        return command, _run([*command, "-dM", "-E", "-x", "c", os.devnull])
+
+    if target:
+        return attempt(target)
+    arm = platform.machine().lower() in ("arm64", "aarch64")
+    try:
+        return attempt("-mcpu=native" if arm else "-march=native")
+    except subprocess.CalledProcessError:
+        # Not every compiler can detect the processor.
+        return attempt("")
+
+
+def _load(command: list[str], path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError:
+        # Simultaneous builders each rename a whole file into place, so none needs a lock.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.touch()  # An unwritable folder fails here, not as the compiler's fault.
+            _run([*command, "-shared", "-o", str(partial), str(_SOURCE)])
+        return ctypes.CDLL(str(path))
+
+
+def _run(command: list[str]) -> bytes:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=300
+    ).stdout
+
+
+def _cause(compiler: str, error: Exception) -> str:
+    if isinstance(error, subprocess.CalledProcessError):
+        lines = error.stderr.decode(errors="replace").splitlines() or ["no message"]
+        return f"{compiler} failed: " + next((line for line in lines if "error" in line), lines[0])
+    return f"cannot compile with {compiler}: {error}"

@@ -1,0 +1,235 @@
+/* A network's whole forward pass, a few dozen rows at a time so that they never leave the cache.
+ *
+ * Each row of the batch has one lane of a vector to itself. A "strip" is LANES rows, stored as one
+ * vector a feature. LayerNorm and quantisation then need no sums across lanes, and no row can
+ * touch another. The weights are laid out by native.py.
+ */
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vectors.h"
+
+#define EPSILON 1e-5f
+#define MOST_STRIPS 24
+
+/* The vectors are padded with zeros to whole panels. A layer that feeds a LayerNorm has been
+ * centred, so the mean of its outputs is already zero. */
+typedef struct {
+    const void *weights; /* [panel][input][PANEL] floats, or [panel][input / 4][PANEL][4] bytes */
+    const float *step;   /* The size of a column's int8 unit; null in a float32 layer. */
+    const float *bias, *gain, *shift;
+    int64_t inputs, outputs;
+} Layer;
+
+typedef struct {
+    const Layer *layers; /* The projection, two for each block, then two for each head. */
+    int64_t blocks, heads, outputs, widest;
+} Network;
+
+/* The rows in hand. Strip s of any buffer starts at s * stride. */
+typedef struct {
+    ptrdiff_t strips, stride;
+    ints *bytes;                 /* The input of the next int8 layer, four features to a lane. */
+    floats step[MOST_STRIPS];    /* The size of a row's unit in `bytes`. */
+    floats squares[MOST_STRIPS]; /* A row's sum of squares over the last layer's outputs. */
+} Group;
+
+int panel_width(void) { return PANEL; }
+const char *float32_instructions(void) { return FLOAT32_NAME; }
+const char *int8_instructions(void) { return INT8_NAME; }
+
+INLINE ptrdiff_t padded(ptrdiff_t width) { return (width + PANEL - 1) / PANEL * PANEL; }
+INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* Wide networks stream their weights from the last cache level, faster than it guesses ahead. */
+INLINE void fetch_ahead(const void *weights) {
+    __builtin_prefetch((const void *)((uintptr_t)weights + 4096), 0, 2);
+}
+
+/* One panel of columns for `tile` strips. `tile` is a constant wherever this is inlined. */
+INLINE void float32_tile(const Layer *layer, Group *group, const floats *in, floats *out,
+                         ptrdiff_t column, ptrdiff_t strip, int tile) {
+    const ptrdiff_t depth = layer->inputs, stride = group->stride;
+    const float *w = (const float *)layer->weights + column * depth, *bias = layer->bias + column;
+    floats sum[TILE][PANEL];
+    in += strip * stride, out += strip * stride + column;
+    UNROLLED for (int t = 0; t < tile; t++)
+        UNROLLED for (int c = 0; c < PANEL; c++) sum[t][c] = bias[c] - (floats){0};
+    for (const floats *end = in + depth; in < end; in++, w += PANEL) {
+        fetch_ahead(w);
+        UNROLLED for (int c = 0; c < PANEL; c++)
+            UNROLLED for (int t = 0; t < tile; t++) sum[t][c] += in[t * stride] * w[c];
+    }
+    UNROLLED for (int t = 0; t < tile; t++) {
+        floats squares = group->squares[strip + t];
+        UNROLLED for (int c = 0; c < PANEL; c++) {
+            out[t * stride + c] = sum[t][c];
+            squares += sum[t][c] * sum[t][c];
+        }
+        group->squares[strip + t] = squares;
+    }
+}
+
+INLINE void int8_tile(const Layer *layer, Group *group, floats *out, ptrdiff_t column,
+                      ptrdiff_t strip, int tile) {
+    const ptrdiff_t depth = (layer->inputs + 3) / 4, stride = group->stride;
+    const int32_t *w = (const int32_t *)layer->weights + column * depth;
+    const float *step = layer->step + column, *bias = layer->bias + column;
+    const ints *in = group->bytes + strip * stride, *end = in + depth;
+    ints sum[TILE][PANEL];
+    out += strip * stride + column;
+    UNROLLED for (int t = 0; t < tile; t++)
+        UNROLLED for (int c = 0; c < PANEL; c++) sum[t][c] = (ints){0};
+    do {
+        fetch_ahead(w);
+        UNROLLED for (int c = 0; c < PANEL; c++)
+            UNROLLED for (int t = 0; t < tile; t++)
+                sum[t][c] = dot(sum[t][c], in[t * stride], w[c] + (ints){0});
+        w += PANEL;
+    } while (++in < end);
+    UNROLLED for (int t = 0; t < tile; t++) {
+        floats squares = group->squares[strip + t], row_step = group->step[strip + t];
+        UNROLLED for (int c = 0; c < PANEL; c++) {
+            floats y = __builtin_convertvector(sum[t][c], floats) * row_step * step[c] + bias[c];
+            out[t * stride + c] = y;
+            squares += y * y;
+        }
+        group->squares[strip + t] = squares;
+    }
+}
+
+/* An int8 layer reads the group's bytes instead of `in`. */
+static void linear(const Layer *layer, Group *group, const floats *in, floats *out) {
+    const ptrdiff_t strips = group->strips;
+    memset(group->squares, 0, strips * sizeof(floats));
+    for (ptrdiff_t column = 0; column < layer->outputs; column += PANEL) {
+        ptrdiff_t s = 0;
+        if (layer->step) {
+            for (; s + INT8_TILE <= strips; s += INT8_TILE)
+                int8_tile(layer, group, out, column, s, INT8_TILE);
+            if (strips - s == 2) int8_tile(layer, group, out, column, s, 2);
+            if (strips - s == 1) int8_tile(layer, group, out, column, s, 1);
+        } else {
+            for (; s + TILE <= strips; s += TILE)
+                float32_tile(layer, group, in, out, column, s, TILE);
+            if (strips - s == 2) float32_tile(layer, group, in, out, column, s, 2);
+            if (strips - s == 1) float32_tile(layer, group, in, out, column, s, 1);
+        }
+    }
+}
+
+/* Activations are never negative, so each row spreads 0 to its own peak over all the levels. */
+INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t width, floats peak) {
+    const floats scale = (float)LEVELS / peak;
+    ints *bytes = group->bytes + strip * group->stride;
+    group->step[strip] = 1.0f / scale;
+    for (ptrdiff_t i = 0; i < width; i += 4) {
+        words level[4];
+        /* Adding 2^23 rounds to a whole number and leaves it in the float's lowest byte. */
+        UNROLLED for (int j = 0; j < 4; j++) level[j] = (words)(x[i + j] * scale + 0x1p23f);
+        *bytes++ = (ints)((level[0] & 255) | level[1] << 8 | level[2] << 16 | level[3] << 24);
+    }
+}
+
+/* out = ReLU(LayerNorm(in) + what `out` held, if `residual`), and its bytes too if `to_bytes`. */
+INLINE void activate(const Layer *layer, Group *group, const floats *in, floats *out, int residual,
+                     int to_bytes) {
+    const ptrdiff_t width = padded(layer->outputs);
+    const float *gain = layer->gain, *shift = layer->shift;
+    floats scales[MOST_STRIPS];
+    for (ptrdiff_t s = 0; s < group->strips; s++) {
+        floats variance = group->squares[s] * (1.0f / layer->outputs) + EPSILON, deviation;
+        for (int lane = 0; lane < LANES; lane++) deviation[lane] = __builtin_sqrtf(variance[lane]);
+        scales[s] = 1.0f / deviation;
+    }
+    for (ptrdiff_t s = 0; s < group->strips; s++, in += group->stride, out += group->stride) {
+        /* A row of zeros must not be divided by its peak. */
+        floats scale = scales[s], peak = 1e-20f - (floats){0};
+        for (ptrdiff_t i = 0; i < width; i += 4) {
+            floats y[4];
+            UNROLLED for (int j = 0; j < 4; j++) {
+                y[j] = in[i + j] * scale * gain[i + j] + shift[i + j];
+                if (residual) y[j] += out[i + j];
+                out[i + j] = y[j] = larger((floats){0}, y[j]);
+            }
+            if (to_bytes) peak = larger(peak, larger(larger(y[0], y[1]), larger(y[2], y[3])));
+        }
+        if (to_bytes) quantise(group, s, out, width, peak);
+    }
+}
+
+static void load_rows(const Group *group, const float *rows, ptrdiff_t count, ptrdiff_t width,
+                      floats *to) {
+    /* Left as they were, spare lanes might hold denormals, which are very slow. */
+    if (count % LANES) memset(to + count / LANES * group->stride, 0, width * sizeof(floats));
+    for (ptrdiff_t row = 0; row < count; row++, rows += width) {
+        float *lane = (float *)(to + row / LANES * group->stride) + row % LANES;
+        UNROLLED for (ptrdiff_t i = 0; i < width; i++) lane[i * LANES] = rows[i];
+    }
+}
+
+static void store_rows(const Group *group, const floats *from, ptrdiff_t count, ptrdiff_t width,
+                       float *rows, ptrdiff_t row_length) {
+    for (ptrdiff_t row = 0; row < count; row++, rows += row_length) {
+        const float *lane = (const float *)(from + row / LANES * group->stride) + row % LANES;
+        for (ptrdiff_t i = 0; i < width; i++) rows[i] = lane[i * LANES];
+    }
+}
+
+/* `int8` is a constant wherever this is inlined. `scratch` holds three buffers for the group. */
+INLINE void pass(const Network *network, Group *group, floats *scratch, const float *features,
+                 ptrdiff_t count, float *outputs, int int8) {
+    const ptrdiff_t size = group->strips * group->stride;
+    floats *trunk = scratch, *hidden = trunk + size, *spare = hidden + size;
+    /* An int8 layer has its input in bytes, so it can write over the floats and spare the cache. */
+    floats *second = int8 ? hidden : spare;
+    const Layer *layer = network->layers;
+
+    load_rows(group, features, count, layer->inputs, hidden);
+    linear(layer, group, hidden, trunk);
+    activate(layer++, group, trunk, trunk, 0, int8);
+    for (int64_t block = 0; block < network->blocks; block++) {
+        linear(layer, group, trunk, hidden);
+        activate(layer++, group, hidden, hidden, 0, int8);
+        linear(layer, group, hidden, second);
+        activate(layer++, group, second, trunk, 1, int8);
+    }
+    for (int64_t head = 0; head < network->heads; head++) {
+        linear(layer, group, trunk, hidden);
+        activate(layer++, group, hidden, hidden, 0, 0);
+        linear(layer, group, hidden, spare);
+        store_rows(group, spare, count, layer->outputs, outputs, network->outputs);
+        outputs += layer++->outputs;
+    }
+}
+
+/* Enough strips to repay a trip through the weights, few enough to stay in the cache. */
+static ptrdiff_t strips_at_once(const Network *network, int int8) {
+    const ptrdiff_t tile = int8 ? INT8_TILE : TILE;
+    return network->layers->outputs <= 256 ? tile : 96 / LANES;
+}
+
+/* Returns 0, or 1 if there was no memory. Threads may share a network. */
+int forward(const Network *network, const float *features, int64_t rows, float *outputs) {
+    const int int8 = network->layers[1].step != NULL;
+    const ptrdiff_t strips = least(strips_at_once(network, int8), (rows + LANES - 1) / LANES);
+    Group group;
+    /* An odd stride keeps the strips of a tile out of each other's cache sets. */
+    group.stride = padded(network->widest) + 5;
+    void *memory = malloc((4 * strips * group.stride + 1) * sizeof(floats));
+    if (!memory) return 1;
+    floats *scratch = (floats *)(((uintptr_t)memory | (sizeof(floats) - 1)) + 1);
+    group.bytes = (ints *)(scratch + 3 * strips * group.stride);
+
+    for (ptrdiff_t row = 0; row < rows; row += strips * LANES) {
+        const ptrdiff_t count = least(strips * LANES, rows - row);
+        const float *in = features + row * network->layers->inputs;
+        float *out = outputs + row * network->outputs;
+        group.strips = (count + LANES - 1) / LANES;
+        if (int8) pass(network, &group, scratch, in, count, out, 1);
+        else pass(network, &group, scratch, in, count, out, 0);
+    }
+    free(memory);
+    return 0;
+}

@@ -1,0 +1,82 @@
+"""Turns a network's weights into an evaluator, by the fastest path that this machine has."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.arrays import Evaluator, Floats, Weights
+from common.errors import InputError
+from learner import compiler, native
+from learner.layers import read_layers
+
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+
+
+@dataclass(frozen=True)
+class InferencePath:
+    """How an evaluator computes.
+
+    engine: "native" (the compiled pass) or "torch".
+    precision: of the hidden layers. The first layer and each head's last are always float32.
+    hardware: the native engine's instruction set, or torch's device.
+    """
+
+    engine: str
+    precision: str
+    hardware: str
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.precision} ({self.hardware})"
+
+
+def choose_path(*, precision: str = "auto", device: str = "cpu") -> InferencePath:
+    """The path that `evaluator` takes with these options, whatever the weights.
+
+    The choice follows from the instructions at hand, not from a timing, so it is repeatable.
+    """
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", device):
+        raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}")
+
+    if device == "cpu" and precision != "bfloat16" and (library := compiler.library()):
+        for candidate in ("int8", "float32") if precision == "auto" else (precision,):
+            if hardware := native.instructions(library, candidate):
+                return InferencePath("native", candidate, hardware)
+        raise InputError("int8 inference needs a processor with AVX2 or ARM's dot product")
+
+    # Importing torch costs a worker seconds and hundreds of megabytes.
+    from learner import torch_pass
+
+    found = torch_pass.find_device(device)
+    if precision == "int8":
+        raise InputError("int8 inference needs device cpu and a working C compiler")
+    if precision == "auto":
+        precision = "bfloat16" if torch_pass.has_bfloat16(found) else "float32"
+    return InferencePath("torch", precision, device)
+
+
+def evaluator(
+    weights: Weights, heads: Sequence[str], *, precision: str = "auto", device: str = "cpu"
+) -> Evaluator:
+    """An evaluator of a copy of `weights`, giving the raw outputs of `heads` side by side."""
+    path = choose_path(precision=precision, device=device)
+    layers = read_layers(weights, heads)
+    inputs = layers.projection.inputs
+    forward: Evaluator
+    if path.engine == "native" and (library := compiler.library()):
+        forward = native.NativePass(library, layers, int8=path.precision == "int8")
+    else:
+        from learner.torch_pass import TorchPass, find_device
+
+        forward = TorchPass(layers, find_device(device), bfloat16=path.precision == "bfloat16")
+
+    def evaluate(features: Floats) -> Floats:
+        rows = np.ascontiguousarray(features, dtype=np.float32)
+        if rows.ndim != 2 or rows.shape[1] != inputs:
+            raise InputError(f"the network takes rows of {inputs} features, not shape {rows.shape}")
+        return forward(rows)
+
+    return evaluate
