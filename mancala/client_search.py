@@ -124,7 +124,7 @@ def _back_up(forest: _Forest, node: int, action: int, value: np.float32, pits: i
 def _absorb(
     forest: _Forest, first: int, rows: Floats, logits: Floats, values: Floats, total: int
 ) -> None:
-    """Give each new node, from `first` on, its priors, and finish the simulation that reached it."""
+    """Give each node from `first` on its priors, and finish the simulation that reached it."""
     pits = logits.shape[1]
     for index in range(len(rows)):
         leaf = first + index

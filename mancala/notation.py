@@ -8,7 +8,7 @@ import numpy as np
 from common.errors import InputError
 from mancala.rules import Positions, Variant, from_absolute
 
-_IGNORED = str.maketrans(dict.fromkeys("[](){}\ufeff", " "))
+_IGNORED = str.maketrans(dict.fromkeys("[](){}\"'\ufeff", " "))
 
 
 def check_board(counts: Sequence[int], variant: Variant) -> None:

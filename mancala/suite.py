@@ -155,7 +155,7 @@ def _list(row: dict[str, object], key: str, length: int) -> list[object]:
 
 
 def _whole(entry: object, key: str) -> int:
-    if not isinstance(entry, float) or not entry.is_integer():
+    if not isinstance(entry, float) or not entry.is_integer() or abs(entry) > 2**53:
         raise InputError(f"{key!r} holds {json.dumps(entry):.40}, expected a whole number")
     return int(entry)
 
