@@ -54,6 +54,8 @@ def parse_position(text: str, side: int, variant: Variant) -> Positions:
 def _count(word: str, place: int) -> int:
     if not word:
         raise InputError(f"count {place} of the board is blank; write 0 for an empty pit")
-    if not re.fullmatch(r"[+-]?[0-9]{1,18}", word):
+    # Spreadsheets and np.savetxt write 4 as 4.0 or 4.0e+00.
+    number = re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,2})?", word)
+    if not number or not float(word).is_integer():
         raise InputError(f"count {place} of the board is {word!r:.40}, expected a whole number")
-    return int(word)
+    return int(float(word))

@@ -43,10 +43,9 @@ def test_the_capture_feature_keeps_the_clients_quirks(stones, facing, capture, g
     assert encoded(board)[30:32] * 48 == pytest.approx([capture, gain])
 
 
-def test_a_chain_is_counted_up_to_six():
-    assert encoded([6, 5, 4, 3, 2, 1, 0, 27, 0, 0, 0, 0, 0, 0])[37] == pytest.approx(3 / 6)
-    assert encoded([0, 0, 0, 3, 1, 1, 0, 43, 0, 0, 0, 0, 0, 0])[37] == pytest.approx(5 / 6)
-    assert encoded([6, 4, 2, 3, 1, 1, 0, 31, 0, 0, 0, 0, 0, 0])[37] == 1
+def test_a_chain_takes_the_lowest_pit_on_a_tie_though_another_would_last_longer():
+    # Actions 5, 3 and 4; playing 5, 3, 5, 4, 5 would make five.
+    assert encoded([0, 0, 0, 3, 1, 1, 0, 43, 0, 0, 0, 0, 0, 0])[37] == pytest.approx(3 / 6)
 
 
 def test_features_do_not_say_which_side_moves():

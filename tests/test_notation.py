@@ -21,11 +21,13 @@ def test_a_board_is_turned_to_the_movers_view():
         f"\ufeff{BOARD}\r\n",
         f" [ {BOARD}, ] ",
         f"{BOARD};",
+        BOARD.replace(",", ".0,"),
+        BOARD.replace("19", "1.900000000000000000e+01"),
         "[[0,1,0,0,1,0,19], [0,0,1,11,0,8,7]]",
         '"' + BOARD.replace(",", '","') + '"',
     ],
 )
-def test_punctuation_makes_no_difference(text):
+def test_spelling_makes_no_difference(text):
     assert (parse_position(text, 1, Variant()) == parse_position(BOARD, 1, Variant())).all()
 
 
