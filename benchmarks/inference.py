@@ -103,7 +103,7 @@ def measure(width: int, blocks: int, path: InferencePath, batch: int) -> dict[st
     weights = random_weights(width, blocks)
     build = partial(evaluator, weights, list(HEADS), precision=path.precision)
     rows = np.random.default_rng(1).random((batch, INPUTS), dtype=np.float32)
-    works = {"ours": partial(build(), rows), **products(path.precision)}
+    works: dict[str, Work] = {"ours": partial(build(), rows), **products(path.precision)}
     rounds = [{name: calls_a_second(work) for name, work in works.items()} for _ in range(ROUNDS)]
     rates = {name: statistics.median(one[name] for one in rounds) for name in works}
 

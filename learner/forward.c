@@ -11,7 +11,9 @@
 #include "vectors.h"
 
 #define EPSILON 1e-5f
-#define MOST_STRIPS 24
+
+/* Enough rows to repay a trip through the weights, few enough to stay in the cache. */
+#define MOST_STRIPS (48 / LANES)
 
 /* The vectors are padded with zeros to whole panels. A layer that feeds a LayerNorm has been
  * centred, so the mean of its outputs is already zero. */
@@ -165,7 +167,7 @@ static void load_rows(const Group *group, const float *rows, ptrdiff_t count, pt
     if (count % LANES) memset(to + count / LANES * group->stride, 0, width * sizeof(floats));
     for (ptrdiff_t row = 0; row < count; row++, rows += width) {
         float *lane = (float *)(to + row / LANES * group->stride) + row % LANES;
-        UNROLLED for (ptrdiff_t i = 0; i < width; i++) lane[i * LANES] = rows[i];
+        _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < width; i++) lane[i * LANES] = rows[i];
     }
 }
 
@@ -204,16 +206,10 @@ INLINE void pass(const Network *network, Group *group, floats *scratch, const fl
     }
 }
 
-/* Enough strips to repay a trip through the weights, few enough to stay in the cache. */
-static ptrdiff_t strips_at_once(const Network *network, int int8) {
-    const ptrdiff_t tile = int8 ? INT8_TILE : TILE;
-    return network->layers->outputs <= 256 ? tile : 96 / LANES;
-}
-
 /* Returns 0, or 1 if there was no memory. Threads may share a network. */
 int forward(const Network *network, const float *features, int64_t rows, float *outputs) {
     const int int8 = network->layers[1].step != NULL;
-    const ptrdiff_t strips = least(strips_at_once(network, int8), (rows + LANES - 1) / LANES);
+    const ptrdiff_t strips = least(MOST_STRIPS, (rows + LANES - 1) / LANES);
     Group group;
     /* An odd stride keeps the strips of a tile out of each other's cache sets. */
     group.stride = padded(network->widest) + 5;

@@ -8,7 +8,13 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+
+/* Clang accepts GCC's pragma too, but then keeps a tile's sums in memory, at a sixth the speed. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 /* A tile's TILE x PANEL sums stay in registers, beside TILE inputs and one weight. */
 #if defined(__AVX512F__) && defined(__AVX512BW__)
@@ -60,7 +66,7 @@ INLINE ints dot(ints sum, ints x, ints w) {
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w));
     return sum;
 }
-/* Without VNNI two products meet in 16 bits, which 2 x 127 x 127 fits and 2 x 255 x 127 does not. */
+/* Without VNNI two products meet in 16 bits: 2 x 127 x 127 fits, and 2 x 255 x 127 does not. */
 #elif LANES == 16
 #define INT8_NAME "AVX-512"
 #define LEVELS 127

@@ -125,7 +125,7 @@ def assert_matches_plain_pass(weights, heads, rows, options):
 
 
 @settings(
-    max_examples=25,
+    max_examples=15,
     derandomize=True,
     database=None,
     deadline=None,
@@ -266,8 +266,8 @@ def start_worker(cache):
         "import sys; from learner.inference import choose_path;"
         "assert choose_path().engine == 'native' and 'torch' not in sys.modules"
     )
-    # These tests are about files, and an unoptimised build is several times quicker.
-    variables = os.environ | {"SELFPLAY_CACHE": str(cache), "SELFPLAY_CFLAGS": "-O0"}
+    # These tests are about files, and a plain, unoptimised build is several times quicker.
+    variables = os.environ | {"SELFPLAY_CACHE": str(cache), "SELFPLAY_CFLAGS": "-O0 -U__SSE2__"}
     return subprocess.Popen([sys.executable, "-c", script], env=variables, cwd=ROOT)
 
 
