@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from common.arrays import Floats
 from common.errors import InputError
-from mancala.reading import check_size, gunzip
+from common.reading import check_size, gunzip
 
 SUFFIXES = (".npz", ".bin", ".bin.gz", ".safetensors")
 SHAPELESS = (".bin", ".bin.gz")

@@ -19,7 +19,10 @@ EPSILON = np.float32(1e-5)
 def forward(model: Model, features: Floats) -> tuple[Floats, Floats]:
     """Logits (n, pits) and values (n,). The values are zero if the model has no value head."""
     features = np.asarray(features, np.float32)
-    return _v2(model.arrays, features) if model.version == 2 else _v1(model, features)
+    if model.version == 1:
+        return _v1(model, features)
+    outputs = raw_outputs(model, features)
+    return np.ascontiguousarray(outputs[:, :-1]), np.tanh(outputs[:, -1])
 
 
 def network_of(model: Model) -> Network:
@@ -51,7 +54,9 @@ def _layer_norm(arrays: Arrays, x: Floats, name: str) -> Floats:
     return centred / deviation * arrays[f"{name}_scale"] + arrays[f"{name}_bias"]
 
 
-def _v2(arrays: Arrays, features: Floats) -> tuple[Floats, Floats]:
+def raw_outputs(model: Model, features: Floats) -> Floats:
+    """A v2 model's logits, then its value before tanh: what an `Evaluator` gives."""
+    arrays = model.arrays
     x = _relu(_layer_norm(arrays, _linear(arrays, features, "proj"), "proj_ln"))
     for number in range(int(arrays["num_blocks"])):
         block = f"res{number}"
@@ -62,7 +67,7 @@ def _v2(arrays: Arrays, features: Floats) -> tuple[Floats, Floats]:
         hidden = _relu(_layer_norm(arrays, _linear(arrays, x, name, 1), f"{name}_ln"))
         return _linear(arrays, hidden, name, 2)
 
-    return head("policy"), np.tanh(head("value")[:, 0])
+    return np.hstack([head("policy"), head("value")])
 
 
 def _v1(model: Model, features: Floats) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from common.arrays import Floats, Weights
 from common.errors import InputError
 from common.files import write_atomically
 from mancala import formats, layout
-from mancala.reading import naming, read_file
+from common.reading import naming, read_file
 from mancala.rules import Variant
 
 FORMAT_VERSION = 1

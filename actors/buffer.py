@@ -1,0 +1,69 @@
+"""The replay buffer: a preallocated ring of records, which also rations the learner."""
+
+from collections import deque
+from collections.abc import Hashable
+
+import numpy as np
+from pydantic import Field
+
+from common.settings import Settings
+
+REMEMBERED_JOBS = 4096
+
+
+class BufferSettings(Settings):
+    capacity: int = Field(1_000_000, ge=1, le=1_000_000_000)
+    """Records kept. The oldest are overwritten."""
+    samples_per_record: float = Field(4.0, gt=0, le=1000)
+    """The most samples that the learner may draw for each new record."""
+
+
+class ReplayBuffer:
+    def __init__(self, settings: BufferSettings, record: np.dtype, seed: list[int]) -> None:
+        self._settings, self._record = settings, record
+        # Bytes, because NumPy copies structured rows a field at a time.
+        self._ring = np.zeros((settings.capacity, record.itemsize), np.uint8)
+        self._rng = np.random.default_rng(seed)
+        self._jobs: deque[Hashable] = deque(maxlen=REMEMBERED_JOBS)
+        self._next = self.size = 0
+        self.added = self.drawn = 0
+
+    def add(self, job: Hashable, records: np.ndarray) -> bool:
+        """Store a job's records, unless that job has already delivered."""
+        if job in self._jobs:
+            return False
+        self._jobs.append(job)
+        rows = np.ascontiguousarray(records).view(np.uint8)
+        self._write(rows.reshape(len(records), self._record.itemsize))
+        self.added += len(records)
+        return True
+
+    def sample(self, count: int) -> np.ndarray | None:
+        """`count` records drawn uniformly, or None while the learner is ahead of its ration."""
+        if self.drawn + count > self._settings.samples_per_record * self.added:
+            return None
+        self.drawn += count
+        rows = self._ring.take(self._rng.integers(self.size, size=count), axis=0)
+        return rows.view(self._record)[:, 0]
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The records, oldest first, and the counters."""
+        rows = np.concatenate([self._ring[self._next : self.size], self._ring[: self._next]])
+        return {"records": rows, "added": np.array(self.added), "drawn": np.array(self.drawn)}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Take up a `state`, keeping its newest records if this buffer is smaller."""
+        self._next = self.size = 0
+        self._write(state["records"])
+        self.added = int(state["added"])
+        # A ration lowered since then must not leave the learner in debt.
+        self.drawn = min(int(state["drawn"]), int(self._settings.samples_per_record * self.added))
+
+    def _write(self, rows: np.ndarray) -> None:
+        capacity = len(self._ring)
+        rows = rows[-capacity:]
+        fitting = min(len(rows), capacity - self._next)
+        self._ring[self._next : self._next + fitting] = rows[:fitting]
+        self._ring[: len(rows) - fitting] = rows[fitting:]
+        self._next = (self._next + len(rows)) % capacity
+        self.size = min(self.size + len(rows), capacity)

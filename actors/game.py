@@ -1,0 +1,93 @@
+"""What a game must provide. Nothing outside a game's own package looks inside its arrays.
+
+A *position* is one row of an array, and holds all that the future depends on: whose turn it is,
+and the seed of any dice. A *seat* is 0 or 1. A *record* is one fixed-size item of training data.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from common.arrays import Evaluator, Floats, Weights
+from common.seam import Batch, Decisions, Layout, Trace
+
+Compiler = Callable[[Weights], Evaluator]
+"""Makes weights runnable. It is how a game gets fast inference without seeing torch."""
+
+
+class Player(Protocol):
+    def decide(self, positions: np.ndarray, rng: Generator) -> Decisions:
+        """Make one move in each of some unfinished positions."""
+
+
+class Probes(Protocol):
+    def measure(self, evaluator: Evaluator) -> dict[str, float]:
+        """Shares from 0 to 1, higher being better, named `tactics/...` and `agreement/...`."""
+
+
+class Game(Protocol):
+    @property
+    def name(self) -> str:
+        """The game and variant, such as `chess-960`. Models of one name can play each other."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def record(self) -> np.dtype: ...
+
+    @property
+    def weights_file(self) -> str:
+        """The name, among the exported files, of the one that `load` and `reference` read."""
+
+    def prepare(self, progress: Callable[[int, int], None]) -> None:
+        """Build the tables that this machine lacks, reporting work done and work in all."""
+
+    def starts(self, count: int, rng: Generator) -> np.ndarray:
+        """Varied unfinished positions to begin self-play from."""
+
+    def openings(self, count: int, rng: Generator) -> np.ndarray:
+        """Distinct, near-balanced positions for matches: `count`, or fewer in a small game."""
+
+    def movers(self, positions: np.ndarray) -> NDArray[np.integer]:
+        """The seat to move."""
+
+    def finished(self, positions: np.ndarray) -> NDArray[np.bool_]: ...
+
+    def points(self, finals: np.ndarray, seats: NDArray[np.integer]) -> Floats:
+        """What each seat got from its finished game: 0 for a loss, 0.5 a draw, 1 a win."""
+
+    def features(self, positions: np.ndarray) -> Floats:
+        """What a network is shown of each position."""
+
+    def explorer(self, evaluator: Evaluator) -> Player:
+        """The learning side in self-play."""
+
+    def contender(self, evaluator: Evaluator) -> Player:
+        """A network playing to win, as it does in the gate."""
+
+    def opponent(self, name: str, files: Mapping[str, bytes], compiler: Compiler) -> Player:
+        """A fixed opponent. `files` holds the contents of its `opponent_files`."""
+
+    def opponent_files(self, name: str) -> list[str]:
+        """The user's files that an opponent needs. Raises InputError for an unknown name."""
+
+    def records(self, trace: Trace, rng: Generator) -> np.ndarray:
+        """What is worth learning from games in which player 0 was an `explorer`."""
+
+    def batch(self, records: np.ndarray, rng: Generator) -> Batch: ...
+
+    def probes(self, count: int, rng: Generator) -> Probes:
+        """Tests with known answers, on about `count` positions of the game's own making."""
+
+    def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
+        """The files to publish, by name."""
+
+    def load(self, data: bytes) -> Weights:
+        """The weights in an exported `weights_file`."""
+
+    def reference(self, data: bytes) -> Evaluator:
+        """An exported `weights_file` under a forward pass that shares no code with the learner."""

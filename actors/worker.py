@@ -1,0 +1,89 @@
+"""The self-play worker: short jobs of whole games against a mix of opponents."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from actors.game import Compiler, Game, Player
+from actors.loop import play_games
+from common.arrays import Weights
+from common.settings import Settings
+
+SELF, PAST_CHAMPION = "self", "champions"
+
+
+class SelfPlaySettings(Settings):
+    games: int = Field(512, ge=1, le=65536)
+    """Games that a worker plays at once, as one job."""
+    opponents: dict[str, Annotated[float, Field(ge=0)]] = {SELF: 1.0}
+    """Each opponent's share of the games. `champions` is a past champion of this run."""
+
+    @field_validator("opponents")
+    @classmethod
+    def _someone_plays(cls, shares: dict[str, float]) -> dict[str, float]:
+        if not any(shares.values()):
+            raise ValueError("at least one share must be above 0")
+        return shares
+
+    @property
+    def fixed_opponents(self) -> list[str]:
+        names = [name for name, share in self.opponents.items() if share]
+        return [name for name in names if name not in (SELF, PAST_CHAMPION)]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`id` is never used twice in a run, and with the run's seed it decides every random choice."""
+
+    id: tuple[int, ...]
+    version: int
+    """Of the weights that come with the job."""
+
+
+class Played(NamedTuple):
+    records: np.ndarray
+    games: dict[str, int]
+    """By opponent."""
+
+
+class Worker:
+    def __init__(
+        self,
+        game: Game,
+        settings: SelfPlaySettings,
+        seed: int,
+        files: Mapping[str, bytes],
+        compiler: Compiler,
+    ) -> None:
+        self._game, self._settings, self._seed, self._compiler = game, settings, seed, compiler
+        self._fixed = {
+            name: game.opponent(name, files, compiler) for name in settings.fixed_opponents
+        }
+        self._explorer: tuple[int, Player] | None = None
+
+    def play(self, job: Job, weights: Weights, champion: Weights | None = None) -> Played:
+        """Until there is a `champion` to play, its share of the games is pure self-play."""
+        rng = np.random.default_rng([self._seed, *job.id])
+        if self._explorer is None or self._explorer[0] != job.version:
+            self._explorer = job.version, self._game.explorer(self._compiler(weights))
+        players = {SELF: self._explorer[1], **self._fixed}
+        if champion is not None:
+            players[PAST_CHAMPION] = self._game.contender(self._compiler(champion))
+        seating = self._seating(list(players), rng)
+        starts = self._game.starts(len(seating), rng)
+        trace = play_games(self._game, starts, list(players.values()), seating, rng)
+        counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
+        return Played(self._game.records(trace, rng), dict(zip(players, counts, strict=True)))
+
+    def _seating(self, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
+        """The learning side in a random seat of each game, and a drawn opponent in the other."""
+        mix, count = self._settings.opponents, self._settings.games
+        indices = [names.index(name) if name in names else 0 for name in mix]
+        shares = np.array(list(mix.values()))
+        seating = np.zeros((count, 2), np.int64)
+        opponents = rng.choice(indices, count, p=shares / shares.sum())
+        seating[np.arange(count), rng.integers(2, size=count)] = opponents
+        return seating

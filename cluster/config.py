@@ -1,0 +1,132 @@
+"""A run's config: a preset or a file, then `--set` overrides, checked as a whole."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from actors.buffer import BufferSettings
+from actors.worker import SelfPlaySettings
+from common.errors import InputError
+from common.reading import naming, read_file
+from common.settings import Settings
+from gate.gate import GateSettings
+from learner.settings import LearnerSettings, NetworkSettings
+from mancala.settings import KalahSettings
+
+SIZE_LIMIT = 2**20
+LONGEST_MINUTES = 525_600
+
+
+class ClusterSettings(Settings):
+    cpus: int | None = Field(None, ge=1)
+    """Cores that a local run uses. Unset, all that this process may use."""
+    workers: int | None = Field(None, ge=1)
+    """Unset, one for each core that the learner leaves."""
+    learner_threads: int | None = Field(None, ge=1)
+    """Unset, half the cores of the learner's machine and at most 8; one beside a GPU."""
+    worker_gpus: float = Field(0, ge=0, le=1)
+    """The share of a GPU that each worker gets for inference."""
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
+    checkpoint_seconds: float = Field(45, gt=0)
+    """Time between checkpoints: the most training that a crash costs."""
+    timeout_seconds: float = Field(300, gt=0)
+    """An actor that has not answered a call for this long is taken to have hung."""
+
+
+class Config(Settings):
+    game: Literal["kalah"] = "kalah"
+    seed: int = Field(0, ge=0, lt=2**32)
+    minutes: float = Field(10, gt=0, le=LONGEST_MINUTES)
+    """An invocation's wall-clock budget. `--minutes` overrides it."""
+    kalah: KalahSettings = KalahSettings()
+    network: NetworkSettings = NetworkSettings()
+    learner: LearnerSettings = LearnerSettings()
+    selfplay: SelfPlaySettings = SelfPlaySettings()
+    buffer: BufferSettings = BufferSettings()
+    gate: GateSettings = GateSettings()
+    cluster: ClusterSettings = ClusterSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return dict(_leaves(self, ""))
+
+
+def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def presets() -> list[str]:
+    names = (file.name for file in resources.files("configs").iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
+    """`source` is a preset's name or a TOML file. Each override is `KEY=VALUE`."""
+    if source.lower() in presets():
+        path = Path(str(resources.files("configs") / f"{source.lower()}.toml"))
+    elif not (path := Path(source)).exists():
+        raise InputError(f"{source!r} is neither a file nor a preset ({', '.join(presets())})")
+    with naming(source):
+        try:
+            table = tomllib.loads(read_file(path, SIZE_LIMIT).decode("utf-8-sig"))
+        except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(f"not a TOML file in UTF-8: {error}") from error
+    return checked(table, overrides)
+
+
+def checked(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    merged = json.loads(json.dumps(table, default=str))
+    for override in overrides:
+        _override(merged, override)
+    try:
+        # Strict JSON mode refuses `true` or "3" for a number, yet reads a table's keys as numbers.
+        return Config.model_validate_json(json.dumps(merged, default=str), strict=True)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from error
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, not {override!r}")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = text  # A bare word, as in learner.device=cpu.
+    *sections, name = key.split(".")
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise InputError(f"cannot set {key!r}: {section} is a value, not a section")
+    table[name] = value
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key, given = ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] != "extra_forbidden":
+        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        return f"config key {key} is {given!r:.60}: {cause}"
+    while isinstance(given, dict) and given:
+        name, given = next(iter(given.items()))
+        key += f".{name}"
+    return f"unknown config key {key!r}; did you mean {_nearest(key.lower())}?"
+
+
+def _nearest(key: str) -> str:
+    def likeness(known: str) -> float:
+        whole = difflib.SequenceMatcher(None, key, known).ratio()
+        last = difflib.SequenceMatcher(None, key.split(".")[-1], known.split(".")[-1]).ratio()
+        return whole + last
+
+    return max(Config().flat(), key=likeness)

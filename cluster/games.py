@@ -1,0 +1,33 @@
+"""The table of games, and the inference that is handed to them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from actors.game import Compiler, Game
+from cluster.config import Config
+from common.reading import naming, read_file
+from learner.inference import evaluator
+from mancala.formats import SIZE_LIMIT
+from mancala.game import Kalah
+
+GAMES: dict[str, Callable[[Config], Game]] = {"kalah": lambda config: Kalah(config.kalah)}
+
+
+def make_game(config: Config) -> Game:
+    return GAMES[config.game](config)
+
+
+def make_compiler(game: Game, precision: str = "auto", device: str = "cpu") -> Compiler:
+    return partial(evaluator, heads=game.layout.head_names, precision=precision, device=device)
+
+
+def read_opponents(game: Game, names: list[str]) -> dict[str, bytes]:
+    """The files that these opponents need, read here because other machines lack them."""
+    files = {}
+    for path in {path for name in names for path in game.opponent_files(name)}:
+        with naming(path):
+            files[path] = read_file(Path(path), SIZE_LIMIT)
+    for name in names:
+        game.opponent(name, files, make_compiler(game))
+    return files

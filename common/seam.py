@@ -1,0 +1,73 @@
+"""The plain data that passes between a game and the code that trains it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output of a network, and how it is trained.
+
+    `cross_entropy` fits logits to a distribution, leaving out entries whose target is negative.
+    `tanh` fits tanh of one output to a target in [-1, 1] by squared error.
+    `huber` fits the outputs themselves.
+    """
+
+    name: str
+    size: int
+    loss: Literal["cross_entropy", "tanh", "huber"]
+    weight: float = 1.0
+    helps: str | None = None
+    """If set, this head shares the hidden layer of the head named, and exists only in training."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a game asks of a network. An evaluator's columns follow the order of `heads`."""
+
+    inputs: int
+    heads: tuple[Head, ...]
+    thresholds: tuple[tuple[int, float], ...] = ()
+    """(input, level) pairs, most telling first, for first-layer units to start out detecting."""
+
+    @property
+    def head_names(self) -> list[str]:
+        """The heads that an evaluator computes."""
+        return [head.name for head in self.heads if head.helps is None]
+
+
+class Batch(NamedTuple):
+    features: Floats
+    """(n, inputs)"""
+    targets: dict[str, Floats]
+    """By head: (n, size)."""
+    weights: dict[str, Floats]
+    """By head: (n, 1), each row's share in that head's loss. For `huber` it may be (n, size)."""
+
+
+class Decisions(NamedTuple):
+    """A player's answer to n positions."""
+
+    positions: np.ndarray
+    """Where its n moves lead."""
+    notes: np.ndarray
+    """(n,) of the game's own type: what it learned about each position that it was given."""
+
+
+class Trace(NamedTuple):
+    """Finished games. The first four fields have a row a move, each game's together and in order."""
+
+    games: NDArray[np.int64]
+    """Which game the move was in: an index into `finals`."""
+    positions: np.ndarray
+    """Before the move."""
+    notes: np.ndarray
+    players: NDArray[np.int64]
+    """Who moved: an index into the list of players. In self-play the learning side is 0."""
+    finals: np.ndarray
+    """Each game's last position."""

@@ -1,0 +1,138 @@
+"""Measures candidates and decides which become the champion."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from pydantic import Field
+
+from actors.game import Compiler, Game
+from common.arrays import Evaluator, Weights
+from common.settings import Settings
+from gate.export import checked_export
+from gate.match import play_match, play_pairs
+from gate.statistics import MatchResult
+
+COMPOSITE = {"battery": 0.2, "tactics": 0.2, "agreement": 0.6}
+"""Each group of measurements' share in the composite score."""
+
+
+class GateSettings(Settings):
+    interval_seconds: float = Field(90, gt=0)
+    """Training time between candidates."""
+    battery: list[str] = ["random"]
+    """The fixed opponents."""
+    battery_pairs: int = Field(32, ge=1, le=10_000)
+    """Pairs of games against each."""
+    probes: int = Field(3000, ge=10, le=100_000)
+    """Solved positions for agreement and tactics."""
+    round_pairs: int = Field(128, ge=1, le=10_000)
+    """Pairs of games against the champion between looks at the sequential test."""
+    most_pairs: int = Field(1024, ge=1, le=100_000)
+    """The cap on the match."""
+    false_promotions: float = Field(0.05, gt=0, le=0.5)
+    """The most often that a candidate no stronger than the champion passes the match."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    measurements: dict[str, float]
+    """With the composite under `score`."""
+    match: MatchResult | None
+    """None if there was no champion to play."""
+    reason: str
+    files: dict[str, bytes]
+    """The export, if the candidate is promoted."""
+
+    @property
+    def promoted(self) -> bool:
+        return bool(self.files)
+
+
+def composite(measurements: Mapping[str, float]) -> float:
+    """The weighted mean of the groups' means, over the groups that were measured."""
+    total = weight = 0.0
+    for group, share in COMPOSITE.items():
+        if found := [value for name, value in measurements.items() if name.startswith(group)]:
+            total, weight = total + share * fmean(found), weight + share
+    return total / weight if weight else 0.0
+
+
+class Gate:
+    """Every candidate meets the same probes and battery games, and a match of fresh openings."""
+
+    def __init__(
+        self,
+        game: Game,
+        settings: GateSettings,
+        seed: int,
+        files: Mapping[str, bytes],
+        compiler: Compiler,
+    ) -> None:
+        self._game, self._settings, self._seed, self._compiler = game, settings, seed, compiler
+        self._battery = {name: game.opponent(name, files, compiler) for name in settings.battery}
+        rng = self._rng(0)
+        self._probes = game.probes(settings.probes, rng)
+        self._openings = game.openings(settings.battery_pairs, rng)
+        self._champion_score: tuple[bytes, float] | None = None
+
+    def _rng(self, *key: int) -> np.random.Generator:
+        # Spawn keys keep these streams apart from those of self-play jobs.
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
+
+    def measure(self, evaluator: Evaluator) -> dict[str, float]:
+        """Probes, the battery by seat, and their composite `score`."""
+        measurements = self._probes.measure(evaluator)
+        player = self._game.contender(evaluator)
+        for name, opponent in self._battery.items():
+            points = play_pairs(self._game, player, opponent, self._openings, self._rng(1))
+            for seat, share in enumerate(points.mean(axis=0)):
+                measurements[f"battery/{name}/seat_{seat}"] = float(share)
+        return measurements | {"score": composite(measurements)}
+
+    def judge(
+        self,
+        weights: Weights,
+        champion: bytes | None,
+        provenance: Mapping[str, str],
+        trained: Callable[[Weights], Evaluator],
+        key: tuple[int, ...],
+        seconds: float = float("inf"),
+    ) -> Verdict:
+        """Test a candidate against the `champion`'s exported weights file, if there is one.
+
+        `key` seeds the match, which stops early after `seconds`. `trained` is the learner's own
+        forward pass, which the export must reproduce.
+        """
+        deadline = time.monotonic() + seconds
+        game, settings, rng = self._game, self._settings, self._rng(2, *key)
+        evaluator = self._compiler(weights)
+        measurements = self.measure(evaluator)
+        score, match, reason = measurements["score"], None, "the first candidate"
+        if champion is not None:
+            holder = self._compiler(game.load(champion))
+            if self._champion_score is None or self._champion_score[0] != champion:
+                self._champion_score = champion, self.measure(holder)["score"]
+            match = play_match(
+                game,
+                game.contender(evaluator),
+                game.contender(holder),
+                game.openings(settings.most_pairs, rng),
+                rng,
+                round_pairs=settings.round_pairs,
+                false_promotions=settings.false_promotions,
+                deadline=deadline,
+            )
+            improved = score > self._champion_score[1]
+            reason = (
+                f"score {score:.4f} {'beats' if improved else 'does not beat'} "
+                f"{self._champion_score[1]:.4f}; match {'passed' if match.passed else 'not passed'}"
+                f" at {match.score:.1%} +- {match.margin_of_error:.1%} over {match.pairs} pairs"
+            )
+            if not (improved and match.passed):
+                return Verdict(measurements, match, reason, {})
+        files = checked_export(game, weights, provenance, trained, game.features(self._openings))
+        self._champion_score = files[game.weights_file], score
+        return Verdict(measurements, match, reason, files)

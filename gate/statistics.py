@@ -1,0 +1,57 @@
+"""Whether a match shows that the candidate is the stronger player."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BETS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+"""Stakes on a pair's score minus a half. Any below 2 leaves the bettor solvent."""
+
+
+@dataclass(frozen=True)
+class MatchResult:
+    """Scores are the candidate's share of the points, from 0 to 1."""
+
+    pairs: int
+    score: float
+    margin_of_error: float
+    """Half the width of the score's 95% interval, not corrected for stopping early."""
+    passed: bool
+
+
+def evidence(scores: NDArray[np.floating]) -> float:
+    """How many times a bettor on the candidate has multiplied their stake over these pairs.
+
+    If the candidate is no stronger, this ever reaches 1 / alpha with probability at most alpha,
+    however the scores are distributed and however often one looks (Ville's inequality; see
+    Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting").
+    """
+    logs = np.log1p(np.outer(_BETS, scores - 0.5)).sum(axis=1)
+    return float(np.exp(np.minimum(logs, 500)).mean())
+
+
+class SequentialTest:
+    """Takes the scores of whole rounds of pairs until the candidate passes or cannot be hoped to."""
+
+    def __init__(self, false_promotions: float) -> None:
+        self._needed = 1 / false_promotions
+        self._scores = np.empty(0)
+
+    def add(self, scores: NDArray[np.floating]) -> None:
+        self._scores = np.concatenate([self._scores, scores])
+
+    @property
+    def decided(self) -> bool:
+        result = self.result
+        return result.passed or result.score + result.margin_of_error < 0.5
+
+    @property
+    def result(self) -> MatchResult:
+        pairs = len(self._scores)
+        if pairs == 0:
+            return MatchResult(0, 0.5, 0.5, passed=False)
+        error = 1.96 * self._scores.std(ddof=1) / math.sqrt(pairs) if pairs > 1 else 0.5
+        passed = evidence(self._scores) >= self._needed
+        return MatchResult(pairs, float(self._scores.mean()), float(error), passed)

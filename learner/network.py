@@ -1,0 +1,109 @@
+"""The residual network in torch, and its weights as named arrays."""
+
+import torch
+from torch import Tensor, nn
+
+from common.arrays import Floats, Weights
+from common.seam import Layout
+from learner.settings import NetworkSettings
+
+THRESHOLD_SHARE = 0.75
+"""The most of the first layer that starts as threshold detectors."""
+
+
+class Dense(nn.Module):
+    """A linear layer and its LayerNorm."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear, self.norm = nn.Linear(inputs, outputs), nn.LayerNorm(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.linear(x))
+
+
+class Network(nn.Module):
+    """Features in, each head's last linear layer out. Inputs are standardised first."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, layout: Layout, settings: NetworkSettings) -> None:
+        super().__init__()
+        width, hidden = settings.width, settings.head_width
+        self.layout = layout
+        self.register_buffer("mean", torch.zeros(layout.inputs))
+        self.register_buffer("deviation", torch.ones(layout.inputs))
+        self.projection = Dense(layout.inputs, width)
+        self.firsts = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
+        self.seconds = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
+        self.towers = nn.ModuleDict({name: Dense(width, hidden) for name in layout.head_names})
+        self.heads = nn.ModuleDict(
+            {head.name: nn.Linear(hidden, head.size) for head in layout.heads}
+        )
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        x = self.projection((features - self.mean) / self.deviation).relu_()
+        for first, second in zip(self.firsts, self.seconds, strict=True):
+            x = second(first(x).relu_()).add_(x).relu_()
+        hidden = {name: tower(x).relu_() for name, tower in self.towers.items()}
+        return {
+            head.name: self.heads[head.name](hidden[head.helps or head.name])
+            for head in self.layout.heads
+        }
+
+    @torch.no_grad()
+    def adapt_to(self, features: Tensor) -> None:
+        """Before training: standardise by these rows, and start units as the game's thresholds.
+
+        A board game turns on exact counts, and gradient descent is slow to carve them out of a
+        random first layer.
+        """
+        self.mean.copy_(features.mean(dim=0))
+        self.deviation.copy_(features.std(dim=0, correction=0).clamp(min=0.01))
+        linear = self.projection.linear
+        levels = self.layout.thresholds[: int(THRESHOLD_SHARE * linear.out_features)]
+        signs: dict[int, int] = {}
+        for unit, (feature, level) in enumerate(levels):
+            # Alternate directions cancel in LayerNorm's mean, which would move every threshold.
+            sign = signs[feature] = -signs.get(feature, 1)
+            linear.weight[unit] *= 0.1
+            linear.weight[unit, feature] = sign
+            linear.bias[unit] = sign * (self.mean[feature] - level) / self.deviation[feature]
+        # LayerNorm undoes the scale, so its only effect is that this layer changes more slowly.
+        linear.weight *= 4
+        linear.bias *= 4
+
+    def parts(self) -> dict[str, Tensor]:
+        """The tensors that an evaluator needs, by their exported names. Matrices are (out, in)."""
+        parts = _named(self.projection, "proj", "", "proj_ln")
+        for block, (first, second) in enumerate(zip(self.firsts, self.seconds, strict=True)):
+            parts |= _named(first, f"res{block}", "1", f"res{block}_ln1")
+            parts |= _named(second, f"res{block}", "2", f"res{block}_ln2")
+        for name, tower in self.towers.items():
+            parts |= _named(tower, name, "1", f"{name}_ln")
+            last = self.heads[name]
+            parts |= {
+                f"{name}_w2": last.get_parameter("weight"),
+                f"{name}_b2": last.get_parameter("bias"),
+            }
+        return parts
+
+    @torch.no_grad()
+    def weights(self) -> Weights:
+        """A copy as named arrays, with the standardisation folded into the first layer."""
+        parts = self.parts()
+        parts["proj_w"] = parts["proj_w"] / self.deviation
+        parts["proj_b"] = parts["proj_b"] - parts["proj_w"] @ self.mean
+        return {name: part.cpu().numpy().T.copy() for name, part in parts.items()}
+
+    @torch.no_grad()
+    def evaluate(self, features: Floats) -> Floats:
+        """An `Evaluator` in plain float32."""
+        outputs = self(torch.tensor(features, device=self.mean.device))
+        return torch.cat([outputs[name] for name in self.layout.head_names], dim=1).cpu().numpy()
+
+
+def _named(dense: nn.Module, prefix: str, number: str, norm: str) -> dict[str, Tensor]:
+    names = f"{prefix}_w{number}", f"{prefix}_b{number}", f"{norm}_scale", f"{norm}_bias"
+    return dict(zip(names, dense.parameters(), strict=True))

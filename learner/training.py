@@ -1,0 +1,118 @@
+"""The training step, and all of the state that it needs to resume."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from common.errors import InputError
+from common.seam import Head, Layout
+from learner.network import Network
+from learner.settings import LearnerSettings, NetworkSettings
+from learner.soap import Soap
+from learner.torch_pass import has_bfloat16
+
+WARM_UP_STEPS = 50
+
+
+class Tensors(NamedTuple):
+    """A `Batch` in torch."""
+
+    features: Tensor
+    targets: dict[str, Tensor]
+    weights: dict[str, Tensor]
+
+    def rows(self, rows: slice, device: torch.device) -> "Tensors":
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor[rows].to(device, non_blocking=True)
+
+        return Tensors(
+            moved(self.features),
+            {name: moved(tensor) for name, tensor in self.targets.items()},
+            {name: moved(tensor) for name, tensor in self.weights.items()},
+        )
+
+
+def head_loss(head: Head, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    if head.loss == "cross_entropy":
+        # The classes go first because torch vectorises a softmax along the other axis.
+        logs = outputs.masked_fill(targets < 0, -1e4).T.contiguous().log_softmax(dim=0)
+        return -(logs * (targets.clamp(min=0) * weights).T).sum() / len(outputs)
+    if head.loss == "tanh":
+        return ((outputs.tanh() - targets).square() * weights).mean()
+    errors = functional.smooth_l1_loss(outputs, targets, reduction="none", beta=0.25)
+    return (errors * weights).mean()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("learner.device is cuda, but torch finds no CUDA GPU")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Trainer:
+    def __init__(
+        self, layout: Layout, shape: NetworkSettings, settings: LearnerSettings, seed: int
+    ) -> None:
+        self.settings, self.device = settings, choose_device(settings.device)
+        torch.manual_seed(seed)
+        self.network = Network(layout, shape).to(self.device)
+        self.steps = 0
+        self.mixed_precision = has_bfloat16(self.device)
+        named = dict(self.network.named_parameters())
+        matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
+        rate, decay = settings.learning_rate, settings.weight_decay
+        self._optimisers: list[torch.optim.Optimizer] = [
+            Soap(matrices, rate, decay)
+            if settings.optimiser == "soap"
+            else torch.optim.AdamW(matrices, rate, (0.9, 0.99), weight_decay=decay, fused=True),
+            torch.optim.AdamW(named.values(), rate, (0.9, 0.99), weight_decay=0, fused=True),
+        ]
+
+    def step(self, batch: Tensors, progress: float) -> Tensor:
+        """Learn from one batch, `progress` of the way through the time. Returns each head's loss."""
+        settings, heads = self.settings, self.network.layout.heads
+        self.steps += 1
+        falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
+        rate = settings.learning_rate * min(self.steps / WARM_UP_STEPS, falling, 1)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
+            outputs = self.network(batch.features)
+        losses = [
+            head_loss(
+                head, outputs[head.name].float(), batch.targets[head.name], batch.weights[head.name]
+            )
+            for head in heads
+        ]
+        self.network.zero_grad()
+        torch.stack(
+            [head.weight * loss for head, loss in zip(heads, losses, strict=True)]
+        ).sum().backward()
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.step()
+        return torch.stack(losses).detach()
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of the network, the optimisers' moments and the step count."""
+        tensors = {f"network/{name}": part for name, part in self.network.state_dict().items()}
+        for number, optimiser in enumerate(self._optimisers):
+            for index, moments in optimiser.state_dict()["state"].items():
+                tensors |= {f"optimiser/{number}/{index}/{key}": moments[key] for key in moments}
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+        return arrays | {"steps": np.array(self.steps)}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.steps = int(state["steps"])
+        network = {
+            name: torch.tensor(state[f"network/{name}"]) for name in self.network.state_dict()
+        }
+        self.network.load_state_dict(network)
+        for number, optimiser in enumerate(self._optimisers):
+            saved = optimiser.state_dict() | {"state": {}}
+            for name, array in state.items():
+                if name.startswith(f"optimiser/{number}/"):
+                    index, key = name.split("/")[2:]
+                    saved["state"].setdefault(int(index), {})[key] = torch.tensor(array)
+            optimiser.load_state_dict(saved)

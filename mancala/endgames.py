@@ -1,0 +1,191 @@
+"""The endgame table: the exact future of every board with few stones in play.
+
+An entry is the *gain*: how much the mover's margin rises from here to the end under perfect play.
+It does not depend on the stores, so a table serves every variant with as many pits.
+
+The file is bare int8 entries, in layers of 2, 3, ... stones. A layer is appended only once it is
+whole, so the file's length says how far it goes, and a small table is the start of a larger one.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import combinations
+from math import comb
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from common.errors import RunError
+from common.files import cache_dir
+from common.jit import helper, kernel
+from mancala.rules import AGAIN, OVER, Boards, step, store_margin
+
+FORMAT_VERSION = 1
+MOST_STONES = 64
+LOCK_SECONDS = 3600
+Integers = NDArray[np.int64]
+Progress = Callable[[int, int], None]
+"""Told the entries done and the entries in all."""
+
+
+class Table(NamedTuple):
+    """`gains` covers every unfinished board with at most `stones` in play."""
+
+    stones: int
+    gains: NDArray[np.int8]
+    ranks: Integers
+    """[pit, stones up to and in it]: that pit's term in the rank of a row."""
+    blocks: Integers
+    """[own stones, other stones]: where those boards begin."""
+
+
+def entries(pits: int, stones: int) -> int:
+    """How many boards have both rows occupied and at most `stones` in play."""
+    return comb(stones + 2 * pits, 2 * pits) - 2 * comb(stones + pits, pits) + 1
+
+
+def stones_within(pits: int, size: float) -> int:
+    """The most stones that a table of `size` bytes covers."""
+    return max(stones for stones in range(MOST_STONES + 1) if entries(pits, stones) <= size)
+
+
+@helper
+def _row_rank(board: Boards, first: int, pits: int, ranks: Integers) -> tuple[int, int]:
+    """A row's stones, and its place among the rows with as many (combinatorial number system)."""
+    stones, rank = 0, 0
+    for pit in range(pits - 1):
+        stones += board[np.uintp(first + pit)]
+        rank += ranks[pit, np.uintp(stones)]
+    return stones + board[np.uintp(first + pits - 1)], rank
+
+
+@helper
+def table_index(board: Boards, pits: int, table: Table) -> int:
+    own, own_rank = _row_rank(board, np.int64(0), pits, table.ranks)
+    other, other_rank = _row_rank(board, pits + 1, pits, table.ranks)
+    return table.blocks[own, other] + own_rank * table.ranks[pits, other] + other_rank
+
+
+@kernel
+def _fill(
+    own: Boards, other: Boards, table: Table, layer: NDArray[np.int8], scratch: Boards
+) -> None:
+    """Solve the boards made of a row from `own` and one from `other`, with either to move.
+
+    A move that banks nothing only pushes the mover's stones forward, to a row of lower rank. So
+    in rank order every successor is already solved, here or in a smaller layer.
+    """
+    pits, solved = own.shape[1], len(table.gains)
+    board, after = scratch[0], scratch[1]
+    for first in range(len(own)):
+        for second in range(len(other)):
+            for seat in range(2):
+                mine, theirs = (other[second], own[first]) if seat else (own[first], other[second])
+                for pit in range(pits):
+                    board[pit], board[pits + 1 + pit] = mine[pit], theirs[pit]
+                best = -127
+                for action in range(pits):
+                    if board[action] == 0:
+                        continue
+                    result = step(board, after, pits, action)
+                    gain = store_margin(after, pits)
+                    if result != OVER:
+                        index = table_index(after, pits, table)
+                        gain += table.gains[index] if index < solved else layer[index - solved]
+                    best = max(best, gain if result >= AGAIN else -gain)
+                layer[table_index(board, pits, table) - solved] = best
+
+
+def _rows(pits: int, stones: int) -> Boards:
+    """Every row of `stones`, in rank order."""
+    bars = np.array(list(combinations(range(stones + pits - 1), pits - 1)))
+    bars = bars[np.lexsort(bars.T)]
+    return (np.diff(bars, prepend=-1, append=stones + pits - 1) - 1).astype(np.uint8)
+
+
+def _indexed(pits: int, stones: int, gains: NDArray[np.int8]) -> Table:
+    counts = range(stones + 1)
+    sizes = [comb(count + pits - 1, pits - 1) for count in counts]
+    ranks = np.zeros((pits + 1, stones + 1), np.int64)
+    ranks[:pits] = [[comb(count + pit, pit + 1) for count in counts] for pit in range(pits)]
+    ranks[pits] = sizes
+    blocks, start = np.zeros((stones + 1, stones + 1), np.int64), 0
+    for total in counts:
+        for own in range(1, total):
+            blocks[own, total - own] = start
+            start += sizes[own] * sizes[total - own]
+    gains.flags.writeable = False
+    return Table(stones, gains, ranks, blocks)
+
+
+def _mapped(path: Path, size: int) -> NDArray[np.int8]:
+    return np.asarray(np.memmap(path, np.int8, "r", shape=size)) if size else np.empty(0, np.int8)
+
+
+def _stones_stored(path: Path, pits: int) -> int:
+    return stones_within(pits, path.stat().st_size if path.exists() else 0)
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _extend(path: Path, pits: int, stones: int, progress: Progress) -> None:
+    for total in range(_stones_stored(path, pits) + 1, stones + 1):
+        start = done = entries(pits, total - 1)
+        table = _indexed(pits, total, _mapped(path, start))
+        layer = np.empty(entries(pits, total) - start, np.int8)
+        with _threads() as pool:
+            for filled in pool.map(partial(_solve_split, table, layer), range(1, total // 2 + 1)):
+                done += filled
+                progress(done, entries(pits, stones))
+        with path.open("ab") as file:
+            file.truncate(start)
+            file.write(layer.data)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _solve_split(table: Table, layer: NDArray[np.int8], stones: int) -> int:
+    """Solve the top layer's boards with `stones` in either row, and count them."""
+    pits, rest = len(table.ranks) - 1, table.stones - stones
+    own, other = _rows(pits, stones), _rows(pits, rest)
+    # The spare rows keep each thread's scratch off its neighbour's cache line.
+    _fill(own, other, table, layer, np.zeros((16, 2 * pits + 2), np.uint8))
+    return len(own) * len(other) * (1 if stones == rest else 2)
+
+
+def table_path(pits: int) -> Path:
+    return cache_dir() / f"endgames-{pits}-pits-v{FORMAT_VERSION}.table"
+
+
+def open_table(pits: int, stones: int, progress: Progress = lambda done, total: None) -> Table:
+    """Map the table up to `stones`, first building whatever this machine lacks."""
+    path = table_path(pits)
+    if _stones_stored(path, pits) < stones:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock"), timeout=LOCK_SECONDS):
+                _extend(path, pits, stones, progress)
+        except OSError as error:
+            raise RunError(
+                f"cannot build the endgame table in {path.parent}: {error} "
+                "(SELFPLAY_CACHE names another folder)"
+            ) from error
+    return _indexed(pits, stones, _mapped(path, entries(pits, stones)))
+
+
+def built_table(pits: int, stones: int) -> Table:
+    """As much of the table up to `stones` as this machine has, without building any."""
+    return open_table(pits, min(stones, _stones_stored(table_path(pits), pits)))

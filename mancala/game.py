@@ -1,0 +1,114 @@
+"""Kalah as the trainer sees it: see the `Game` protocol for what each method promises."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from common.arrays import Evaluator, Floats, Weights
+from common.seam import Batch, Head, Layout, Trace
+from mancala import formats, rules
+from mancala.endgames import Progress, open_table, stones_within
+from mancala.features import feature_count, features
+from mancala.forward import Network, network_from, network_of, raw_outputs
+from mancala.model import Model
+from mancala.opponents import SHIPPED, Opponent, make_opponent, parse_opponent
+from mancala.players import Contender, Explorer
+from mancala.positions import balanced_openings, wander
+from mancala.probes import KalahProbes
+from mancala.records import Labeller, record_type
+from mancala.rules import Positions, Variant
+from mancala.settings import KalahSettings
+from mancala.solver import Solver
+
+FILE_STEM = "mancala_weights"
+
+
+class Kalah:
+    weights_file = f"{FILE_STEM}.bin"
+
+    def __init__(self, settings: KalahSettings) -> None:
+        self.settings, self.variant = settings, Variant(settings.pits, settings.stones)
+        self.name, self.record = self.variant.name, record_type(settings.pits)
+        self.layout = _layout(self.variant, settings)
+        fitting = stones_within(settings.pits, settings.table_megabytes * 1e6)
+        self.table_stones = min(fitting, self.variant.total)
+        self._labeller = Labeller(self.variant, settings.labels)
+
+    @cached_property
+    def solver(self) -> Solver:
+        return Solver(open_table(self.variant.pits, self.table_stones))
+
+    def prepare(self, progress: Progress) -> None:
+        open_table(self.variant.pits, self.table_stones, progress)
+
+    def starts(self, count: int, rng: Generator) -> Positions:
+        return wander(self.variant, rng.integers(self.settings.opening_moves + 1, size=count), rng)
+
+    def openings(self, count: int, rng: Generator) -> Positions:
+        return balanced_openings(self.variant, count, rng)
+
+    def movers(self, positions: Positions) -> NDArray[np.uint8]:
+        return positions[:, -1]
+
+    def finished(self, positions: Positions) -> NDArray[np.bool_]:
+        return rules.finished(positions)
+
+    def points(self, finals: Positions, seats: NDArray[np.integer]) -> Floats:
+        results = np.sign(rules.margins(finals)) * np.where(finals[:, -1] == seats, 1, -1)
+        return np.asarray((results + 1) / 2, np.float32)
+
+    def features(self, positions: Positions) -> Floats:
+        return features(positions, self.variant.total)
+
+    def explorer(self, evaluator: Evaluator) -> Explorer:
+        return Explorer(network_from(evaluator), self.settings, self.solver)
+
+    def contender(self, evaluator: Evaluator) -> Contender:
+        return Contender(network_from(evaluator), self.settings)
+
+    def opponent(
+        self, name: str, files: Mapping[str, bytes], compiler: Callable[[Weights], Evaluator]
+    ) -> Opponent:
+        def run(model: Model) -> Network:
+            fast = model.version == 2
+            return network_from(compiler(dict(model.arrays))) if fast else network_of(model)
+
+        return make_opponent(name, self.variant, files, run)
+
+    def opponent_files(self, name: str) -> list[str]:
+        source = parse_opponent(name).model
+        return [] if source is None or source in SHIPPED else [source]
+
+    def records(self, trace: Trace, rng: Generator) -> np.ndarray:
+        return self._labeller.records(trace, self.solver, rng)
+
+    def batch(self, records: np.ndarray, rng: Generator) -> Batch:
+        return self._labeller.batch(records, rng)
+
+    def probes(self, count: int, rng: Generator) -> KalahProbes:
+        return KalahProbes(self.variant, self.solver, count, rng)
+
+    def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
+        model = Model.from_weights(weights, self.variant, provenance)
+        return {FILE_STEM + suffix: model.to_bytes(suffix) for suffix in formats.SUFFIXES}
+
+    def load(self, data: bytes) -> Weights:
+        return dict(Model.from_bytes(data, self.weights_file).arrays)
+
+    def reference(self, data: bytes) -> Evaluator:
+        model = Model.from_bytes(data, self.weights_file)
+        return lambda rows: raw_outputs(model, rows)
+
+
+def _layout(variant: Variant, settings: KalahSettings) -> Layout:
+    pits, labels = variant.pits, settings.labels
+    heads = [Head("policy", pits, "cross_entropy"), Head("value", 1, "tanh", labels.value_loss)]
+    if labels.margin_loss:
+        heads.append(Head("margins", pits, "huber", labels.margin_loss, helps="policy"))
+    both_rows = [*range(pits), *range(pits + 1, 2 * pits + 1)]
+    counts = range(1, 2 * pits + 2)
+    thresholds = tuple((pit, count / variant.total) for count in counts for pit in both_rows)
+    return Layout(feature_count(pits), tuple(heads), thresholds)

@@ -1,0 +1,81 @@
+"""Where games and probes begin: positions reached by shallow players that slip at random."""
+
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from mancala import rules
+from mancala.endgames import open_table
+from mancala.rules import Positions, Variant
+from mancala.solver import Solver
+from mancala.suite import BUILT_IN, read_suite
+
+SMALL_ENDGAME = 10
+"""Stones in play. Any long run meets most of these boards, so they are not held out."""
+
+
+def best_actions(scores: np.ndarray, positions: Positions, rng: Generator) -> NDArray[np.int64]:
+    """The legal action with the highest of (n, pits) scores, drawing lots among equals."""
+    scores = np.where(rules.legal(positions), scores, -np.inf)
+    tied = scores == scores.max(axis=1, keepdims=True)
+    return np.asarray(np.where(tied, rng.random(scores.shape), -1).argmax(axis=1))
+
+
+def undecided(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
+    """The game goes on, and nobody has more than half of the stones."""
+    stores = np.maximum(positions[:, variant.pits], positions[:, -2])
+    return (2 * stores.astype(int) <= variant.total) & ~rules.finished(positions)
+
+
+def wander(variant: Variant, moves: NDArray[np.int64], rng: Generator) -> Positions:
+    """A position for each number of `moves`, stopping short of any move that decides the game."""
+    positions, left = variant.start(len(moves)), moves.copy()
+    slips = rng.uniform(0.05, 0.6, len(moves))
+    solver = Solver(open_table(variant.pits, 0), bits=10)
+    while len(rows := np.flatnonzero(left > 0)):
+        before = positions[rows]
+        careful = rng.random(len(rows)) >= slips[rows]
+        scores = np.zeros((len(rows), variant.pits))
+        scores[careful] = solver.minimax(before[careful], int(rng.integers(1, 3)))
+        after = rules.play(before, best_actions(scores, before, rng))
+        going = undecided(after, variant)
+        positions[rows[going]] = after[going]
+        left[rows] = np.where(going, left[rows] - 1, 0)
+    return positions
+
+
+def _pit_keys(positions: Positions) -> NDArray[np.uint64]:
+    """A hash of the pits alone, since a board's future does not depend on its stores."""
+    pits = rules.pits_of(positions)
+    factors = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, 2 * pits + 2, dtype=np.uint64)
+    factors[pits] = 0
+    return np.asarray(positions[:, :-2] @ factors)
+
+
+@cache
+def _suite_keys(variant: Variant) -> NDArray[np.uint64]:
+    suites = [read_suite(name, variant) for name in BUILT_IN if BUILT_IN[name] == variant]
+    positions = np.concatenate([variant.start(0), *(suite.positions for suite in suites)])
+    return np.unique(_pit_keys(positions[rules.stones_left(positions) > SMALL_ENDGAME]))
+
+
+def held_out(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
+    """Which have the pits of a built-in suite's row, so must be neither trained nor gated on."""
+    known, keys = _suite_keys(variant), _pit_keys(positions)
+    return np.asarray(np.searchsorted(known, keys, "right") > np.searchsorted(known, keys))
+
+
+def distinct(positions: Positions, variant: Variant, rng: Generator) -> Positions:
+    """In random order, one of each board that offers a choice and is not held out."""
+    _, rows = np.unique(_pit_keys(positions), return_index=True)
+    positions = positions[rng.permutation(rows)]
+    return positions[(rules.legal(positions).sum(axis=1) > 1) & ~held_out(positions, variant)]
+
+
+def balanced_openings(variant: Variant, count: int, rng: Generator) -> Positions:
+    """The `count` of many early positions that a short minimax finds closest to level."""
+    early = distinct(wander(variant, rng.integers(4, 13, 4 * count + 64), rng), variant, rng)
+    best = Solver(open_table(variant.pits, 0), bits=14).minimax(early, 4).max(axis=1)
+    return early[rng.permutation(np.argsort(np.abs(best), kind="stable")[:count])]
