@@ -43,8 +43,19 @@ class Game(Protocol):
     def weights_file(self) -> str:
         """The name, among the exported files, of the one that `load` and `reference` read."""
 
+    @property
+    def serving_module(self) -> str:
+        """The module whose `_load_pyfunc` opens a `weights_file` for MLflow."""
+
+    @property
+    def bytes_a_game(self) -> int:
+        """Roughly the memory that each concurrent game of self-play needs."""
+
     def prepare(self, progress: Callable[[int, int], None]) -> None:
         """Build the tables that this machine lacks, reporting work done and work in all."""
+
+    def warm_up(self) -> None:
+        """Compile what self-play and the gate will run."""
 
     def starts(self, count: int, rng: Generator) -> np.ndarray:
         """Varied unfinished positions to begin self-play from."""

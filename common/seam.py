@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from common.arrays import Floats
+from common.arrays import Floats, Weights
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,15 @@ class Batch(NamedTuple):
     """By head: (n, size)."""
     weights: dict[str, Floats]
     """By head: (n, 1), each row's share in that head's loss. For `huber` it may be (n, size)."""
+
+
+class Candidate(NamedTuple):
+    """The learner's weights at some step, with what its own network makes of some features."""
+
+    weights: Weights
+    steps: int
+    features: Floats
+    outputs: Floats
 
 
 class Decisions(NamedTuple):

@@ -1,7 +1,7 @@
 """Measures candidates and decides which become the champion."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from actors.game import Compiler, Game
-from common.arrays import Evaluator, Weights
+from common.arrays import Evaluator
+from common.seam import Candidate
 from common.settings import Settings
 from gate.export import checked_export
 from gate.match import play_match, play_pairs
@@ -94,21 +95,18 @@ class Gate:
 
     def judge(
         self,
-        weights: Weights,
+        candidate: Candidate,
         champion: bytes | None,
         provenance: Mapping[str, str],
-        trained: Callable[[Weights], Evaluator],
-        key: tuple[int, ...],
         seconds: float = float("inf"),
     ) -> Verdict:
         """Test a candidate against the `champion`'s exported weights file, if there is one.
 
-        `key` seeds the match, which stops early after `seconds`. `trained` is the learner's own
-        forward pass, which the export must reproduce.
+        The match stops early rather than go past `seconds` from now.
         """
         deadline = time.monotonic() + seconds
-        game, settings, rng = self._game, self._settings, self._rng(2, *key)
-        evaluator = self._compiler(weights)
+        game, settings, rng = self._game, self._settings, self._rng(2, candidate.steps)
+        evaluator = self._compiler(candidate.weights)
         measurements = self.measure(evaluator)
         score, match, reason = measurements["score"], None, "the first candidate"
         if champion is not None:
@@ -133,6 +131,6 @@ class Gate:
             )
             if not (improved and match.passed):
                 return Verdict(measurements, match, reason, {})
-        files = checked_export(game, weights, provenance, trained, game.features(self._openings))
+        files = checked_export(game, candidate, provenance)
         self._champion_score = files[game.weights_file], score
         return Verdict(measurements, match, reason, files)

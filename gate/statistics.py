@@ -32,6 +32,13 @@ def evidence(scores: NDArray[np.floating]) -> float:
     return float(np.exp(np.minimum(logs, 500)).mean())
 
 
+def summarise(scores: NDArray[np.floating]) -> tuple[float, float]:
+    """The mean of pairs' scores, and half the width of its 95% interval."""
+    if len(scores) < 2:
+        return float(scores[0]) if len(scores) else 0.5, 0.5
+    return float(scores.mean()), 1.96 * float(scores.std(ddof=1)) / math.sqrt(len(scores))
+
+
 class SequentialTest:
     """Takes the scores of whole rounds of pairs until the candidate passes or cannot be hoped to."""
 
@@ -49,9 +56,5 @@ class SequentialTest:
 
     @property
     def result(self) -> MatchResult:
-        pairs = len(self._scores)
-        if pairs == 0:
-            return MatchResult(0, 0.5, 0.5, passed=False)
-        error = 1.96 * self._scores.std(ddof=1) / math.sqrt(pairs) if pairs > 1 else 0.5
         passed = evidence(self._scores) >= self._needed
-        return MatchResult(pairs, float(self._scores.mean()), float(error), passed)
+        return MatchResult(len(self._scores), *summarise(self._scores), passed)

@@ -28,6 +28,10 @@ class Stretch:
     losses: dict[str, float]
     """The mean by head; empty if no step was taken."""
 
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(list(self.losses.values())).all()
+
 
 class Learner:
     def __init__(self, trainer: Trainer, source: Source) -> None:

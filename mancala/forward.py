@@ -40,6 +40,16 @@ def network_from(evaluator: Evaluator) -> Network:
     return network
 
 
+def evaluator_of(model: Model) -> Evaluator:
+    """Any model as a v2 evaluator. A v1 value, which has no tanh, is clipped to fit."""
+
+    def evaluator(features: Floats) -> Floats:
+        logits, values = forward(model, features)
+        return np.column_stack([logits, np.arctanh(values.clip(-0.999999, 0.999999))])
+
+    return evaluator
+
+
 def _relu(x: Floats) -> Floats:
     return np.maximum(x, np.float32(0))
 

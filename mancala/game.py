@@ -28,6 +28,7 @@ FILE_STEM = "mancala_weights"
 
 class Kalah:
     weights_file = f"{FILE_STEM}.bin"
+    serving_module = "mancala.serving"
 
     def __init__(self, settings: KalahSettings) -> None:
         self.settings, self.variant = settings, Variant(settings.pits, settings.stones)
@@ -35,6 +36,9 @@ class Kalah:
         self.layout = _layout(self.variant, settings)
         fitting = stones_within(settings.pits, settings.table_megabytes * 1e6)
         self.table_stones = min(fitting, self.variant.total)
+        search = settings.search
+        nodes = search.simulations * max(search.endgame_boost.values(), default=1)
+        self.bytes_a_game = 24 * settings.pits * nodes + 500 * self.variant.total
         self._labeller = Labeller(self.variant, settings.labels)
 
     @cached_property
@@ -43,6 +47,12 @@ class Kalah:
 
     def prepare(self, progress: Progress) -> None:
         open_table(self.variant.pits, self.table_stones, progress)
+
+    def warm_up(self) -> None:
+        rng, outputs = np.random.default_rng(0), self.variant.pits + 1
+        positions = wander(self.variant, np.array([2]), rng)
+        blank = self.contender(lambda rows: np.zeros((len(rows), outputs), np.float32))
+        blank.decide(positions, rng)
 
     def starts(self, count: int, rng: Generator) -> Positions:
         return wander(self.variant, rng.integers(self.settings.opening_moves + 1, size=count), rng)
@@ -72,11 +82,7 @@ class Kalah:
     def opponent(
         self, name: str, files: Mapping[str, bytes], compiler: Callable[[Weights], Evaluator]
     ) -> Opponent:
-        def run(model: Model) -> Network:
-            fast = model.version == 2
-            return network_from(compiler(dict(model.arrays))) if fast else network_of(model)
-
-        return make_opponent(name, self.variant, files, run)
+        return make_opponent(name, self.variant, files, lambda model: runnable(model, compiler))
 
     def opponent_files(self, name: str) -> list[str]:
         source = parse_opponent(name).model
@@ -103,11 +109,15 @@ class Kalah:
         return lambda rows: raw_outputs(model, rows)
 
 
+def runnable(model: Model, compiler: Callable[[Weights], Evaluator]) -> Network:
+    """The model on the fast path, which only v2 networks have."""
+    return network_from(compiler(dict(model.arrays))) if model.version == 2 else network_of(model)
+
+
 def _layout(variant: Variant, settings: KalahSettings) -> Layout:
     pits, labels = variant.pits, settings.labels
     heads = [Head("policy", pits, "cross_entropy"), Head("value", 1, "tanh", labels.value_loss)]
-    if labels.margin_loss:
-        heads.append(Head("margins", pits, "huber", labels.margin_loss, helps="policy"))
+    heads.append(Head("margins", pits, "huber", labels.margin_loss, helps="policy"))
     both_rows = [*range(pits), *range(pits + 1, 2 * pits + 1)]
     counts = range(1, 2 * pits + 2)
     thresholds = tuple((pit, count / variant.total) for count in counts for pit in both_rows)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from common.arrays import Floats, Weights
 from common.errors import InputError
 from common.files import write_atomically
-from mancala import formats, layout
 from common.reading import naming, read_file
+from mancala import formats, layout
 from mancala.rules import Variant
 
 FORMAT_VERSION = 1

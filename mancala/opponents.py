@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from common.arrays import Floats
 from common.errors import InputError
+from common.reading import naming
 from common.seam import Decisions
 from mancala import formats, rules
 from mancala.client_search import client_puct
@@ -20,7 +21,6 @@ from mancala.forward import Network
 from mancala.model import Model
 from mancala.players import decisions
 from mancala.positions import best_actions
-from common.reading import naming
 from mancala.rollouts import rollout_search
 from mancala.rules import Positions, Variant
 from mancala.solver import Solver

@@ -5,7 +5,6 @@ leaves that are finished, in the endgame table or in the evaluation cache cost n
 is from the view of the side to move at its node.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -21,6 +21,7 @@ from mancala.rules import (
     PASSED,
     Boards,
     Positions,
+    legal,
     pits_of,
     step,
     stones_in_play,
@@ -35,6 +36,7 @@ TO_THE_END = 255
 """The depth of an exact search."""
 
 _LONGEST_GAME = 8192
+_WANTED = -1002
 _BEYOND = 500
 _ENTRY = np.dtype(
     [("key", "i8"), ("low", "i2"), ("high", "i2"), ("depth", "u1"), ("action", "u1")], align=True
@@ -176,8 +178,7 @@ def _search(
     after = work.boards[-1, 0]
     for row in range(len(positions)):
         for action in range(pits):
-            out[row, action] = ILLEGAL
-            if positions[row, action] == 0:
+            if out[row, action] != _WANTED:
                 continue
             result = step(positions[row], after, pits, action)
             left = depth - (result == PASSED and depth != TO_THE_END)
@@ -220,28 +221,32 @@ class Solver:
 
         An entry is ILLEGAL, or UNKNOWN if it was not proven within `seconds` for the whole call.
         """
-        return self._exact(positions, False, seconds)
+        return self._run(positions, TO_THE_END, False, seconds)
 
-    def outcomes(self, positions: Positions, seconds: float | None = None) -> Margins:
-        """The signs of `margins`, which take fewer tests to prove."""
-        return self._exact(positions, True, seconds)
+    def outcomes(
+        self, positions: Positions, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
+        """The signs of `margins`, which take fewer tests to prove. `action` picks one column."""
+        return self._run(positions, TO_THE_END, True, seconds, action)
 
     def minimax(self, positions: Positions, depth: int, seconds: float | None = None) -> Margins:
         """Like `margins`, looking `depth` changes of turn ahead and counting stores there."""
         return self._run(positions, depth, False, seconds)
 
-    def _exact(self, positions: Positions, signs: bool, seconds: float | None) -> Margins:
-        out = np.where(positions[:, : pits_of(positions)] > 0, UNKNOWN, ILLEGAL).astype(np.int16)
-        within = stones_left(positions) <= self.most_stones
-        out[within] = self._run(positions[within], TO_THE_END, signs, seconds)
-        return out
-
-    def _run(self, positions: Positions, depth: int, signs: bool, seconds: float | None) -> Margins:
-        pits = pits_of(positions)
-        out = np.empty((len(positions), pits), np.int16)
-        rows = np.array(positions, order="C")
-        # An empty call first, so that compiling is not counted against `seconds`.
-        _search(rows[:0], pits, depth, signs, self.table, self._work, out[:0])
+    def _run(
+        self,
+        positions: Positions,
+        depth: int,
+        signs: bool,
+        seconds: float | None,
+        action: int | None = None,
+    ) -> Margins:
+        pits, rows = pits_of(positions), np.array(positions, order="C")
+        out = np.where(legal(rows), np.int16(_WANTED), np.int16(ILLEGAL))
+        if depth == TO_THE_END:
+            out[legal(rows) & (stones_left(rows) > self.most_stones)[:, None]] = UNKNOWN
+        if action is not None:
+            out[legal(rows) & (np.arange(pits) != action)] = UNKNOWN
         with self._stopping_after(seconds):
             _search(rows, pits, depth, signs, self.table, self._work, out)
         return out

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from common.arrays import Floats
 from common.errors import InputError
+from common.reading import gunzip, naming, read_file
 from mancala.client_search import client_puct
 from mancala.features import features
 from mancala.forward import Network
 from mancala.notation import check_board
-from common.reading import gunzip, naming, read_file
 from mancala.rules import Positions, Variant, legal
 
 BUILT_IN = {"solved": Variant(6, 4), "openings": Variant(6, 4)}

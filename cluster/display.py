@@ -1,0 +1,94 @@
+"""What a person sees of a run: a live panel on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from cluster.progress import Progress
+
+PLAIN_SECONDS = 10.0
+
+
+def summary(status: Mapping[str, Any]) -> dict[str, str]:
+    """A status as labelled phrases."""
+    rates, gate, champion = status["rates"], status["gate"], status["champion"]
+    agreement = [f"{name[10:]} {gate[name]:.1%}" for name in gate if name.startswith("agreement/")]
+    return {
+        "time left": str(timedelta(seconds=round(status["seconds_left"]))),
+        "games": f"{status['games']:,} ({rates.get('games', 0):,.0f}/s)",
+        "steps": f"{status['steps']:,} ({rates.get('samples', 0):,.0f} samples/s)",
+        "losses": ", ".join(f"{name} {loss:.4f}" for name, loss in status["losses"].items()) or "-",
+        "solver agreement": ", ".join(agreement) or "-",
+        "champion": f"{champion['number']} (score {champion['score']:.4f})" if champion else "none",
+    }
+
+
+def as_table(rows: Mapping[str, object]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for label, value in rows.items():
+        table.add_row(Text(label), Text(str(value)))
+    return table
+
+
+class Display:
+    def __init__(self) -> None:
+        self._out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._errors = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+        self._live = Live(console=self._out, auto_refresh=False, transient=True)
+        self._printed = time.monotonic()
+
+    def say(self, text: str) -> None:
+        self._out.print(text)
+
+    def warn(self, text: str) -> None:
+        self._errors.print(f"warning: {text}")
+
+    def show(self, progress: Progress) -> None:
+        rows = summary(progress.status())
+        if self._out.is_terminal:
+            self._live.start()
+            rows = {"state": f"{progress.state}, {progress.workers} workers", **rows}
+            self._live.update(as_table(rows), refresh=True)
+        elif progress.rates and time.monotonic() - self._printed >= PLAIN_SECONDS:
+            self._printed = time.monotonic()
+            self.say(" | ".join(f"{label} {value}" for label, value in rows.items()))
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+@contextmanager
+def building(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback that shows progress on standard error, from its first call on."""
+    console = Console(stderr=True)
+    bar, shown = bars.Progress(console=console), -1
+    task = bar.add_task(f"Building {what}")
+
+    def report(done: int, total: int) -> None:
+        nonlocal shown
+        if console.is_terminal:
+            bar.start()
+            bar.update(task, completed=done, total=total)
+        elif (tenths := 10 * done // total) > shown:
+            shown = tenths
+            console.print(
+                f"Building {what}, once for this machine: {10 * tenths}%", highlight=False
+            )
+
+    try:
+        yield report
+    finally:
+        if console.is_terminal:
+            bar.stop()

@@ -1,0 +1,40 @@
+"""Settings that keep Ray and MLflow from calling out. Apply them before importing either."""
+
+import os
+
+OFFLINE_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+_PATIENT_MLFLOW = {
+    # MLflow's own retries would wait twenty minutes for a server that never answers.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+OFFLINE_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+def quieten_mlflow() -> None:
+    """A variable that the user has set is left alone."""
+    for name, value in (OFFLINE_MLFLOW | _PATIENT_MLFLOW).items():
+        os.environ.setdefault(name, value)
+
+
+def quieten_ray(local: bool) -> None:
+    for name, value in OFFLINE_RAY.items():
+        os.environ.setdefault(name, value)
+    if local:
+        # Despite its name, this is what binds every port to loopback, on Linux too.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        # At Ray's default of 15, any other busy program starves the actors.
+        os.environ.setdefault("RAY_worker_niceness", "0")

@@ -1,0 +1,52 @@
+"""`selfplay evaluate`: the gate's measurements, a suite's scores or a match, for any model."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from cluster.config import Config
+from cluster.display import building
+from cluster.games import make_compiler, read_opponents
+from cluster.studying import game_of
+from common.errors import InputError
+from gate.gate import Gate
+from gate.match import play_pairs
+from gate.statistics import summarise
+from mancala.forward import evaluator_of, network_of
+from mancala.model import Model
+from mancala.opponents import SHIPPED
+from mancala.suite import read_suite, score
+
+
+def evaluate(
+    model: Model, config: Config, suite: str | None, against: str | None, pairs: int
+) -> dict[str, Any]:
+    """With neither `suite` nor `against`, what the gate of `config` would measure."""
+    game, found = game_of(model, config.kalah), dict[str, Any]()
+    compiler = make_compiler(game, config.cluster.precision)
+    evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)
+    files = read_opponents(game, [against] if against else [])
+    if suite is not None:
+        # The client's own arithmetic, not the fast path's.
+        found |= asdict(score(network_of(model), read_suite(suite, game.variant), game.variant))
+    if against is not None:
+        rng = np.random.default_rng(config.seed)
+        opponent, openings = game.opponent(against, files, compiler), game.openings(pairs, rng)
+        if not len(openings):
+            raise InputError(f"{game.name} is too small to have openings")
+        points = play_pairs(game, game.contender(evaluator), opponent, openings, rng)
+        mean, error = summarise(points.mean(axis=1))
+        seats = {f"seat_{seat}": float(share) for seat, share in enumerate(points.mean(axis=0))}
+        found |= {"against": against, "pairs": len(points), "score": mean, "margin_of_error": error}
+        found |= seats
+    if suite is None and against is None:
+        battery = [
+            name for name in config.gate.battery if game.name == "kalah-6-4" or name not in SHIPPED
+        ]
+        files = read_opponents(game, battery)
+        with building("the endgame table") as report:
+            game.prepare(report)
+        settings = config.gate.model_copy(update={"battery": battery})
+        found |= Gate(game, settings, config.seed, files, compiler).measure(evaluator)
+    return found

@@ -1,0 +1,91 @@
+"""Taking candidates from the learner to the gate, and recording what it decides."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from typing import Any
+
+import ray
+
+from actors.game import Game
+from cluster.display import Display
+from cluster.progress import Progress
+from cluster.rundir import RunDirectory
+from cluster.schedule import Schedule
+from cluster.supervision import persist
+from cluster.team import Team
+from common.reading import naming
+from common.seam import Candidate
+from gate.gate import Verdict
+
+PAST_CHAMPIONS = 4
+"""How many of the latest stay in the opponent mix."""
+
+
+class Judging:
+    def __init__(
+        self,
+        game: Game,
+        run: RunDirectory,
+        team: Team,
+        progress: Progress,
+        schedule: Schedule,
+        display: Display,
+    ) -> None:
+        self._game, self._run, self._team = game, run, team
+        self._progress, self._schedule, self._display = progress, schedule, display
+        self._champion: bytes | None = None
+        self.past: list[Any] = []
+        """References to the latest champions' weights."""
+        for number in run.promotions()[-PAST_CHAMPIONS:]:
+            self._crown(number)
+
+    async def judge_last(self, timeout: float) -> None:
+        try:
+            await asyncio.wait_for(persist(lambda: self.judge(self._schedule.gate_left)), timeout)
+        except TimeoutError:
+            self._display.warn("the gate did not answer for the last weights, which are saved")
+
+    async def judge(self, seconds: float) -> None:
+        """Put the learner's present weights to the gate, whose match may take `seconds`."""
+        began, counters = time.monotonic(), self._progress.counters
+        candidate: Candidate | None = await self._team.learner.call("candidate")
+        if candidate is None:
+            return
+        facts = {"steps": candidate.steps, "games": counters.games, "records": counters.records}
+        provenance = {f"training_{name}": str(count) for name, count in facts.items()}
+        left = seconds - (time.monotonic() - began)
+        verdict, cpu = await self._team.gate.call(
+            "judge", candidate, self._champion, provenance, left
+        )
+        counters.candidates += 1
+        counters.add_cpu("gate", cpu)
+        self._schedule.note_gate(time.monotonic() - began)
+        self._record(verdict, facts)
+
+    def _record(self, verdict: Verdict, facts: dict[str, int]) -> None:
+        self._progress.gate = verdict.measurements
+        self._run.journal.append(
+            "gate",
+            **facts,
+            measurements=verdict.measurements,
+            match=verdict.match and asdict(verdict.match),
+            promoted=verdict.promoted,
+            reason=verdict.reason,
+        )
+        decision = "not promoted"
+        if verdict.promoted:
+            number = self._run.promote(
+                verdict.files, {**facts, "score": verdict.measurements["score"]}
+            )
+            self._crown(number)
+            decision = f"promoted as champion {number}"
+        self._display.say(f"Step {facts['steps']:,} {decision}: {verdict.reason}.")
+
+    def _crown(self, number: int) -> None:
+        path = self._run.promotion(number) / self._game.weights_file
+        with naming(path):
+            self._champion = path.read_bytes()
+            weights = self._game.load(self._champion)
+        self.past[:] = [*self.past, ray.put(weights)][-PAST_CHAMPIONS:]
+        self._progress.champion = self._run.promotion_facts(number)

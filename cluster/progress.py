@@ -1,0 +1,78 @@
+"""What a run has done so far, as counters, rates and the latest measurements."""
+
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass
+class Counters:
+    """Totals over all of a run's invocations. They are saved in each checkpoint."""
+
+    games: int = 0
+    records: int = 0
+    steps: int = 0
+    samples: int = 0
+    candidates: int = 0
+    restarts: int = 0
+    seconds: float = 0.0
+    games_by_opponent: dict[str, int] = field(default_factory=dict)
+    cpu_seconds: dict[str, float] = field(default_factory=dict)
+
+    def add_games(self, games: dict[str, int], records: int) -> None:
+        self.games_by_opponent = dict(Counter(self.games_by_opponent) + Counter(games))
+        self.games += sum(games.values())
+        self.records += records
+
+    def add_cpu(self, part: str, seconds: float) -> None:
+        self.cpu_seconds[part] = self.cpu_seconds.get(part, 0.0) + seconds
+
+
+@dataclass
+class Progress:
+    counters: Counters
+    state: str = "starting"
+    """Then training, closing, and finished, interrupted or failed."""
+    nodes: int = 0
+    workers: int = 0
+    buffered: int = 0
+    seconds_left: float = 0.0
+    learner: str = ""
+    """Its device."""
+    inference: str = ""
+    last_error: str | None = None
+    learner_waiting: float = 0.0
+    """The share of its time that the learner has lately had no batch."""
+    losses: dict[str, float] = field(default_factory=dict)
+    rates: dict[str, float] = field(default_factory=dict)
+    """Games, records and samples a second."""
+    gate: dict[str, float] = field(default_factory=dict)
+    """The last candidate's measurements."""
+    champion: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self._since, self._then = time.monotonic(), asdict(self.counters)
+
+    def update_rates(self) -> None:
+        now, counts = time.monotonic(), asdict(self.counters)
+        for name in ("games", "records", "samples"):
+            self.rates[name] = (counts[name] - self._then[name]) / (now - self._since)
+        self._since, self._then = now, counts
+
+    def status(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return fields.pop("counters") | fields
+
+    def metrics(self) -> dict[str, float]:
+        counters = self.counters
+        return {
+            **{f"loss/{name}": loss for name, loss in self.losses.items()},
+            **{f"throughput/{name}_per_second": rate for name, rate in self.rates.items()},
+            **{f"cpu_seconds/{part}": spent for part, spent in counters.cpu_seconds.items()},
+            "throughput/learner_waiting": self.learner_waiting,
+            "games": counters.games,
+            "records": counters.records,
+            "seconds": counters.seconds,
+            "workers": self.workers,
+        }

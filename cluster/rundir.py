@@ -1,0 +1,196 @@
+"""The run directory, which is the truth about a run. `docs/runs.md` lists its files."""
+
+import json
+import os
+import shutil
+import socket
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock, Timeout
+
+from cluster.config import Config, checked
+from cluster.journal import Event, Journal
+from common.errors import InputError
+from common.files import write_atomically
+from common.reading import naming
+
+FORMAT_VERSION = 1
+FIXED_KEYS = (
+    "game",
+    "kalah.pits",
+    "kalah.stones",
+    "kalah.labels.margin_weight",
+    "network.",
+    "learner.optimiser",
+)
+"""Keys, or their beginnings, that what a run has stored depends on."""
+_LOCK = ".lock"
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints, self.champion = path / "checkpoints", path / "champion"
+        self.journal = Journal(path / "journal.jsonl")
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def description(self) -> dict[str, Any]:
+        """The run's `id`, its `config`, and how many `invocations` it has had."""
+        if not self.exists:
+            raise InputError(f"{self.path} holds no run")
+        description = _read_json(
+            self.path / "run.json", "format_version", "id", "config", "invocations"
+        )
+        if description["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {description['format_version']}: upgrade selfplay"
+            )
+        return description
+
+    def config(self, overrides: list[str] | None = None) -> Config:
+        return checked(self.description()["config"], overrides or [])
+
+    def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:
+        """The old and new value of each key that `config` changes. Unsafe changes are refused."""
+        old, new = self.config().flat() if self.exists else config.flat(), config.flat()
+        changes = {key: (old[key], new[key]) for key in new if old[key] != new[key]}
+        for key, (before, after) in changes.items():
+            if key.startswith(FIXED_KEYS):
+                raise InputError(
+                    f"{self.path} holds a run with {key} = {before}, not {after}: "
+                    "choose another --run-dir"
+                )
+        return changes
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the directory against other trainers. If no run begins, leave no trace."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        with naming(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.exists and any(entry.name[0] != "." for entry in self.path.iterdir()):
+                raise InputError("holds other files and no run: choose another --run-dir")
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError("another `selfplay train` is using this directory") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if not self.exists:
+                (self.path / _LOCK).unlink(missing_ok=True)
+                for folder in made:
+                    if not any(folder.iterdir()):
+                        folder.rmdir()
+
+    def begin(self, config: Config) -> dict[str, Any]:
+        """Record a new invocation, and finish whatever a crash left half done."""
+        changes = self.changes(config)
+        before = self.description() if self.exists else {"id": uuid.uuid4().hex, "invocations": 0}
+        description = {
+            "format_version": FORMAT_VERSION,
+            "id": before["id"],
+            "invocations": before["invocations"] + 1,
+            "config": config.model_dump(mode="json"),
+        }
+        _write_json(self.path / "run.json", description)
+        for partial in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
+            shutil.rmtree(
+                partial
+            ) if partial.is_dir() and not partial.is_symlink() else partial.unlink()
+        self.journal.mend()
+        self.journal.append(
+            "start", invocation=description["invocations"], config=config.flat(), changes=changes
+        )
+        announced = {event.get("number") for event, _ in self.journal.read()}
+        for number in self.promotions():
+            if number not in announced:
+                self._announce(number)
+        return description
+
+    def promotions(self) -> list[int]:
+        return sorted(int(folder.name) for folder in self.path.glob("promotions/[0-9]*"))
+
+    def promotion(self, number: int) -> Path:
+        return self.path / "promotions" / f"{number:04}"
+
+    def promotion_facts(self, number: int) -> Event:
+        return _read_json(self.promotion(number) / "promotion.json", "number", "steps", "score")
+
+    def promote(self, files: Mapping[str, bytes], facts: Event) -> int:
+        """Make `files` the champion, all at once. Returns the promotion's number."""
+        number = max(self.promotions(), default=0) + 1
+        folder = self.promotion(number)
+        partial = folder.with_name(f".{folder.name}.partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            write_atomically(partial / name, data)
+        _write_json(partial / "promotion.json", {"number": number, **facts})
+        partial.rename(folder)
+        self._announce(number)
+        return number
+
+    def _announce(self, number: int) -> None:
+        link = self.path / ".champion.partial"
+        link.symlink_to(self.promotion(number).relative_to(self.path))
+        if self.champion.is_dir() and not self.champion.is_symlink():
+            shutil.rmtree(self.champion)  # Copying a run can turn the link into a second copy.
+        link.replace(self.champion)
+        self.journal.append("promotion", **self.promotion_facts(number))
+
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        process = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "began": psutil.Process().create_time(),
+        }
+        _write_json(
+            self.path / "status.json",
+            {"format_version": FORMAT_VERSION, **status, "driver": process},
+        )
+
+    def status(self) -> dict[str, Any]:
+        """The driver's last report, corrected if the driver has since died."""
+        self.description()
+        status = _read_json(self.path / "status.json", "state", "driver")
+        if status["state"] in ("starting", "training", "closing") and not _alive(status["driver"]):
+            status |= {"state": "crashed", "workers": 0, "seconds_left": 0}
+        numbers = self.promotions()
+        champion = self.promotion_facts(numbers[-1]) if numbers else None
+        return status | {"promotions": len(numbers), "champion": champion}
+
+
+def _alive(driver: Mapping[str, Any]) -> bool:
+    if driver["host"] != socket.gethostname():
+        return True
+    try:
+        process = psutil.Process(driver["pid"])
+        same = abs(process.create_time() - driver["began"]) < 5
+        return bool(same and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _read_json(path: Path, *keys: str) -> dict[str, Any]:
+    with naming(path):
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"damaged ({error})") from error
+        if not isinstance(content, dict) or not content.keys() >= set(keys):
+            raise InputError(f"damaged (expected the keys {', '.join(keys)})")
+    return content
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")

@@ -1,0 +1,46 @@
+"""How an invocation's wall-clock budget is divided."""
+
+import time
+
+CLOSING_SECONDS = 5.0
+"""For the last checkpoint, MLflow and stopping Ray."""
+FIRST_CANDIDATE_SECONDS = 15.0
+
+
+class Schedule:
+    """Start-up, then training, then the last gate, then closing. Times are `time.monotonic`."""
+
+    def __init__(self, began: float, seconds: float) -> None:
+        self.deadline, self._budget = began + seconds, seconds
+        self._training_began = began
+        self._slowest_gate = 0.0
+
+    def extend(self, seconds: float) -> None:
+        self.deadline += seconds
+
+    def begin_training(self) -> None:
+        self._training_began = time.monotonic()
+
+    def note_gate(self, seconds: float) -> None:
+        self._slowest_gate = max(self._slowest_gate, seconds)
+
+    @property
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def gate_left(self) -> float:
+        """Seconds until the last gate must be over."""
+        return self.left - min(CLOSING_SECONDS, 0.15 * self._budget)
+
+    @property
+    def training_left(self) -> float:
+        # The last candidate is the closest to its champion, so its match is the longest.
+        wanted = max(1.5 * self._slowest_gate, min(0.015 * self._budget, 60), 3)
+        return self.gate_left - min(wanted, 0.2 * self._budget)
+
+    def progress(self) -> tuple[float, float]:
+        """The share of the training time that has gone, and its rise a second."""
+        gone = time.monotonic() - self._training_began
+        whole = max(gone + self.training_left, 1e-3)
+        return gone / whole, 1 / whole

@@ -1,0 +1,37 @@
+"""Estimates of a run's memory, for sizing Ray's object store and refusing what cannot fit."""
+
+import psutil
+
+from actors.game import Game
+from cluster.config import Config
+from common.errors import InputError
+
+_COPIES_IN_TRAINING = 8
+"""Of each weight: itself, its gradient and the optimiser's moments."""
+
+
+def _weight_bytes(config: Config) -> int:
+    shape = config.network
+    return 4 * shape.width * (2 * shape.blocks * shape.width + 1024)
+
+
+def store_bytes(config: Config, game: Game) -> int:
+    """Room for two checkpoints and the weights in flight."""
+    buffer = config.buffer.capacity * game.record.itemsize
+    return 100_000_000 + 2 * buffer + 4 * _COPIES_IN_TRAINING * _weight_bytes(config)
+
+
+def check_memory(config: Config, game: Game) -> None:
+    shape, memory = config.network, psutil.virtual_memory().total
+    needs = {
+        "buffer.capacity": 4 * config.buffer.capacity * game.record.itemsize,
+        "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
+        "learner.batch": 12 * config.learner.batch * shape.width * (2 * shape.blocks + 3),
+        "selfplay.games and the search's simulations": config.selfplay.games * game.bytes_a_game,
+    }
+    if sum(needs.values()) > memory:
+        keys = max(needs, key=lambda name: needs[name])
+        raise InputError(
+            f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine has "
+            f"{memory / 1e9:.0f}: lower {keys}"
+        )

@@ -1,0 +1,117 @@
+"""The commands that answer about boards: `analyse` and `solve`."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from cluster.config import Config
+from cluster.display import building
+from cluster.games import make_compiler
+from common.errors import InputError, RunError
+from mancala import rules
+from mancala.analysis import Analyst
+from mancala.endgames import built_table
+from mancala.features import features
+from mancala.forward import forward
+from mancala.game import Kalah, runnable
+from mancala.model import Model
+from mancala.notation import parse_position
+from mancala.rules import Positions, Variant
+from mancala.settings import KalahSettings
+from mancala.solver import ILLEGAL, UNKNOWN, Solver
+
+LINE_LIMIT = 4096
+Answer = dict[str, Any]
+
+
+def game_of(model: Model, settings: KalahSettings) -> Kalah:
+    """Kalah in the model's variant, with the rest of `settings`."""
+    return Kalah(settings.model_copy(update=asdict(model.variant)))
+
+
+def analyse(model: Model, board: str | None, side: int, seconds: float, as_json: bool) -> None:
+    game, variant = game_of(model, KalahSettings()), model.variant
+    network = runnable(model, make_compiler(game))
+    analyst = Analyst(network, variant, built_table(variant.pits, game.table_stones))
+    analyst.analyse(variant.start(), 0)  # Loads the kernels, outside any board's time.
+
+    def answer(position: Positions) -> Answer:
+        inputs = features(position, variant.total)
+        logits, values = forward(model, inputs)
+        own = {
+            "features": inputs[0].tolist(),
+            "logits": logits[0].tolist(),
+            "value": float(values[0]),
+        }
+        return own | asdict(analyst.analyse(position, seconds))
+
+    _answer_boards(board, side, variant, answer, json.dumps if as_json else _describe_analysis)
+
+
+def solve(config: Config, board: str | None, side: int, seconds: float, as_json: bool) -> None:
+    game, solvers = Kalah(config.kalah), list[Solver]()
+
+    def answer(position: Positions) -> Answer:
+        if not solvers:  # A bad board is refused before minutes are spent on the table.
+            with building("the endgame table") as report:
+                game.prepare(report)
+            solvers.append(Solver(game.solver.table, bits=24))
+        if rules.stones_left(position)[0] > (most := solvers[0].most_stones):
+            raise InputError(f"the solver takes at most {most} stones in play")
+        margins = solvers[0].margins(position, seconds)[0].tolist()
+        if UNKNOWN in margins:
+            raise RunError(f"not solved in {seconds:g} seconds: --seconds allows more")
+        return {"margins": [None if margin == ILLEGAL else margin for margin in margins]}
+
+    _answer_boards(board, side, game.variant, answer, json.dumps if as_json else _describe_margins)
+
+
+def _answer_boards(
+    board: str | None,
+    side: int,
+    variant: Variant,
+    answer: Callable[[Positions], Answer],
+    describe: Callable[[Answer], str],
+) -> None:
+    """Answer `board`, or else each line of standard input as it arrives, up to a bad one."""
+    # Python would hold Ctrl-C back until compiled code returned, and there is nothing to save.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if board is not None:
+        print(describe(answer(parse_position(board, side, variant))), flush=True)
+        return
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as lines:
+        for number, line in enumerate(iter(lambda: lines.readline(LINE_LIMIT), ""), start=1):
+            try:
+                if len(line) == LINE_LIMIT:
+                    raise InputError(f"longer than the limit of {LINE_LIMIT} characters")
+                if line.strip(" \t\n,;"):
+                    print(describe(answer(parse_position(line, side, variant))), flush=True)
+            except (InputError, RunError) as error:
+                raise type(error)(f"line {number}: {error}") from error
+
+
+def _describe_margins(answer: Answer) -> str:
+    margins = enumerate(answer["margins"])
+    legal = [f"action {action}: {margin:+}" for action, margin in margins if margin is not None]
+    return "  ".join(legal) or "The game is over."
+
+
+def _describe_analysis(answer: Answer) -> str:
+    lines = [f"network's value {answer['value']:+.3f}"]
+    if answer["action"] is None:
+        return f"The game is over; {lines[0]}"
+    lines = [
+        f"play action {answer['action']}; {lines[0]}",
+        "action   logit  visits   value  proven",
+    ]
+    columns = zip(
+        *(answer[name] for name in ("logits", "visits", "values", "outcomes")), strict=True
+    )
+    for action, (logit, visits, value, outcome) in enumerate(columns):
+        shown = "-" if value is None else f"{value:+.3f}"
+        proven = {1: "win", 0: "draw", -1: "loss", None: "-"}[outcome]
+        lines.append(f"{action:6}{logit:8.2f}{visits:8}{shown:>8}  {proven}")
+    return "\n".join(lines)

@@ -1,0 +1,194 @@
+"""Mirrors a run's journal to MLflow, from a thread that training never waits for.
+
+How far the mirror has got is a tag on the MLflow run itself. So whatever MLflow missed is sent
+when it is back, and a new store receives the run from its beginning.
+"""
+
+import json
+import os
+import re
+import shlex
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from actors.game import Compiler, Game
+from cluster.environment import OFFLINE_MLFLOW, quieten_mlflow
+from cluster.journal import Event
+from cluster.rundir import RunDirectory
+from common.files import cache_dir
+
+POLL_SECONDS = 10.0
+FINISH_SECONDS = 60.0
+FAILING_SECONDS = 2.0
+"""How long the end of a run waits for a store that has not been answering."""
+BATCH = 900
+_STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1:***@", text)
+
+
+def ui_hint(uri: str) -> str:
+    if urlsplit(uri).scheme in ("http", "https"):
+        return f"MLflow's UI is at {without_password(uri)}"
+    program = Path(sys.executable).with_name("mlflow")
+    words = [str(program) if program.exists() else "mlflow", "ui", "--workers", "1"]
+    command = shlex.join([*words, "--backend-store-uri", without_password(uri)])
+    settings = " ".join(f"{name}={value}" for name, value in OFFLINE_MLFLOW.items())
+    return f"Open MLflow's UI with: {settings} {command}"
+
+
+def connect(uri: str) -> Any:
+    quieten_mlflow()
+    from mlflow import MlflowClient
+
+    # Two processes that create one SQLite store at once leave it half migrated.
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "mlflow.lock", timeout=FINISH_SECONDS):
+        return MlflowClient(uri, uri)
+
+
+class Mirror:
+    def __init__(
+        self, run: RunDirectory, game: Game, compiler: Compiler, warn: Callable[[str], None]
+    ) -> None:
+        self._run, self._game, self._compiler, self._warn = run, game, compiler, warn
+        self.uri = tracking_uri()
+        self._client: Any = None
+        self._run_id, self._offset = "", 0
+        self._failing = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Send the rest, if the store is answering."""
+        if not self._thread.is_alive():
+            return
+        self._closing.set()
+        self._thread.join(FAILING_SECONDS if self._failing else FINISH_SECONDS)
+        if self._failing or self._thread.is_alive():
+            self._warn("MLflow is behind; it will catch up when this run is resumed")
+
+    def _follow(self) -> None:
+        while True:
+            last = self._closing.is_set()
+            try:
+                self.catch_up()
+                self._failing = False
+            except Exception as error:  # No fault of tracking may end the training.
+                if not self._failing:
+                    cause = " ".join(f"MLflow at {self.uri} failed: {error}".split())
+                    self._warn(
+                        f"{without_password(cause):.300}; its data waits in the run directory"
+                    )
+                self._failing, self._client = True, None
+                last = self._closing.is_set()
+            if last:
+                return
+            self._closing.wait(POLL_SECONDS)
+
+    def catch_up(self) -> None:
+        """Send every event that the store lacks. Sending one twice changes nothing."""
+        if self._client is None:
+            self._attach()
+        metrics, offset = [], self._offset
+        for event, offset in self._run.journal.read(self._offset):
+            metrics += _metrics(event)
+            self._send(event)
+            if len(metrics) > BATCH // 2:
+                self._commit(metrics, offset)
+                metrics = []
+        if offset > self._offset:
+            self._commit(metrics, offset)
+
+    def _attach(self) -> None:
+        client, own_id = connect(self.uri), self._run.description()["id"]
+        experiment = client.get_experiment_by_name(self._game.name)
+        # A database would otherwise keep its files under whichever folder it was first used from.
+        beside = self.uri.startswith("sqlite:///") and Path(self.uri[10:]).absolute().with_name(
+            "mlruns"
+        )
+        place = (beside / self._game.name).as_uri() if beside else None
+        experiment_id = (
+            experiment.experiment_id
+            if experiment
+            else client.create_experiment(self._game.name, place)
+        )
+        found = client.search_runs(
+            [experiment_id], f"tags.`selfplay.id` = '{int(own_id, 16):032x}'"
+        )
+        tags, name = {"selfplay.id": own_id}, self._run.path.resolve().name
+        run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=name)
+        self._run_id, self._offset = run.info.run_id, int(run.data.tags.get("selfplay.offset", 0))
+        self._client = client
+
+    def _commit(self, metrics: list[Any], offset: int) -> None:
+        self._client.log_batch(self._run_id, metrics)
+        self._client.set_tag(self._run_id, "selfplay.offset", offset)
+        self._offset = offset
+
+    def _send(self, event: Event) -> None:
+        from mlflow.entities import Param
+
+        from cluster.registry import register
+
+        client, run_id, kind = self._client, self._run_id, event["kind"]
+        if kind == "start":
+            client.update_run(run_id, "RUNNING")
+            client.log_dict(run_id, event["config"], f"config/{event['invocation']}.json")
+            if not client.get_run(run_id).data.params:  # MLflow refuses to change a parameter.
+                client.log_batch(
+                    run_id,
+                    params=[Param(key, str(value)) for key, value in event["config"].items()],
+                )
+            if event["changes"]:
+                client.set_tag(
+                    run_id, f"changes.{event['invocation']}", json.dumps(event["changes"])
+                )
+        elif kind == "gate":
+            client.log_dict(run_id, event, f"gate/{event['steps']:09}.json")
+        elif kind == "promotion":
+            register(
+                client,
+                run_id,
+                self._game,
+                self._compiler,
+                self._run.promotion(event["number"]),
+                event,
+            )
+        elif kind == "stop":
+            client.set_terminated(run_id, _STATES[event["state"]])
+
+
+def _metrics(event: Event) -> list[Any]:
+    from mlflow.entities import Metric
+
+    values = event.get("values", {})
+    if event["kind"] == "gate":
+        match = {f"match/{name}": value for name, value in (event["match"] or {}).items()}
+        measured = {**event["measurements"], **match, "promoted": event["promoted"]}
+        values = {f"gate/{name}": value for name, value in measured.items()}
+    moment = int(1000 * event["time"])
+    return [
+        Metric(_metric_name(name), float(values[name]), moment, event["steps"]) for name in values
+    ]
+
+
+def _metric_name(name: str) -> str:
+    """An opponent's name may be any path, and MLflow allows few characters."""
+    parts = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in name.split("/") if part)
+    return "/".join(parts)[-250:].lstrip("/")

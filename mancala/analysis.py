@@ -1,0 +1,79 @@
+"""Our strongest play for a time budget: the solver if it gets there, else the network's search."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.arrays import Floats
+from mancala import rules
+from mancala.endgames import Table
+from mancala.forward import Network
+from mancala.players import utilities
+from mancala.rules import Positions, Variant
+from mancala.search import Search, Tuning
+from mancala.settings import LabelSettings
+from mancala.solver import UNKNOWN, Solver
+
+FIRST_SIMULATIONS = 32
+SEARCH_SHARE = 0.5
+"""Of the time. The solver has the rest."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Lists have an entry an action. Values are the mover's, from -1 to 1."""
+
+    action: int | None
+    """None on a finished board."""
+    visits: list[int]
+    values: list[float | None]
+    """The search's mean result; None if it did not try the action."""
+    outcomes: list[int | None]
+    """1, 0 or -1 where the solver proved it in time."""
+
+
+class Analyst:
+    def __init__(self, network: Network, variant: Variant, table: Table) -> None:
+        utility = utilities(variant, LabelSettings().margin_weight)
+        self._search = Search(network, variant, table, utility, Tuning(1.0, 0.1), cache_bits=18)
+        self._solver, self._pits = Solver(table, bits=22), variant.pits
+
+    def analyse(self, position: Positions, seconds: float) -> Analysis:
+        """`position` has one row."""
+        began, pits = time.monotonic(), self._pits
+        if rules.finished(position)[0]:
+            return Analysis(None, [0] * pits, [None] * pits, [None] * pits)
+        visits, values = self._deepen(position, began + SEARCH_SHARE * seconds)
+        order = [int(a) for a in np.argsort(-visits - values / 4) if position[0, a]]
+        outcomes = self._prove(position, order, began + seconds)
+        # Unproven counts as a little better than a draw only if the search expects to win.
+        standing = {
+            a: outcomes[a] if outcomes[a] is not None else 0.5 * np.sign(values[a]) for a in order
+        }
+        return Analysis(
+            max(order, key=lambda action: standing[action] or 0),
+            visits.astype(int).tolist(),
+            [float(value) if count else None for value, count in zip(values, visits, strict=True)],
+            outcomes,
+        )
+
+    def _deepen(self, position: Positions, deadline: float) -> tuple[Floats, Floats]:
+        """Search afresh with ever more simulations. The cache makes the repeats nearly free."""
+        simulations, began = FIRST_SIMULATIONS, time.monotonic()
+        while True:
+            found = self._search.run(position, np.array([simulations]))
+            spent, left = time.monotonic() - began, deadline - time.monotonic()
+            if left < 0.25 * spent or simulations >= 2**20:
+                return found.visits[0], found.values[0]
+            simulations += int(simulations * min(0.7 * left / spent, 1)) + 1
+
+    def _prove(self, position: Positions, order: list[int], deadline: float) -> list[int | None]:
+        """Outcomes in `order`, for as long as there is time."""
+        outcomes: list[int | None] = [None] * self._pits
+        for action in order:
+            outcome = self._solver.outcomes(position, deadline - time.monotonic(), action)[
+                0, action
+            ]
+            outcomes[action] = None if outcome == UNKNOWN else int(outcome)
+        return outcomes

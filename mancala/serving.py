@@ -1,0 +1,44 @@
+"""What `mlflow.pyfunc.load_model` makes of a registered Kalah model."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from common.arrays import Floats
+from common.errors import InputError
+from mancala.features import feature_count, features
+from mancala.forward import forward
+from mancala.model import Model
+from mancala.notation import parse_position
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def predict(self, rows: ArrayLike, params: Any = None) -> dict[str, Floats]:
+        """`logits` (n, pits) and `value` (n,) for the mover.
+
+        A row is a board in the client's order, that and the side to move, or a row of features.
+        """
+        table, variant = np.atleast_2d(np.asarray(rows, np.float32)), self.model.variant
+        pockets, width = variant.pockets, table.shape[1]
+        if width in (pockets, pockets + 1):
+            positions = [
+                parse_position(",".join(map(str, row[:pockets])), int(row[pockets:].sum()), variant)
+                for row in table
+            ]
+            table = features(np.concatenate([variant.start(0), *positions]), variant.total)
+        elif width != feature_count(variant.pits):
+            raise InputError(
+                f"a row has {width} numbers; expected {pockets} counts, those and the side, "
+                f"or {feature_count(variant.pits)} features"
+            )
+        logits, values = forward(self.model, table)
+        return {"logits": logits, "value": values}
+
+
+def _load_pyfunc(path: str) -> Predictor:
+    """MLflow's entry point."""
+    return Predictor(Model.load(path))
