@@ -1,4 +1,4 @@
-"""Builds forward.c for this processor with the machine's own C compiler, once."""
+"""Builds the C sources for this processor with the machine's own C compiler, once."""
 
 import ctypes
 import hashlib
@@ -13,38 +13,44 @@ from pathlib import Path
 
 from common.files import cache_dir, replacing
 
-_SOURCE = Path(__file__).with_name("forward.c")
-_HEADER = Path(__file__).with_name("vectors.h")
+_FOLDER = Path(__file__).parent
+_SOURCES = {
+    "inference": ("forward.c", "vectors.h"),
+    "training": ("fused.c", "product.h", "vectors.h"),
+}
+"""By purpose: the file to compile, then its headers."""
 _FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-math-errno", "-fPIC")
 
 _log = logging.getLogger(__name__)
 
 
-def library() -> ctypes.CDLL | None:
-    """The compiled forward pass, or None if this machine cannot build it.
+def library(purpose: str = "inference") -> ctypes.CDLL | None:
+    """The compiled code for inference or training, or None if this machine cannot build it.
 
     `CC` names the compiler, and `SELFPLAY_CFLAGS` replaces the flag that targets this processor.
     """
-    return _library(os.environ.get("CC") or "cc", os.environ.get("SELFPLAY_CFLAGS"))
+    return _library(purpose, os.environ.get("CC") or "cc", os.environ.get("SELFPLAY_CFLAGS"))
 
 
 @cache
-def _library(compiler: str, target: str | None) -> ctypes.CDLL | None:
+def _library(purpose: str, compiler: str, target: str | None) -> ctypes.CDLL | None:
+    files = [_FOLDER / name for name in _SOURCES[purpose]]
+    source = files[0]
     try:
         command, macros = _configure(compiler, target)
         # The macros name the compiler and every instruction set that it will use, so machines of
         # different kinds can share one cache folder.
-        parts = [_SOURCE.read_bytes(), _HEADER.read_bytes(), shlex.join(command).encode()]
+        parts = [*(file.read_bytes() for file in files), shlex.join(command).encode()]
         digest = hashlib.sha256(b"\0".join(parts + sorted(macros.splitlines())))
-        name = f"forward-{digest.hexdigest()[:16]}.so"
+        name = f"{source.stem}-{digest.hexdigest()[:16]}.so"
         try:
-            return _load(command, cache_dir() / "inference" / name)
+            return _load(command, source, cache_dir() / purpose / name)
         except OSError:
             # The cache folder may be read-only, or mounted so that nothing in it can run.
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                return _load(command, Path(folder) / name)
+                return _load(command, source, Path(folder) / name)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        _log.warning("Using torch for inference, which is slower: %s", _cause(compiler, error))
+        _log.warning("Using torch for %s, which is slower: %s", purpose, _cause(compiler, error))
         return None
 
 
@@ -65,7 +71,7 @@ def _configure(compiler: str, target: str | None) -> tuple[list[str], bytes]:
         return attempt("")
 
 
-def _load(command: list[str], path: Path) -> ctypes.CDLL:
+def _load(command: list[str], source: Path, path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError:
@@ -73,7 +79,7 @@ def _load(command: list[str], path: Path) -> ctypes.CDLL:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             partial.touch()  # An unwritable folder fails here, not as the compiler's fault.
-            _run([*command, "-shared", "-o", str(partial), str(_SOURCE)])
+            _run([*command, "-shared", "-o", str(partial), str(source)])
         return ctypes.CDLL(str(path))
 
 

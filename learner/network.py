@@ -1,10 +1,14 @@
 """The residual network in torch, and its weights as named arrays."""
 
+import ctypes
+
 import torch
 from torch import Tensor, nn
 
 from common.arrays import Floats, Weights
 from common.seam import Layout
+from learner import compiler, fused
+from learner.fused import Kind, Stage
 from learner.settings import NetworkSettings
 
 THRESHOLD_SHARE = 0.75
@@ -32,6 +36,7 @@ class Network(nn.Module):
         super().__init__()
         width, hidden = settings.width, settings.head_width
         self.layout = layout
+        self._fusable = width % fused.WIDTH_MULTIPLE == hidden % fused.WIDTH_MULTIPLE == 0
         self.register_buffer("mean", torch.zeros(layout.inputs))
         self.register_buffer("deviation", torch.ones(layout.inputs))
         self.projection = Dense(layout.inputs, width)
@@ -42,7 +47,41 @@ class Network(nn.Module):
             {head.name: nn.Linear(hidden, head.size) for head in layout.heads}
         )
 
+    def fused_library(self) -> ctypes.CDLL | None:
+        """The compiled passes, if training would use them now. They have only one thread."""
+        suits = self._fusable and _is_plain(self.mean) and torch.get_num_threads() == 1
+        return compiler.library("training") if suits else None
+
     def forward(self, features: Tensor) -> dict[str, Tensor]:
+        if (
+            torch.is_grad_enabled()
+            and not features.requires_grad
+            and _is_plain(features)
+            and features.shape[1:] == self.mean.shape
+            and (library := self.fused_library())
+        ):
+            stages, names = self._stages()
+            outputs = fused.run(library, stages, features, self.mean, self.deviation)
+            return {head.name: outputs[names.index(head.name)] for head in self.layout.heads}
+        return self._eager(features)
+
+    def _stages(self) -> tuple[list[Stage], list[str]]:
+        """The layers in the order that fused.c takes them, and the heads in that order."""
+        stages, names = [Stage(Kind.PROJECTION, 0, _parameters(self.projection))], []
+        for first, second in zip(self.firsts, self.seconds, strict=True):
+            stages.append(Stage(Kind.HIDDEN, len(stages) - 1, _parameters(first)))
+            stages.append(Stage(Kind.RESIDUAL, len(stages) - 1, _parameters(second)))
+        trunk = len(stages) - 1
+        for name, tower in self.towers.items():
+            hidden = len(stages)
+            stages.append(Stage(Kind.HIDDEN, trunk, _parameters(tower)))
+            for head in self.layout.heads:
+                if (head.helps or head.name) == name:
+                    stages.append(Stage(Kind.LAST, hidden, _parameters(self.heads[head.name])))
+                    names.append(head.name)
+        return stages, names
+
+    def _eager(self, features: Tensor) -> dict[str, Tensor]:
         x = self.projection((features - self.mean) / self.deviation).relu_()
         for first, second in zip(self.firsts, self.seconds, strict=True):
             x = second(first(x).relu_()).add_(x).relu_()
@@ -71,8 +110,8 @@ class Network(nn.Module):
             linear.weight[unit, feature] = sign
             linear.bias[unit] = sign * (self.mean[feature] - level) / self.deviation[feature]
         # LayerNorm undoes the scale, so its only effect is that this layer changes more slowly.
-        linear.weight *= 4
-        linear.bias *= 4
+        linear.weight.mul_(4)
+        linear.bias.mul_(4)
 
     def parts(self) -> dict[str, Tensor]:
         """The tensors that an evaluator needs, by their exported names. Matrices are (out, in)."""
@@ -102,6 +141,14 @@ class Network(nn.Module):
         """An `Evaluator` in plain float32."""
         outputs = self(torch.tensor(features, device=self.mean.device))
         return torch.cat([outputs[name] for name in self.layout.head_names], dim=1).cpu().numpy()
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def _parameters(layer: nn.Module) -> tuple[Tensor, ...]:
+    return tuple(part.contiguous() for part in layer.parameters())
 
 
 def _named(dense: nn.Module, prefix: str, number: str, norm: str) -> dict[str, Tensor]:

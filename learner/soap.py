@@ -8,6 +8,8 @@ from torch import Tensor
 
 MOMENTUM, MEMORY = 0.95, 0.99
 REFRESH_STEPS = 20
+COVARIANCE_STEPS = 4
+"""Only a refresh reads the covariances, so they soon sample one gradient in this many."""
 
 
 class Soap(torch.optim.Optimizer):
@@ -34,14 +36,19 @@ def _update(matrix: Tensor, state: dict[str, Tensor], rate: float, decay: float)
             state[side] = torch.linalg.eigh(covariance.double())[1].flip(1).float()
         return
     step = int(state["step"].add_(1))
-    state["left_covariance"].addmm_(gradient, gradient.T, beta=MEMORY, alpha=1 - MEMORY)
-    state["right_covariance"].addmm_(gradient.T, gradient, beta=MEMORY, alpha=1 - MEMORY)
+    interval = 1 if step <= REFRESH_STEPS else COVARIANCE_STEPS
+    if step % interval == 0:
+        kept = MEMORY**interval
+        state["left_covariance"].addmm_(gradient, gradient.T, beta=kept, alpha=1 - kept)
+        state["right_covariance"].addmm_(gradient.T, gradient, beta=kept, alpha=1 - kept)
     if step < REFRESH_STEPS // 2 or step % REFRESH_STEPS == 0:
         _refresh(state)
     rotated = state["left"].T @ gradient @ state["right"]
     state["mean"].lerp_(rotated, 1 - MOMENTUM)
     state["square"].mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
-    direction = state["left"] @ (state["mean"] / state["square"].sqrt().add_(1e-9))
+    # `rotated` is in the cache and has served its purpose.
+    scaled = torch.add(state["square"], 1e-18, out=rotated).rsqrt_().mul_(state["mean"])
+    direction = state["left"] @ scaled
     unbiased = rate * (1 - MEMORY**step) ** 0.5 / (1 - MOMENTUM**step)
     matrix.addmm_(direction, state["right"].T, beta=1 - rate * decay, alpha=-unbiased)
 

@@ -1,6 +1,6 @@
 """The training step, and all of the state that it needs to resume."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -60,8 +60,9 @@ class Trainer:
         torch.manual_seed(seed)
         self.network = Network(layout, shape).to(self.device)
         self.steps = 0
-        self.mixed_precision = has_bfloat16(self.device)
+        self._has_bfloat16 = has_bfloat16(self.device)
         named = dict(self.network.named_parameters())
+        self._parameters = list(named.values())
         matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
         rate, decay = settings.learning_rate, settings.weight_decay
         self._optimisers: list[torch.optim.Optimizer] = [
@@ -71,8 +72,12 @@ class Trainer:
             torch.optim.AdamW(named.values(), rate, (0.9, 0.99), weight_decay=0, fused=True),
         ]
 
+    @property
+    def mixed_precision(self) -> bool:
+        return self._has_bfloat16 and self.network.fused_library() is None
+
     def step(self, batch: Tensors, progress: float) -> Tensor:
-        """Learn from one batch, `progress` of the way through the time. Returns each head's loss."""
+        """Learn from one batch, `progress` of the way through the time. Gives each head's loss."""
         settings, heads = self.settings, self.network.layout.heads
         self.steps += 1
         falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
@@ -85,7 +90,8 @@ class Trainer:
             )
             for head in heads
         ]
-        self.network.zero_grad()
+        for parameter in self._parameters:  # Quicker than `zero_grad`, which walks the modules.
+            parameter.grad = None
         torch.stack(
             [head.weight * loss for head, loss in zip(heads, losses, strict=True)]
         ).sum().backward()
@@ -110,7 +116,7 @@ class Trainer:
         }
         self.network.load_state_dict(network)
         for number, optimiser in enumerate(self._optimisers):
-            saved = optimiser.state_dict() | {"state": {}}
+            saved: dict[str, Any] = optimiser.state_dict() | {"state": {}}
             for name, array in state.items():
                 if name.startswith(f"optimiser/{number}/"):
                     index, key = name.split("/")[2:]
