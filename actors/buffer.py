@@ -16,6 +16,8 @@ class BufferSettings(Settings):
     """Records kept. The oldest are overwritten."""
     samples_per_record: float = Field(4.0, gt=0, le=1000)
     """The most samples that the learner may draw for each new record."""
+    least_samples_per_record: float = Field(3.0, ge=0, le=1000)
+    """Workers wait while the learner has drawn fewer, which leaves their cores to it."""
 
 
 class ReplayBuffer:

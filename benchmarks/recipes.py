@@ -3,7 +3,7 @@
     python benchmarks/recipes.py --seconds 60 --seeds 3 "" "kalah.search.simulations=64"
 
 Each argument is one recipe: space-separated overrides of the preset. The worker and the learner
-take turns on one core, with half the time each, as they would on two cores. There is no gate.
+take turns on one core as they would share two: the worker has at most half. There is no gate.
 """
 
 import os
@@ -32,17 +32,18 @@ from mancala.rules import Variant
 from mancala.solver import Solver
 from mancala.suite import Suite, score
 
-BANDS = {range(9, 23): 5000, range(23, 31): 3200, range(31, 35): 1400, range(35, 39): 400}
-"""How many positions to solve, by stones in play."""
+STONES = range(9, 36)
+POSITIONS = 40_000
 
 
 def own_suite() -> Suite:
-    path = cache_dir() / "recipe-positions-v1.npz"
+    """Positions whose moves differ in outcome. The value head finds these the hardest too."""
+    path = cache_dir() / "recipe-positions-v2.npz"
     if not path.exists():
         solver, rng = Solver(open_table(6, 22), bits=23), np.random.default_rng(2026)
-        parts = [solved_positions(Variant(), solver, band, n, rng) for band, n in BANDS.items()]
-        fields = ("positions", "outcomes", "margins")
-        np.savez(path, **{name: np.concatenate([vars(p)[name] for p in parts]) for name in fields})
+        suite = solved_positions(Variant(), solver, STONES, POSITIONS, rng)
+        critical = np.nanmin(suite.outcomes, axis=1) < np.nanmax(suite.outcomes, axis=1)
+        np.savez(path, **{name: array[critical] for name, array in vars(suite).items()})
     return Suite(**np.load(path))
 
 
@@ -56,7 +57,10 @@ def train(config: Config, seconds: float) -> tuple[Weights, dict[str, int]]:
     worker.play(Job((0,), 0), trainer.network.weights())  # Compiles, outside the time.
     began, playing, jobs = time.process_time(), 0.0, 0
     while (spent := time.process_time() - began) < seconds:
-        if playing > spent / 2 and (records := buffer.sample(config.learner.batch)) is not None:
+        owed = config.buffer.least_samples_per_record * buffer.added > buffer.drawn
+        if (owed or playing > spent / 2) and (
+            records := buffer.sample(config.learner.batch)
+        ) is not None:
             batch = as_tensors(game.batch(records, rng))
             if trainer.steps == 0:
                 trainer.network.adapt_to(batch.features)

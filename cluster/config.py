@@ -29,7 +29,7 @@ class ClusterSettings(Settings):
     workers: int | None = Field(None, ge=1)
     """Unset, one for each core that the learner leaves."""
     learner_threads: int | None = Field(None, ge=1)
-    """Unset, half the cores of the learner's machine and at most 8; one beside a GPU."""
+    """Unset, the cores of the learner's machine and at most 8; one beside a GPU."""
     worker_gpus: float = Field(0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"

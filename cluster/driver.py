@@ -118,7 +118,7 @@ class Driver:
             self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
             return
         # The driver owns the weights: an object dies with the actor that put it.
-        self._staffing.publish(version, ray.put(lesson.weights), lesson.samples)
+        self._staffing.publish(version, ray.put(lesson.weights), lesson)
         counters.steps, counters.samples = lesson.steps, counters.samples + lesson.samples
         counters.add_cpu("learner", lesson.cpu_seconds)
         progress.losses = lesson.losses or progress.losses

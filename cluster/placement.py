@@ -76,13 +76,15 @@ def plan(config: Config, resources: Resources) -> Plan:
     settings = config.cluster
     on_gpu = resources.gpus > 0 and config.learner.device != "cpu"
     learner_gpus = (0.25 if settings.worker_gpus else 1.0) * on_gpu
-    automatic = 1 if on_gpu else min(max(resources.largest // 2, 1), MOST_LEARNER_THREADS)
-    spare = resources.cpus - (settings.workers or 1)
-    threads = settings.learner_threads or max(min(automatic, spare), 1)
-    learner_cpus = max(min(threads, spare), 0)
+    threads = settings.learner_threads or (
+        1 if on_gpu else min(resources.largest, MOST_LEARNER_THREADS)
+    )
+    # The learner's other threads use the cores of workers that are waiting for it.
+    reserved = min(threads, max(resources.largest // 2, 1))
+    learner_cpus = max(min(reserved, resources.cpus - (settings.workers or 1)), 0)
     workers = min(settings.workers or resources.cpus, resources.cpus - learner_cpus)
     if share := settings.worker_gpus:
         # A share cannot straddle two GPUs.
         beside_learner = int((1 - learner_gpus) / share + 1e-9)
         workers = min(workers, (resources.gpus - 1) * int(1 / share + 1e-9) + beside_learner)
-    return Plan(threads, learner_cpus, learner_gpus, max(workers, 0))
+    return Plan(max(threads, 1), learner_cpus, learner_gpus, max(workers, 0))

@@ -113,15 +113,15 @@ class BufferRole:
 class LearnerRole:
     def start(self, config: Config, threads: int, seed: list[int], state: State | None) -> str:
         """Returns the device that it trains on."""
-        import torch  # Only this actor pays for the import.
-
+        # Only this actor pays for importing torch.
         from learner.learner import Learner
         from learner.training import Trainer
 
-        torch.set_num_threads(threads)
         self._game, self._rng = make_game(config), np.random.default_rng(seed)
         self._buffer: Any = None
-        self._trainer = Trainer(self._game.layout, config.network, config.learner, config.seed)
+        self._trainer = Trainer(
+            self._game.layout, config.network, config.learner, config.seed, threads
+        )
         if state is not None:
             self._trainer.restore(state)
         self._learner = Learner(self._trainer, self._fetch)

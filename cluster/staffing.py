@@ -9,13 +9,14 @@ from typing import Any
 from actors.worker import Job
 from cluster.config import Config
 from cluster.progress import Progress
-from cluster.roles import Delivery
+from cluster.roles import Delivery, Lesson
 from cluster.supervision import Lost, Member, persist
 from cluster.team import Team
 
 JOBS_IN_FLIGHT = 2
 """For each worker, so that it has the next job in hand when it finishes one."""
 SURVEY_SECONDS = 2.0
+SLACK_JOBS = 2
 
 
 class Staffing:
@@ -26,16 +27,23 @@ class Staffing:
         self._team, self._progress, self._past = team, progress, past
         self._ids = ((invocation, number) for number in itertools.count(1))
         self._random = random.Random(config.seed)
-        self._most_unseen = config.buffer.capacity
-        self._unseen = 0
+        self._capacity, self._ration = (
+            config.buffer.capacity,
+            config.buffer.least_samples_per_record,
+        )
+        self._unseen = 0.0
+        """Records delivered that the learner has not yet drawn its share of samples for."""
+        self._pace, self._job_records = 0.0, 0
         self._weights: tuple[int, Any] | None = None
-        self._learner_idle = False
         self.first_worker = asyncio.Event()
 
-    def publish(self, version: int, weights: Any, samples: int) -> None:
-        """Later jobs play with `weights`, which the learner drew `samples` more to reach."""
-        self._weights, self._unseen = (version, weights), max(self._unseen - samples, 0)
-        self._learner_idle = samples == 0
+    def publish(self, version: int, weights: Any, lesson: Lesson) -> None:
+        """Later jobs play with `weights`, which `lesson` led to."""
+        self._weights = version, weights
+        self._pace = lesson.samples / (self._ration or 1)
+        self._unseen = max(self._unseen - self._pace, 0)
+        if lesson.waited > lesson.seconds / 2:  # It is short of records, whatever the count says.
+            self._unseen = 0
 
     async def run(self) -> None:
         """Hire and dismiss as nodes come and go, until cancelled."""
@@ -80,12 +88,10 @@ class Staffing:
                 )
                 counters.add_games(delivery.games, delivery.records)
                 counters.add_cpu("selfplay", delivery.cpu_seconds)
-                self._unseen += delivery.records
+                self._unseen, self._job_records = self._unseen + delivery.records, delivery.records
 
     def _held_back(self) -> bool:
-        """More records would only overwrite ones that the learner has not had time for."""
-        if self._unseen <= self._most_unseen:
-            return False
-        if self._learner_idle:  # It answers, but its ration needs more than the buffer holds.
-            self._unseen, self._learner_idle = 0, False
-        return True
+        """Whether the learner is so far behind that more records would only wait for it."""
+        # What it has drawn is heard of a stretch late, and records come a job at a time.
+        slack = self._pace + SLACK_JOBS * self._job_records * self._team.plan.workers
+        return self._unseen > (min(slack, self._capacity) if self._ration else self._capacity)

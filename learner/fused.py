@@ -56,7 +56,8 @@ class _Pass(ctypes.Structure):
 
 
 # A fresh workspace would cost a page fault every 4 KB, so a finished graph leaves its own here.
-_spare: deque[Floats] = deque(maxlen=1)
+# Several threads may each be running one.
+_spare: deque[Floats] = deque(maxlen=16)
 
 
 def run(

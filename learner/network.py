@@ -42,6 +42,9 @@ class Network(nn.Module):
         self.projection = Dense(layout.inputs, width)
         self.firsts = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
         self.seconds = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
+        for second in self.seconds:
+            # Each block starts close to passing its input on, so that depth costs no early speed.
+            nn.init.constant_(second.get_parameter("norm.weight"), 0.3)
         self.towers = nn.ModuleDict({name: Dense(width, hidden) for name in layout.head_names})
         self.heads = nn.ModuleDict(
             {head.name: nn.Linear(hidden, head.size) for head in layout.heads}

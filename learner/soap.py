@@ -1,10 +1,13 @@
 """SOAP: Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al., 2024, algorithms 3-4)."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+Map = Callable[..., Iterable[Any]]
 
 MOMENTUM, MEMORY = 0.95, 0.99
 REFRESH_STEPS = 20
@@ -15,16 +18,20 @@ COVARIANCE_STEPS = 4
 class Soap(torch.optim.Optimizer):
     """For matrices. All of its state is float32: bfloat16 crawls on processors that lack it."""
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, each: Map = map
+    ) -> None:
+        """`each` runs the matrices' updates, and may spread them over threads."""
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self._each = each
 
-    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for matrix in group["params"]:
-                _update(matrix, self.state[matrix], group["lr"], group["weight_decay"])
+            update = partial(_update, rate=group["lr"], decay=group["weight_decay"])
+            list(self._each(update, group["params"], [self.state[one] for one in group["params"]]))
 
 
+@torch.no_grad()
 def _update(matrix: Tensor, state: dict[str, Tensor], rate: float, decay: float) -> None:
     gradient = matrix.grad
     assert gradient is not None

@@ -1,5 +1,7 @@
 """The training step, and all of the state that it needs to resume."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,11 @@ from common.errors import InputError
 from common.seam import Head, Layout
 from learner.network import Network
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.soap import Soap
+from learner.soap import Map, Soap
 from learner.torch_pass import has_bfloat16
 
 WARM_UP_STEPS = 50
+SMALLEST_SHARD = 96
 
 
 class Tensors(NamedTuple):
@@ -53,10 +56,28 @@ def choose_device(name: str) -> torch.device:
 
 
 class Trainer:
+    """On the CPU, `threads` each take a shard of a batch, and then some of the optimiser's work.
+
+    They are not torch's own threads, which spin while they wait and so cannot share their cores
+    with the workers.
+    """
+
     def __init__(
-        self, layout: Layout, shape: NetworkSettings, settings: LearnerSettings, seed: int
+        self,
+        layout: Layout,
+        shape: NetworkSettings,
+        settings: LearnerSettings,
+        seed: int,
+        threads: int = 1,
     ) -> None:
         self.settings, self.device = settings, choose_device(settings.device)
+        self._threads = threads if self.device.type == "cpu" else 1
+        torch.set_num_threads(1)
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        self._map: Map = pool.map if self._threads > 1 else map
+        self._head_weights = torch.tensor(
+            [float(head.weight) for head in layout.heads], device=self.device
+        )
         torch.manual_seed(seed)
         self.network = Network(layout, shape).to(self.device)
         self.steps = 0
@@ -66,7 +87,7 @@ class Trainer:
         matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
         rate, decay = settings.learning_rate, settings.weight_decay
         self._optimisers: list[torch.optim.Optimizer] = [
-            Soap(matrices, rate, decay)
+            Soap(matrices, rate, decay, self._map)
             if settings.optimiser == "soap"
             else torch.optim.AdamW(matrices, rate, (0.9, 0.99), weight_decay=decay, fused=True),
             torch.optim.AdamW(named.values(), rate, (0.9, 0.99), weight_decay=0, fused=True),
@@ -78,27 +99,35 @@ class Trainer:
 
     def step(self, batch: Tensors, progress: float) -> Tensor:
         """Learn from one batch, `progress` of the way through the time. Gives each head's loss."""
-        settings, heads = self.settings, self.network.layout.heads
+        settings, rows = self.settings, len(batch.features)
         self.steps += 1
         falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
         rate = settings.learning_rate * min(self.steps / WARM_UP_STEPS, falling, 1)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            outputs = self.network(batch.features)
-        losses = [
-            head_loss(
-                head, outputs[head.name].float(), batch.targets[head.name], batch.weights[head.name]
-            )
-            for head in heads
-        ]
-        for parameter in self._parameters:  # Quicker than `zero_grad`, which walks the modules.
-            parameter.grad = None
-        torch.stack(
-            [head.weight * loss for head, loss in zip(heads, losses, strict=True)]
-        ).sum().backward()
+        size = -(-rows // min(self._threads, max(rows // SMALLEST_SHARD, 1)))
+        shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
+        (losses, *gradients), *others = self._map(partial(self._derive, whole=rows), shards)
+        for other in others:
+            torch._foreach_add_([losses, *gradients], other)
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = gradient
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
-        return torch.stack(losses).detach()
+        return losses
+
+    def _derive(self, shard: Tensors, whole: int) -> list[Tensor]:
+        """A shard's part in the heads' losses over `whole` rows, then in each gradient."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
+            outputs = self.network(shard.features)
+        parts = [
+            head_loss(
+                head, outputs[head.name].float(), shard.targets[head.name], shard.weights[head.name]
+            )
+            for head in self.network.layout.heads
+        ]
+        losses = torch.stack(parts) * (len(shard.features) / whole)
+        gradients = torch.autograd.grad(losses @ self._head_weights, self._parameters)
+        return [losses.detach(), *(gradient.contiguous() for gradient in gradients)]
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of the network, the optimisers' moments and the step count."""

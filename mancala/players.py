@@ -10,6 +10,7 @@ from common.arrays import Floats
 from common.seam import Decisions
 from mancala import rules
 from mancala.endgames import open_table
+from mancala.features import features
 from mancala.forward import Network
 from mancala.positions import best_actions
 from mancala.rules import Positions, Variant
@@ -24,7 +25,9 @@ MARGIN_SCALE = 10
 def note_type(pits: int) -> np.dtype:
     """What the learning side's search found: see `Searched`. Other players leave zeros."""
     arrays = [(name, np.float32, pits) for name in ("policy", "visits", "values")]
-    return np.dtype([*arrays, ("action", np.int32)])
+    return np.dtype(
+        [*arrays, ("action", np.int32), ("logits", np.float32, pits), ("value", np.float32)]
+    )
 
 
 def decisions(positions: Positions, actions: NDArray[np.integer]) -> Decisions:
@@ -44,6 +47,7 @@ class Explorer:
 
     def __init__(self, network: Network, settings: KalahSettings, solver: Solver) -> None:
         self._settings, self._solver = settings.search, solver
+        self._network, self._focus = network, settings.labels.focus
         self._solve_stones = settings.labels.solve_stones
         variant, search = Variant(settings.pits, settings.stones), settings.search
         self.search = Search(
@@ -64,6 +68,8 @@ class Explorer:
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         proven = rules.stones_left(positions) <= self._solve_stones
         notes = np.zeros(len(positions), note_type(rules.pits_of(positions)))
+        if self._focus:
+            notes["logits"], notes["value"] = self._network(features(positions, 48))
         if proven.any():
             # Labels here come from the solver whatever is played, so slips only add variety.
             margins = self._solver.margins(positions[proven])

@@ -12,6 +12,8 @@ from mancala.rules import Positions, Variant
 from mancala.solver import Solver
 from mancala.suite import BUILT_IN, read_suite
 
+MOST_SLIPS = 0.35
+"""Each game has its own share of random moves, up to this."""
 SMALL_ENDGAME = 10
 """Stones in play. Any long run meets most of these boards, so they are not held out."""
 
@@ -29,16 +31,16 @@ def undecided(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
     return (2 * stores.astype(int) <= variant.total) & ~rules.finished(positions)
 
 
-def wander(variant: Variant, moves: NDArray[np.int64], rng: Generator) -> Positions:
+def wander(variant: Variant, moves: NDArray[np.int64], rng: Generator, depth: int = 2) -> Positions:
     """A position for each number of `moves`, stopping short of any move that decides the game."""
     positions, left = variant.start(len(moves)), moves.copy()
-    slips = rng.uniform(0.05, 0.6, len(moves))
+    slips = rng.uniform(0, MOST_SLIPS, len(moves))
     solver = Solver(open_table(variant.pits, 0), bits=10)
     while len(rows := np.flatnonzero(left > 0)):
         before = positions[rows]
         careful = rng.random(len(rows)) >= slips[rows]
         scores = np.zeros((len(rows), variant.pits))
-        scores[careful] = solver.minimax(before[careful], int(rng.integers(1, 3)))
+        scores[careful] = solver.minimax(before[careful], int(rng.integers(depth - 1, depth + 1)))
         after = rules.play(before, best_actions(scores, before, rng))
         going = undecided(after, variant)
         positions[rows[going]] = after[going]

@@ -22,8 +22,8 @@ def solved_positions(
     variant: Variant, solver: Solver, stones: range, count: int, rng: Generator
 ) -> Suite:
     """Up to `count` fresh positions with that many `stones` in play, and their exact outcomes."""
-    moves = rng.integers(1, variant.total + 1, 5 * count)
-    positions = distinct(wander(variant, moves, rng), variant, rng)
+    moves = rng.integers(1, 3 * variant.total // 4 + 1, 2 * count)
+    positions = distinct(wander(variant, moves, rng, depth=3), variant, rng)
     positions = positions[np.isin(rules.stones_left(positions), stones)][:count]
     outcomes = solver.outcomes(positions).astype(np.float32)
     outcomes[outcomes == ILLEGAL] = np.nan

@@ -102,6 +102,21 @@ class Labeller:
             positions, variant
         )
         kept &= ~easy | (rng.random(len(kept)) < settings.easy_share)
+        if settings.focus:
+
+            def soft(z):
+                z = np.exp(z - z.max(axis=1, keepdims=True))
+                return z / z.sum(axis=1, keepdims=True)
+
+            prior = soft(np.where(rules.legal(positions), trace.notes["logits"], -1e4))
+            target = np.where(proven[:, None], soft(margins / settings.tau), trace.notes["policy"])
+            surprise = np.abs(prior - target).sum(axis=1) + settings.focus_value * np.abs(
+                trace.notes["value"] - value
+            )
+            surprise = np.where(
+                proven, surprise / surprise[proven].mean(), surprise / surprise[~proven].mean()
+            )
+            kept &= rng.random(len(kept)) < 0.1 + surprise / settings.focus
         return np.concatenate([records[kept], self._finished(trace.finals, rng)])
 
     def _finished(self, finals: Positions, rng: Generator) -> np.ndarray:
@@ -134,7 +149,9 @@ class Labeller:
             margins[rows] += 2 * (own - positions[rows, 6])[:, None]
             positions[rows, 6], positions[rows, 13] = own, banked - own
             value[rows] = self._worth(margins[rows].max(axis=1).astype(int))
-        exact = margins[proven] / np.float32(settings.tau)
+        exact = (margins[proven] + np.float32(settings.up) * np.sign(margins[proven])) / np.float32(
+            settings.tau
+        )
         exact = np.exp(exact - exact.max(axis=1, keepdims=True))
         policy[proven] = exact / exact.sum(axis=1, keepdims=True)
         targets = {

@@ -46,6 +46,9 @@ class LabelSettings(Settings):
     aux_search: float = 1.0
     tau: float = 1.5
     easy_stones: int = 12
+    focus: float = 0.0
+    focus_value: float = 3.0
+    up: float = 0.0
     resplit: float = 0.0
 
 

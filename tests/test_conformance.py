@@ -1,0 +1,113 @@
+"""What shared code relies on, for every game."""
+
+import numpy as np
+import pytest
+from toy import Pig
+from training import candidate_of, new_trainer, new_worker, train
+
+from actors.loop import play_games
+from actors.worker import Job
+from cluster.config import load_config
+from cluster.games import GAMES, make_compiler
+from common.errors import InputError
+from gate.export import checked_export
+from gate.match import play_pairs
+
+
+@pytest.fixture(scope="module", params=["pig", *GAMES])
+def game(request):
+    return Pig() if request.param == "pig" else GAMES[request.param](load_config("smoke"))
+
+
+@pytest.fixture(scope="module")
+def trainer(game):
+    return train(game, rounds=8)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def random_player(game):
+    return game.opponent("random", {}, make_compiler(game))
+
+
+def test_starts_are_varied_and_openings_distinct(game, rng):
+    starts, openings = game.starts(200, rng), game.openings(50, rng)
+    assert not game.finished(starts).any() and not game.finished(openings).any()
+    assert len({row.tobytes() for row in starts}) > 100
+    assert len({row.tobytes() for row in openings}) == 50
+
+
+def test_games_end_and_the_seats_share_one_point(game, rng):
+    trace = play_games(
+        game, game.starts(50, rng), [random_player(game)], np.zeros((50, 2), int), rng
+    )
+    assert game.finished(trace.finals).all()
+    first, second = (game.points(trace.finals, np.full(50, seat)) for seat in (0, 1))
+    assert (first + second == 1).all() and 0 < first.mean() < 1
+
+
+def test_each_player_moves_only_for_its_own_seat(game, rng):
+    seating, starts = rng.permuted(np.tile([0, 1], (30, 1)), axis=1), game.starts(30, rng)
+    trace = play_games(game, starts, [random_player(game)] * 2, seating, rng)
+    assert (trace.players == seating[trace.games, game.movers(trace.positions)]).all()
+    firsts = np.unique(trace.games, return_index=True)[1]
+    assert (np.diff(trace.games) >= 0).all() and (trace.positions[firsts] == starts).all()
+
+
+def test_a_player_leaves_its_positions_unchanged(game, trainer, rng):
+    starts = game.starts(20, rng)
+    starts.flags.writeable = False
+    after, notes = game.explorer(trainer.network.evaluate).decide(starts, rng)
+    assert after.shape == starts.shape and len(notes) == 20
+    assert all(one.tobytes() != other.tobytes() for one, other in zip(after, starts, strict=True))
+
+
+def test_records_become_batches_that_fit_the_layout(game, trainer, rng):
+    records = new_worker(game).play(Job((1,), 0), trainer.network.weights()).records
+    records.flags.writeable = False  # As they arrive from Ray.
+    batch = game.batch(records, rng)
+    assert records.dtype == game.record and batch.features.shape == (
+        len(records),
+        game.layout.inputs,
+    )
+    for head in game.layout.heads:
+        assert batch.targets[head.name].shape == (len(records), head.size)
+        assert np.isfinite(batch.targets[head.name]).all() and (batch.weights[head.name] >= 0).all()
+
+
+def test_a_job_depends_on_its_id_alone(game, trainer):
+    def play(*job):
+        worker = new_worker(game, 16, {"self": 1, "random": 1})
+        return worker.play(Job(job, 0), trainer.network.weights()).records.tobytes()
+
+    assert play(1, 7) == play(1, 7) != play(2, 7)
+
+
+def test_an_export_reproduces_the_trained_network(game, trainer):
+    candidate = candidate_of(game, trainer)
+    data = checked_export(game, candidate, {})[game.weights_file]
+    reloaded = make_compiler(game, "float32")(game.load(data))
+    np.testing.assert_allclose(reloaded(candidate.features), candidate.outputs, atol=1e-3)
+
+
+def test_training_beats_the_untrained_network(game, trainer, rng):
+    trained, untrained = (
+        game.contender(one.network.evaluate) for one in (trainer, new_trainer(game))
+    )
+    assert play_pairs(game, trained, untrained, game.openings(150, rng), rng).mean() > 0.55
+    shares = game.probes(100, rng).measure(trainer.network.evaluate)
+    assert shares and all(0.6 < share <= 1 for name, share in shares.items() if "agreement" in name)
+
+
+def test_an_unknown_opponent_is_refused(game):
+    with pytest.raises(InputError, match="unknown opponent 'nobody'"):
+        game.opponent_files("nobody")
+
+
+def test_a_pair_of_games_mirrors_the_dice(rng):
+    game = Pig()
+    timid = game.opponent("timid", {}, None)
+    assert (play_pairs(game, timid, timid, game.openings(100, rng), rng).sum(axis=1) == 1).all()
