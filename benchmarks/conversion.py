@@ -62,7 +62,9 @@ def main() -> None:
                 action = opponent.choose(position, 10 * options.seconds)
             position = rules.play(position, np.array([action]))
         results.append(float(game.points(position, start[-1:])[0]))
-    counts = {name: results.count(points) for name, points in (("won", 1), ("drawn", 0.5), ("lost", 0))}
+    counts = {
+        name: results.count(points) for name, points in (("won", 1), ("drawn", 0.5), ("lost", 0))
+    }
     print(json.dumps(counts | {"slowest_move_seconds": slowest}))
 
 

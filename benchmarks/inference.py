@@ -140,6 +140,10 @@ def paths() -> list[InferencePath]:
     return found
 
 
+def processor() -> str:
+    return str(torch.cpu.get_capabilities()["cpu_name"])
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -164,8 +168,7 @@ def main() -> None:
         " of {product_gops:.1f} ({product})"
     )
     if not arguments.json:
-        processor = torch.cpu.get_capabilities()["cpu_name"]
-        print(f"{processor}, one thread, batch {arguments.batch}, torch {torch.__version__}")
+        print(f"{processor()}, one thread, batch {arguments.batch}, torch {torch.__version__}")
     for width, blocks in arguments.networks:
         for path in paths():
             result = measure(width, blocks, path, arguments.batch)

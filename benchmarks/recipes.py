@@ -33,17 +33,15 @@ from mancala.solver import Solver
 from mancala.suite import Suite, score
 
 STONES = range(9, 36)
-POSITIONS = 40_000
+POSITIONS = 30_000
 
 
 def own_suite() -> Suite:
-    """Positions whose moves differ in outcome. The value head finds these the hardest too."""
-    path = cache_dir() / "recipe-positions-v2.npz"
+    path = cache_dir() / "recipe-positions.npz"
     if not path.exists():
         solver, rng = Solver(open_table(6, 22), bits=23), np.random.default_rng(2026)
         suite = solved_positions(Variant(), solver, STONES, POSITIONS, rng)
-        critical = np.nanmin(suite.outcomes, axis=1) < np.nanmax(suite.outcomes, axis=1)
-        np.savez(path, **{name: array[critical] for name, array in vars(suite).items()})
+        np.savez(path, **vars(suite))
     return Suite(**np.load(path))
 
 

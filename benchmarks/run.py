@@ -63,7 +63,9 @@ def main() -> None:
         **{name: status[name] for name in ("games", "records", "samples", "steps", "champion")},
     }
     for name in BUILT_IN:
-        report[name] = asdict(score(network_of(model), read_suite(name, model.variant), model.variant))
+        report[name] = asdict(
+            score(network_of(model), read_suite(name, model.variant), model.variant)
+        )
     print(json.dumps(report))
 
 

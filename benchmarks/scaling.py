@@ -1,6 +1,6 @@
 """Time per record and memory, with ten times the buffer and ten times the concurrent games.
 
-    python benchmarks/scaling.py
+python benchmarks/scaling.py
 """
 
 import json
@@ -39,12 +39,16 @@ def microseconds_each(work: Callable[[int], int], seconds: float) -> float:
 
 
 def buffer_case(capacity: int) -> dict[str, float]:
-    make = partial(ReplayBuffer, BufferSettings(capacity=capacity, samples_per_record=1000), GAME.record, [0])
+    make = partial(
+        ReplayBuffer, BufferSettings(capacity=capacity, samples_per_record=1000), GAME.record, [0]
+    )
     buffer, records = make(), np.ones(JOB_RECORDS, GAME.record)
     buffer.add("full", np.ones(capacity, GAME.record))
     return {
         "capacity": capacity,
-        "add_microseconds": microseconds_each(lambda job: buffer.add(job, records) * JOB_RECORDS, 1),
+        "add_microseconds": microseconds_each(
+            lambda job: buffer.add(job, records) * JOB_RECORDS, 1
+        ),
         "sample_microseconds": microseconds_each(lambda _: len(buffer.sample(SAMPLE_ROWS)), 0.5),
         "megabytes": peak_megabytes(make),
     }
@@ -58,7 +62,11 @@ def games_case(games: int) -> dict[str, float]:
         return len(worker.play(Job((games, job + 2), job), weights).records)
 
     play(-2)
-    return {"games": games, "microseconds": microseconds_each(play, 6), "megabytes": peak_megabytes(lambda: play(-1))}
+    return {
+        "games": games,
+        "microseconds": microseconds_each(play, 6),
+        "megabytes": peak_megabytes(lambda: play(-1)),
+    }
 
 
 if __name__ == "__main__":

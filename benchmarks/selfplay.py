@@ -41,7 +41,9 @@ HEADS = ("policy", "value")
 
 def searchable(game: Kalah, positions: Positions) -> np.ndarray:
     choice = rules.legal(positions).sum(axis=1) > 1
-    return undecided(positions, game.variant) & choice & (rules.stones_left(positions) > SMALL_ENDGAME)
+    return (
+        undecided(positions, game.variant) & choice & (rules.stones_left(positions) > SMALL_ENDGAME)
+    )
 
 
 class Searcher:
@@ -59,26 +61,40 @@ class Searcher:
         return Decisions(after, notes)
 
 
-def ours(network: Evaluator, simulations: int, games: int, seconds: float) -> tuple[dict[str, float], Trace]:
+def ours(
+    network: Evaluator, simulations: int, games: int, seconds: float
+) -> tuple[dict[str, float], Trace]:
     search, labels = SearchSettings(simulations=simulations), LabelSettings(solve_stones=0)
-    game, rng = Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels)), np.random.default_rng(0)
+    game, rng = (
+        Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels)),
+        np.random.default_rng(0),
+    )
 
     def play(count: int) -> tuple[Searcher, Trace]:
         player = Searcher(game, network)  # With an empty cache, as after new weights.
-        return player, play_games(game, game.variant.start(count), [player], np.zeros((count, 2), int), rng)
+        return player, play_games(
+            game, game.variant.start(count), [player], np.zeros((count, 2), int), rng
+        )
 
     play(2)
     run = passes = 0
     began = time.perf_counter()
     while (spent := time.perf_counter() - began) < seconds:
         player, trace = play(games)
-        run, passes = run + player.explorer.search.simulations, passes + player.explorer.search.passes
+        run, passes = (
+            run + player.explorer.search.simulations,
+            passes + player.explorer.search.passes,
+        )
     features = game.features(trace.positions[:512])
     began, calls = time.perf_counter(), 0
     while (alone := time.perf_counter() - began) < seconds / 4:
         network(features)
         calls += 1
-    found = {"ours": run / spent, "network_share": passes / run, "network_alone": 512 * calls / alone}
+    found = {
+        "ours": run / spent,
+        "network_share": passes / run,
+        "network_alone": 512 * calls / alone,
+    }
     return found, trace
 
 
@@ -86,7 +102,9 @@ def roots(trace: Trace) -> tuple[Positions, list[list[int]]]:
     """The searched positions in random order, and the moves that lead to each."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(trace.notes["visits"].any(axis=1)))
     firsts = np.searchsorted(trace.games, trace.games[rows])
-    histories = [trace.notes["action"][first:row].tolist() for first, row in zip(firsts, rows, strict=True)]
+    histories = [
+        trace.notes["action"][first:row].tolist() for first, row in zip(firsts, rows, strict=True)
+    ]
     return trace.positions[rows], histories
 
 
@@ -99,7 +117,10 @@ def case(width: int, blocks: int, simulations: int, seconds: float, peers: bool)
         import peer_openspiel
 
         positions, histories = roots(trace)
-        for name, peer, given in (("mctx", peer_mctx, positions), ("openspiel", peer_openspiel, histories)):
+        for name, peer, given in (
+            ("mctx", peer_mctx, positions),
+            ("openspiel", peer_openspiel, histories),
+        ):
             details = peer.rate(weights, given, simulations, seconds)
             line |= {name: details.pop("rate"), f"{name}_settings": details}
     return line | {"inference": str(choose_path()), "processor": processor()}
@@ -111,7 +132,9 @@ def describe(line: dict[str, Any]) -> str:
         "which alone makes {network_alone:,.0f} passes/s"
     ).format(**line)
     peers = (name for name in ("mctx", "openspiel") if name in line)
-    return text + "".join(f"; {name} {line[name]:,.0f}/s ({line['ours'] / line[name]:.1f}x)" for name in peers)
+    return text + "".join(
+        f"; {name} {line[name]:,.0f}/s ({line['ours'] / line[name]:.1f}x)" for name in peers
+    )
 
 
 def main() -> None:

@@ -8,19 +8,19 @@ from common.settings import Settings
 
 
 class NetworkSettings(Settings):
-    width: int = Field(128, ge=8, le=4096)
-    blocks: int = Field(2, ge=0, le=64)
+    width: int = Field(192, ge=8, le=4096)
+    blocks: int = Field(4, ge=0, le=64)
     """Residual blocks of two layers each."""
-    head_width: Literal[16, 32, 64, 128, 256] = 256
+    head_width: Literal[16, 32, 64, 128, 256] = 128
     """Hidden units of each head. An export repeats narrower heads to 256, changing no output."""
 
 
 class LearnerSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    batch: int = Field(1024, ge=1, le=1_048_576)
+    batch: int = Field(2048, ge=1, le=1_048_576)
     optimiser: Literal["adamw", "soap"] = "soap"
     learning_rate: float = Field(0.008, gt=0, le=1)
     """The peak."""
     decay_share: float = Field(0.7, ge=0, le=1)
     """The last share of each invocation, over which the learning rate falls to zero."""
-    weight_decay: float = Field(0.01, ge=0, le=1)
+    weight_decay: float = Field(0.1, ge=0, le=1)

@@ -9,9 +9,9 @@ from common.arrays import Floats
 from mancala import rules
 from mancala.endgames import Table
 from mancala.forward import Network
-from mancala.players import utilities
+from mancala.players import PLAY_TO_WIN, preference, utilities
 from mancala.rules import Positions, Variant
-from mancala.search import Search, Tuning
+from mancala.search import Search
 from mancala.settings import LabelSettings
 from mancala.solver import UNKNOWN, Solver
 
@@ -36,7 +36,7 @@ class Analysis:
 class Analyst:
     def __init__(self, network: Network, variant: Variant, table: Table) -> None:
         utility = utilities(variant, LabelSettings().margin_weight)
-        self._search = Search(network, variant, table, utility, Tuning(1.0, 0.1), cache_bits=18)
+        self._search = Search(network, variant, table, utility, PLAY_TO_WIN, cache_bits=18)
         self._solver, self._pits = Solver(table, bits=22), variant.pits
 
     def analyse(self, position: Positions, seconds: float) -> Analysis:
@@ -45,7 +45,7 @@ class Analyst:
         if rules.finished(position)[0]:
             return Analysis(None, [0] * pits, [None] * pits, [None] * pits)
         visits, values = self._deepen(position, began + SEARCH_SHARE * seconds)
-        order = [int(a) for a in np.argsort(-visits - values / 4) if position[0, a]]
+        order = [int(a) for a in np.argsort(-preference(visits, values)) if position[0, a]]
         outcomes = self._prove(position, order, began + seconds)
         # Unproven counts as a little better than a draw only if the search expects to win.
         standing = {

@@ -39,7 +39,7 @@ class Kalah:
         search = settings.search
         nodes = search.simulations * max(search.endgame_boost.values(), default=1)
         self.bytes_a_game = 24 * settings.pits * nodes + 500 * self.variant.total
-        self._labeller = Labeller(self.variant, settings.labels)
+        self._labeller = Labeller(settings)
 
     @cached_property
     def solver(self) -> Solver:
@@ -92,7 +92,7 @@ class Kalah:
         return self._labeller.records(trace, self.solver, rng)
 
     def batch(self, records: np.ndarray, rng: Generator) -> Batch:
-        return self._labeller.batch(records, rng)
+        return self._labeller.batch(records)
 
     def probes(self, count: int, rng: Generator) -> KalahProbes:
         return KalahProbes(self.variant, self.solver, count, rng)

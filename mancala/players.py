@@ -10,7 +10,6 @@ from common.arrays import Floats
 from common.seam import Decisions
 from mancala import rules
 from mancala.endgames import open_table
-from mancala.features import features
 from mancala.forward import Network
 from mancala.positions import best_actions
 from mancala.rules import Positions, Variant
@@ -19,15 +18,16 @@ from mancala.settings import KalahSettings
 from mancala.solver import Solver
 
 MARGIN_SCALE = 10
+FIRST_PLAY = 0.1
+PLAY_TO_WIN = Tuning(exploration=1.0, first_play=FIRST_PLAY)
+SOLVER_REACH = 8
+"""Stones beyond the endgame table. Past this, solving a position takes many milliseconds."""
 
 
 @cache
 def note_type(pits: int) -> np.dtype:
     """What the learning side's search found: see `Searched`. Other players leave zeros."""
-    arrays = [(name, np.float32, pits) for name in ("policy", "visits", "values")]
-    return np.dtype(
-        [*arrays, ("action", np.int32), ("logits", np.float32, pits), ("value", np.float32)]
-    )
+    return np.dtype([("visits", "f4", pits), ("values", "f4", pits), ("action", "i4")])
 
 
 def decisions(positions: Positions, actions: NDArray[np.integer]) -> Decisions:
@@ -42,71 +42,45 @@ def utilities(variant: Variant, margin_weight: float) -> Floats:
     return (1 - margin_weight) * np.sign(margins) + margin_weight * np.tanh(margins / MARGIN_SCALE)
 
 
+def solved_stones(settings: KalahSettings, solver: Solver) -> int:
+    """The most stones in play at which self-play solves a position rather than search it."""
+    return min(settings.labels.solve_stones, solver.table.stones + SOLVER_REACH)
+
+
+def proven_logits(margins: np.ndarray) -> Floats:
+    """Exact margins as a policy. A better outcome counts for three stones on top of its margin."""
+    return np.asarray((margins + 3 * np.sign(margins)) / 1.5, np.float32)
+
+
 class Explorer:
     """The learning side of self-play. It solves what it can, and searches the rest with noise."""
 
     def __init__(self, network: Network, settings: KalahSettings, solver: Solver) -> None:
         self._settings, self._solver = settings.search, solver
-        self._network, self._focus = network, settings.labels.focus
-        self._solve_stones = settings.labels.solve_stones
+        self._solve_stones = solved_stones(settings, solver)
         variant, search = Variant(settings.pits, settings.stones), settings.search
-        self.search = Search(
-            network,
-            variant,
-            solver.table,
-            utilities(variant, settings.labels.margin_weight),
-            Tuning(
-                search.exploration,
-                search.first_play,
-                search.noise_weight,
-                search.tactical_priors,
-                search.gumbel,
-            ),
-            search.cache_bits,
-        )
+        utility = utilities(variant, settings.labels.margin_weight)
+        tuning = Tuning(search.exploration, FIRST_PLAY, search.noise_weight, search.tactical_priors)
+        self.search = Search(network, variant, solver.table, utility, tuning, search.cache_bits)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         proven = rules.stones_left(positions) <= self._solve_stones
         notes = np.zeros(len(positions), note_type(rules.pits_of(positions)))
-        if self._focus:
-            notes["logits"], notes["value"] = self._network(features(positions, 48))
+        # The largest of logits plus Gumbel noise is a draw from their softmax.
+        luck = rng.gumbel(size=notes["visits"].shape)
         if proven.any():
-            # Labels here come from the solver whatever is played, so slips only add variety.
-            margins = self._solver.margins(positions[proven])
-            notes["action"][proven] = (margins + 1.5 * rng.gumbel(size=margins.shape)).argmax(
-                axis=1
-            )
+            logits = proven_logits(self._solver.margins(positions[proven]))
+            notes["action"][proven] = (logits + luck[proven]).argmax(axis=1)
         if len(rows := np.flatnonzero(~proven)):
-            s = self._settings
-            sims, noise = self.simulations(positions[rows]), self._noise(positions[rows], rng)
-            fast = rng.random(len(rows)) >= s.cap_share
-            sims[fast] //= 4
-            if s.gumbel:
-                noise = rng.gumbel(size=noise.shape).astype(np.float32)
-            found = self.search.run(positions[rows], sims, noise)
+            roots = positions[rows]
+            found = self.search.run(roots, self._simulations(roots), self._noise(roots, rng))
             notes["visits"][rows], notes["values"][rows] = found.visits, found.values
-            policy = found.visits / found.visits.sum(axis=1, keepdims=True)
-            if s.gumbel or s.q_target:
-                scale = (
-                    (50 + found.visits.max(axis=1, keepdims=True)) * 0.3
-                    if s.gumbel
-                    else 1 / s.q_target
-                )
-                z = np.log(found.priors + 1e-9) * (1 if s.gumbel else 0.3) + scale * found.values
-                z = np.where(rules.legal(positions[rows]), z, -1e9)
-                policy = np.exp(z - z.max(axis=1, keepdims=True))
-                policy /= policy.sum(axis=1, keepdims=True)
-            notes["policy"][rows] = policy * ~fast[:, None]
             with np.errstate(divide="ignore"):
-                luck = self._settings.temperature * rng.gumbel(size=found.visits.shape)
-                notes["action"][rows] = (np.log(found.visits) + luck).argmax(axis=1)
-            if s.gumbel:
-                notes["action"][rows] = np.where(
-                    found.visits == found.visits.max(axis=1, keepdims=True), z + noise, -np.inf
-                ).argmax(axis=1)
+                scores = np.log(found.visits) + self._settings.temperature * luck[rows]
+            notes["action"][rows] = scores.argmax(axis=1)
         return Decisions(rules.play(positions, notes["action"]), notes)
 
-    def simulations(self, positions: Positions) -> NDArray[np.int64]:
+    def _simulations(self, positions: Positions) -> NDArray[np.int64]:
         stones, factors = rules.stones_left(positions), np.ones(len(positions), np.int64)
         for limit, factor in sorted(self._settings.endgame_boost.items(), reverse=True):
             factors[stones <= limit] = factor
@@ -119,6 +93,11 @@ class Explorer:
         return np.asarray(draws / draws.sum(axis=1, keepdims=True), np.float32)
 
 
+def preference(visits: Floats, values: Floats) -> Floats:
+    """Ranks a search's actions by their visits, and equally visited ones by their values."""
+    return np.asarray(visits + values / 4, np.float32)
+
+
 class Contender:
     """A network under our search, with no noise and no table: the network must know endgames."""
 
@@ -128,10 +107,10 @@ class Contender:
             settings.search.gate_simulations,
         )
         utility = utilities(variant, settings.labels.margin_weight)
-        self._search = Search(
-            network, variant, open_table(variant.pits, 0), utility, Tuning(1.0, 0.1)
-        )
+        self._search = Search(network, variant, open_table(variant.pits, 0), utility, PLAY_TO_WIN)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         found = self._search.run(positions, np.full(len(positions), self._simulations))
-        return decisions(positions, best_actions(found.visits + found.values / 4, positions, rng))
+        return decisions(
+            positions, best_actions(preference(found.visits, found.values), positions, rng)
+        )

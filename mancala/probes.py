@@ -8,13 +8,12 @@ from common.arrays import Evaluator
 from mancala import rules
 from mancala.features import features
 from mancala.forward import network_from
+from mancala.players import SOLVER_REACH
 from mancala.positions import distinct, wander
 from mancala.rules import Positions, Variant
 from mancala.solver import ILLEGAL, Solver
 from mancala.suite import Suite, score
 
-REACH = 7
-"""Stones beyond the endgame table that the solver proves in about a millisecond."""
 LARGE_CAPTURE = 3
 
 
@@ -60,7 +59,7 @@ class KalahProbes:
     """A position tests a theme if its moves differ in outcome, and every best one fits the theme."""
 
     def __init__(self, variant: Variant, solver: Solver, count: int, rng: Generator) -> None:
-        most = solver.table.stones + REACH
+        most = solver.table.stones + SOLVER_REACH
         self._variant = variant
         self.suite = solved_positions(variant, solver, range(most + 1), count, rng)
         outcomes = self.suite.outcomes

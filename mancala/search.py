@@ -32,9 +32,8 @@ from mancala.rules import (
 PRIOR, VISITS, TOTAL, CHILD = range(4)
 _UNTRIED, _EXACT = 0, -1
 _NODE = np.dtype([("parent", "i4"), ("value", "f4"), ("action", "i2"), ("sign", "i2")], align=True)
-_TREE = np.dtype(
-    [("root", "i4"), ("nodes", "i4"), ("left", "i4"), ("done", "i4"), ("noised", "i4")]
-)
+_TREE = np.dtype([("nodes", "i4"), ("wanted", "i4"), ("done", "i4")])
+"""How many nodes a tree has, and how many simulations it is to have and has begun."""
 
 
 class Tuning(NamedTuple):
@@ -44,7 +43,6 @@ class Tuning(NamedTuple):
     """An untried move is taken to be this much worse than its node."""
     noise_weight: float = 0.0
     tactical: bool = False
-    gumbel: bool = False
 
 
 class _Forest(NamedTuple):
@@ -58,7 +56,6 @@ class _Forest(NamedTuple):
     """[tree, node, PRIOR | VISITS | TOTAL | CHILD, action]"""
     noise: Floats
     """[tree, action]"""
-    schedule: NDArray[np.int32]
 
 
 class _Cache(NamedTuple):
@@ -91,14 +88,12 @@ def _slot(key: np.uint64, cache: _Cache) -> np.uint64:
 
 
 @helper
-def _back_up(
-    nodes: np.ndarray, edges: Floats, root: int, node: int, action: int, value: float
-) -> None:
+def _back_up(nodes: np.ndarray, edges: Floats, node: int, action: int, value: float) -> None:
     """Add a result, seen from `node`, to its edge `action` and to every edge above."""
     while True:
         edges[node, VISITS, action] += 1
         edges[node, TOTAL, action] += value
-        if node == root:
+        if node == 0:
             return
         # A last stone in the store keeps the turn, so depth says nothing about whose value it is.
         value *= nodes[node].sign
@@ -106,20 +101,22 @@ def _back_up(
 
 
 @helper
-def _expand(forest: _Forest, tree: int, pits: int, answer: Floats) -> None:
+def _expand(forest: _Forest, tree: int, pits: int, answer: Floats, noise_weight: float) -> None:
     """Give the tree's newest board its priors and value, which makes it a node."""
     nodes, edges, node = forest.nodes[tree], forest.edges[tree], forest.trees[tree].nodes
     forest.trees[tree].nodes += 1
-    nodes[node].value = answer[pits]
+    new = nodes[node]
+    new.value = answer[pits]
     for action in range(pits):
         edges[node, PRIOR, action] = answer[action]
         edges[node, VISITS, action] = edges[node, TOTAL, action] = edges[node, CHILD, action] = 0
-    if node > 0:
-        new = nodes[node]
+    if node == 0:
+        for action in range(pits):
+            edges[0, PRIOR, action] += noise_weight * (forest.noise[tree, action] - answer[action])
+    else:
         edges[new.parent, CHILD, new.action] = node
-        _back_up(
-            nodes, edges, forest.trees[tree].root, new.parent, new.action, new.sign * new.value
-        )
+        value = np.float64(new.sign * new.value)
+        _back_up(nodes, edges, np.int64(new.parent), np.int64(new.action), value)
 
 
 @helper
@@ -140,46 +137,14 @@ def _select(edges: Floats, board: Boards, pits: int, value: float, tuning: Tunin
 
 
 @helper
-def _halving(edges, board, pits, value, noise, schedule, done):
-    moves, most = 0, 0.0
-    for action in range(pits):
-        moves += board[action] > 0
-        most = max(most, edges[VISITS, action])
-    choice, best = 0, -np.inf
-    for action in range(pits):
-        count = edges[VISITS, action]
-        if board[action] > 0 and count == schedule[moves, done]:
-            score = (
-                noise[action]
-                + np.log(edges[PRIOR, action] + 1e-9)
-                + (50 + most) * 0.3 * (edges[TOTAL, action] / count if count > 0 else value)
-            )
-            if score > best:
-                choice, best = action, score
-    return choice
-
-
-@helper
 def _descend(
     forest: _Forest, tree: int, pits: int, tuning: Tuning, table: Table, utility: Floats
 ) -> bool:
     """Begin a simulation. True if it made a new board to evaluate; else it is already complete."""
     nodes, edges, boards = forest.nodes[tree], forest.edges[tree], forest.boards[tree]
-    root = forest.trees[tree].root
-    node, new = np.int64(root), forest.trees[tree].nodes
+    node, new = np.int64(0), forest.trees[tree].nodes
     while True:
-        if tuning.gumbel and node == root:
-            action = _halving(
-                edges[node],
-                boards[node],
-                pits,
-                nodes[node].value,
-                forest.noise[tree],
-                forest.schedule,
-                forest.trees[tree].done,
-            )
-        else:
-            action = _select(edges[node], boards[node], pits, nodes[node].value, tuning)
+        action = _select(edges[node], boards[node], pits, nodes[node].value, tuning)
         child = np.int64(edges[node, CHILD, action])
         if child <= _UNTRIED:
             break
@@ -198,7 +163,7 @@ def _descend(
             margin += table.gains[table_index(after, pits, table)]
         value = utility[len(utility) // 2 + sign * margin]
         edges[node, CHILD, action] = _EXACT
-    _back_up(nodes, edges, root, node, action, np.float64(value))
+    _back_up(nodes, edges, node, action, np.float64(value))
     return False
 
 
@@ -236,14 +201,8 @@ def _advance(
                     waiting[count] = tree
                     count += 1
                     break
-                _expand(forest, tree, pits, cache.answers[slot])
-            if state.done == 0 and not tuning.gumbel:
-                priors = forest.edges[tree, state.root, PRIOR]
-                for action in range(pits):
-                    priors[action] += tuning.noise_weight * (
-                        forest.noise[tree, action] - priors[action]
-                    )
-            if state.done == state.left:
+                _expand(forest, tree, pits, cache.answers[slot], tuning.noise_weight)
+            if state.done == state.wanted:
                 break
             answered, unanswered = False, _descend(forest, tree, pits, tuning, table, utility)
             state.done += 1
@@ -261,7 +220,7 @@ def _answer(
         for action in range(pits):
             top = max(top, logits[row, action] if leaves[row, action] else top)
         for action in range(pits):
-            # (1 + x / 256) ** 256 is within 2% of exp(x) where it matters, and far cheaper.
+            # (1 + x / 256) ** 256 is within 2% of exp(x) for x above -3, and far cheaper.
             share = max(
                 np.float32(1) + (logits[row, action] - top) / np.float32(256), np.float32(0.9)
             )
@@ -276,30 +235,11 @@ def _answer(
         out[row, pits] = values[row]
 
 
-def _schedule(pits, sims):
-    import math
-
-    out = np.zeros((pits + 1, sims + 1), np.int32)
-    out[1] = np.arange(sims + 1)
-    for m in range(2, pits + 1):
-        seq, visits, k = [], [0] * m, m
-        while len(seq) <= sims:
-            for _ in range(max(1, int(sims / (math.ceil(math.log2(m)) * k)))):
-                seq += visits[:k]
-                for i in range(k):
-                    visits[i] += 1
-            k = max(2, k // 2)
-        out[m] = seq[: sims + 1]
-    return out
-
-
 class Search:
     """Searches with one network, whose answers it keeps in a cache of 2 ** `cache_bits` boards.
 
     `utility[total + margin]` is the value of a final margin, on the network's scale.
     """
-
-    reuse = False
 
     def __init__(
         self,
@@ -332,17 +272,17 @@ class Search:
             np.empty((count, size, 2 * pits + 2), np.uint8),
             np.empty((count, size, 4, pits), np.float32),
             np.zeros((count, pits), np.float32) if noise is None else noise,
-            _schedule(pits, size - 2 if self._tuning.gumbel else 1),
         )
-        forest.trees["left"], forest.boards[:, 0] = simulations, positions[:, :-1]
-        self._grow(forest, np.arange(count, dtype=np.int32))
+        forest.trees["wanted"], forest.boards[:, 0] = simulations, positions[:, :-1]
+        self._grow(forest)
         self.simulations += int(simulations.sum())
         priors, visits, totals, _ = forest.edges[:, 0].swapaxes(0, 1).copy()
         untried = forest.nodes["value"][:, :1]
         return Searched(priors, visits, np.where(visits, totals / np.maximum(visits, 1), untried))
 
-    def _grow(self, forest, waiting):
-        count, pits = len(waiting), self._variant.pits
+    def _grow(self, forest: _Forest) -> None:
+        count, pits = forest.noise.shape
+        waiting = np.arange(count, dtype=np.int32)
         leaves = np.zeros((count, 2 * pits + 3), np.uint8)
         answers = np.empty((0, pits + 1), np.float32)
         shared = self._tuning, self._table, self._utility, self._cache

@@ -1,5 +1,7 @@
 """Kalah's part of the config. It does not import Numba."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from common.settings import Settings
@@ -8,7 +10,7 @@ from common.settings import Settings
 class SearchSettings(Settings):
     simulations: int = Field(32, ge=1, le=10_000)
     """A move, in self-play."""
-    endgame_boost: dict[int, int] = {}
+    endgame_boost: dict[int, Annotated[int, Field(ge=1, le=64)]] = {}
     """Stones in play, at or below which simulations are multiplied by the number given."""
     exploration: float = Field(1.0, gt=0, le=100)
     """The constant of PUCT."""
@@ -21,11 +23,8 @@ class SearchSettings(Settings):
     """Blend the client's liking for extra turns and captures into every node's priors."""
     gate_simulations: int = Field(16, ge=1, le=10_000)
     """A move, in the gate's games and for past champions."""
-    gumbel: bool = False
-    cache_bits: int = 16
-    cap_share: float = 1.0
-    first_play: float = 0.1
-    q_target: float = 0.0
+    cache_bits: int = Field(17, ge=0, le=26)
+    """The evaluation cache holds 2 ** this many boards."""
 
 
 class LabelSettings(Settings):
@@ -33,23 +32,12 @@ class LabelSettings(Settings):
     """Self-play solves positions with at most this many stones in play, and searches the rest."""
     outcome_weight: float = Field(0.0, ge=0, le=1)
     """In an unproven position's value label, the outcome's share. The search's value has the rest."""
-    lookahead: float = Field(0.5, ge=0, le=1)
-    """TD(lambda): how much of the search's value is replaced by that of the next move's search."""
     margin_weight: float = Field(0.7, ge=0, le=1)
     """A final margin m is worth this share of tanh(m / 10) and the rest of its sign."""
     margin_loss: float = Field(4.0, ge=0, le=100)
     """The weight of a head, used only in training, that predicts every move's margin."""
-    value_loss: float = Field(4.0, gt=0, le=100)
+    value_loss: float = Field(3.0, gt=0, le=100)
     """The weight of the value's loss, beside 1 for the policy's."""
-    easy_share: float = Field(1.0, ge=0, le=1)
-    """The share kept of records that teach least: decided games and small endgames."""
-    aux_search: float = 1.0
-    tau: float = 1.5
-    easy_stones: int = 12
-    focus: float = 0.0
-    focus_value: float = 3.0
-    up: float = 0.0
-    resplit: float = 0.0
 
 
 class KalahSettings(Settings):
@@ -58,7 +46,7 @@ class KalahSettings(Settings):
     """In each pit at the start."""
     table_megabytes: float = Field(600, ge=0, le=64_000)
     """The endgame table is the largest that fits: 22 stones of six pits in 600 MB."""
-    opening_moves: int = Field(24, ge=0, le=200)
+    opening_moves: int = Field(16, ge=0, le=200)
     """Self-play starts after up to this many moves by shallow players that slip at random."""
     search: SearchSettings = SearchSettings()
     labels: LabelSettings = LabelSettings()

@@ -19,7 +19,11 @@ def test_a_preset_survives_being_stored(name):
 
 
 def test_a_file_need_only_say_how_it_differs_from_the_default_preset():
-    assert Config() == load_config("default")
+    plain, preset = Config().flat(), load_config("default").flat()
+    assert {key for key in KEYS if plain[key] != preset[key]} == {
+        "selfplay.opponents",
+        "gate.battery",
+    }
 
 
 def test_classic_is_the_recipe_that_users_come_from():

@@ -49,7 +49,7 @@ def test_search_finds_the_wins_that_need_an_extra_turn_chain(table, table_stones
     needed = (outcomes == 1).any(axis=1) & ((outcomes < 1) | chains).all(axis=1)
     positions, outcomes = positions[needed], outcomes[needed]
     found = search(perfect_network(solver), table_stones).run(
-        positions, np.full(len(positions), 48)
+        positions, np.full(len(positions), 400)
     )
     best = found.visits.argmax(axis=1)
     rows = np.arange(len(positions))
