@@ -70,7 +70,7 @@ class Worker:
         if self._explorer is None or self._explorer[0] != job.version:
             self._explorer = job.version, self._game.explorer(self._compiler(weights))
         players = {SELF: self._explorer[1], **self._fixed}
-        if champion is not None:
+        if champion is not None and self._settings.opponents.get(PAST_CHAMPION):
             players[PAST_CHAMPION] = self._game.contender(self._compiler(champion))
         seating = self._seating(list(players), rng)
         starts = self._game.starts(len(seating), rng)

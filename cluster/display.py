@@ -1,5 +1,6 @@
 """What a person sees of a run: a live panel on a terminal, plain lines elsewhere."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -40,12 +41,19 @@ def as_table(rows: Mapping[str, object]) -> Table:
     return table
 
 
+class _Console(Console):
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+    def on_broken_pipe(self) -> None:
+        """Go on unheard. Ctrl-C ends a `tee` at once, and the run has yet to save."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Display:
     def __init__(self) -> None:
-        self._out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._errors = Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
-        )
+        self._out, self._errors = _Console(), _Console(stderr=True)
         self._live = Live(console=self._out, auto_refresh=False, transient=True)
         self._printed = time.monotonic()
 
@@ -72,7 +80,7 @@ class Display:
 @contextmanager
 def building(what: str) -> Iterator[Callable[[int, int], None]]:
     """A callback that shows progress on standard error, from its first call on."""
-    console = Console(stderr=True)
+    console = _Console(stderr=True)
     bar, shown = bars.Progress(console=console), -1
     task = bar.add_task(f"Building {what}")
 

@@ -33,6 +33,8 @@ STRETCH_SECONDS = 1.0
 METRIC_SECONDS = 5.0
 SAVE_SECONDS = 8.0
 """The longest that an interrupted run waits for its actors' state."""
+GRACE_SECONDS = 30.0
+"""How far past the budget a slow last checkpoint or gate may run before it is given up."""
 MOST_DIVERGENCES = 3
 Work = Coroutine[Any, Any, Any]
 
@@ -62,7 +64,8 @@ class Driver:
         stop, progress = asyncio.Event(), self._progress
         # After ray.init, which installs a handler of its own.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await _race(self._live(), self._report(), stop.wait())
         if stop.is_set():
             self._display.say("Stopping: saving a checkpoint.")
@@ -73,12 +76,12 @@ class Driver:
         team, progress = self._team, self._progress
         steps = progress.counters.steps
         await _race(self._train(), self._staffing.run(), self._watch_buffer(), self._keep_time())
-        progress.state, timeout = "closing", self._config.cluster.timeout_seconds
-        await self._save_at_last(timeout)
+        progress.state = "closing"
+        await self._save_at_last(self._schedule.left + GRACE_SECONDS)
         if progress.counters.steps == steps:
             self._display.warn("the time was up before the first step: give more --minutes")
         elif team.learner.ready:
-            await self._judging.judge_last(timeout)
+            await self._judging.judge_last(max(self._schedule.left, 0) + GRACE_SECONDS)
 
     async def _keep_time(self) -> None:
         """Return when the training time is up. The first build of a table does not count."""
@@ -122,9 +125,8 @@ class Driver:
         counters.steps, counters.samples = lesson.steps, counters.samples + lesson.samples
         counters.add_cpu("learner", lesson.cpu_seconds)
         progress.losses = lesson.losses or progress.losses
-        progress.learner_waiting += 0.2 * (
-            lesson.waited / max(lesson.seconds, 1e-3) - progress.learner_waiting
-        )
+        waiting = lesson.waited / max(lesson.seconds, 1e-3)
+        progress.learner_waiting += 0.2 * (waiting - progress.learner_waiting)
 
     async def _judge(self) -> None:
         interval = self._config.gate.interval_seconds
@@ -133,8 +135,12 @@ class Driver:
             # A champion from just before the end would be too close for the last weights to beat.
             worth_it = self._schedule.training_left > interval or self._progress.champion is None
             if worth_it and self._progress.counters.steps:
+                # A close match must not last so long that the gate is taken to have hung.
+                seconds = min(
+                    self._schedule.training_left, self._config.cluster.timeout_seconds / 2
+                )
                 with suppress(Lost):
-                    await self._judging.judge(self._schedule.training_left)
+                    await self._judging.judge(seconds)
             await asyncio.sleep(interval)
 
     async def _watch_buffer(self) -> None:

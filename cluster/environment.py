@@ -38,3 +38,4 @@ def quieten_ray(local: bool) -> None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         # At Ray's default of 15, any other busy program starves the actors.
         os.environ.setdefault("RAY_worker_niceness", "0")
+        os.environ.setdefault("RAY_ENABLE_MAC_LARGE_OBJECT_STORE", "1")

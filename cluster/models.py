@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cluster.registry import download
 from cluster.rundir import RunDirectory
-from cluster.tracking import connect, tracking_uri, without_password
+from cluster.tracking import connect, sqlite_path, tracking_uri, without_password
 from common.errors import InputError
 from common.reading import naming
 from mancala.game import Kalah
@@ -33,7 +33,7 @@ def _registered(source: str) -> bytes:
     if not match:
         raise InputError("expected models:/NAME@ALIAS or models:/NAME/VERSION")
     (name, alias, number), uri = match.groups(), tracking_uri()
-    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
+    if (database := sqlite_path(uri)) and not database.exists():
         raise InputError(f"there is no MLflow store at {uri} (MLFLOW_TRACKING_URI names another)")
     try:
         client = connect(uri)

@@ -8,16 +8,16 @@ import numpy as np
 
 from actors.game import Compiler, Game
 from cluster.journal import Event
-from gate.match import play_pairs
+from gate.match import play_match
 
 ALIAS = "champion"
-CHALLENGE_PAIRS = 256
+CHALLENGE_PAIRS = 512
 
 
 def register(
     client: Any, run_id: str, game: Game, compiler: Compiler, folder: Path, facts: Event
 ) -> None:
-    """Make the promotion in `folder` a version, unless it is one, and move the alias if it is due."""
+    """Make the promotion in `folder` a version, once, and move the alias if that is due."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -56,25 +56,32 @@ def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, d
     holder = client.get_model_version(game.name, held)
     if holder.run_id == version.run_id:
         return int(version.version) > int(holder.version)
-    players = [
-        game.contender(compiler(game.load(one)))
-        for one in (data, download(client, holder, game.weights_file))
-    ]
+    try:
+        held_data = download(client, holder, game.weights_file)
+    except FileNotFoundError:
+        return True  # An alias that points at deleted files serves nobody.
+    challenger, incumbent = (game.contender(compiler(game.load(one))) for one in (data, held_data))
     rng = np.random.default_rng(0)
-    points = play_pairs(game, players[0], players[1], game.openings(CHALLENGE_PAIRS, rng), rng)
-    client.set_model_version_tag(
-        game.name, version.version, f"score_against_{held}", f"{points.mean():.3f}"
+    openings = game.openings(CHALLENGE_PAIRS, rng)
+    match = play_match(
+        game, challenger, incumbent, openings, rng, round_pairs=128, false_promotions=0.05
     )
-    return bool(points.mean() > 0.5)
+    client.set_model_version_tag(
+        game.name, version.version, f"against_{held}", f"{match.score:.3f}"
+    )
+    return match.passed
 
 
 def download(client: Any, version: Any, name: str) -> bytes:
     """One file of a registered version."""
-    from mlflow.artifacts import download_artifacts
+    from mlflow.artifacts import download_artifacts, list_artifacts
 
+    uri, store = (
+        client.get_model_version_download_uri(version.name, version.version),
+        client.tracking_uri,
+    )
+    if not any(Path(file.path).name == name for file in list_artifacts(uri, tracking_uri=store)):
+        raise FileNotFoundError(f"version {version.version} has no {name}")
     with tempfile.TemporaryDirectory() as folder:
-        uri = client.get_model_version_download_uri(version.name, version.version)
-        path = download_artifacts(
-            f"{uri}/{name}", dst_path=folder, tracking_uri=client.tracking_uri
-        )
+        path = download_artifacts(f"{uri}/{name}", dst_path=folder, tracking_uri=store)
         return Path(path).read_bytes()

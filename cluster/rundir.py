@@ -47,7 +47,7 @@ class RunDirectory:
         if not self.exists:
             raise InputError(f"{self.path} holds no run")
         description = _read_json(
-            self.path / "run.json", "format_version", "id", "config", "invocations"
+            self.path / "run.json", "format_version", "id", "path", "config", "invocations"
         )
         if description["format_version"] != FORMAT_VERSION:
             raise InputError(
@@ -96,18 +96,17 @@ class RunDirectory:
     def begin(self, config: Config) -> dict[str, Any]:
         """Record a new invocation, and finish whatever a crash left half done."""
         changes = self.changes(config)
-        before = self.description() if self.exists else {"id": uuid.uuid4().hex, "invocations": 0}
+        before = self.description() if self.exists else {"invocations": 0}
         description = {
             "format_version": FORMAT_VERSION,
-            "id": before["id"],
+            "id": before["id"] if self.exists and not self._is_a_copy() else uuid.uuid4().hex,
+            "path": str(self.path.resolve()),
             "invocations": before["invocations"] + 1,
             "config": config.model_dump(mode="json"),
         }
         _write_json(self.path / "run.json", description)
         for partial in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
-            shutil.rmtree(
-                partial
-            ) if partial.is_dir() and not partial.is_symlink() else partial.unlink()
+            _remove(partial)
         self.journal.mend()
         self.journal.append(
             "start", invocation=description["invocations"], config=config.flat(), changes=changes
@@ -117,6 +116,16 @@ class RunDirectory:
             if number not in announced:
                 self._announce(number)
         return description
+
+    def _is_a_copy(self) -> bool:
+        """A copy needs an id of its own, or it would write to the original's MLflow run."""
+        own = self.description()
+        first = RunDirectory(Path(own["path"]))
+        return (
+            first.exists
+            and not first.path.samefile(self.path)
+            and first.description()["id"] == own["id"]
+        )
 
     def promotions(self) -> list[int]:
         return sorted(int(folder.name) for folder in self.path.glob("promotions/[0-9]*"))
@@ -143,8 +152,8 @@ class RunDirectory:
     def _announce(self, number: int) -> None:
         link = self.path / ".champion.partial"
         link.symlink_to(self.promotion(number).relative_to(self.path))
-        if self.champion.is_dir() and not self.champion.is_symlink():
-            shutil.rmtree(self.champion)  # Copying a run can turn the link into a second copy.
+        if self.champion.exists() and not self.champion.is_symlink():
+            _remove(self.champion)  # Copying a run can turn the link into a second copy.
         link.replace(self.champion)
         self.journal.append("promotion", **self.promotion_facts(number))
 
@@ -168,6 +177,13 @@ class RunDirectory:
         numbers = self.promotions()
         champion = self.promotion_facts(numbers[-1]) if numbers else None
         return status | {"promotions": len(numbers), "champion": champion}
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def _alive(driver: Mapping[str, Any]) -> bool:

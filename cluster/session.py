@@ -6,8 +6,9 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from cluster.environment import quieten_ray
@@ -23,27 +24,37 @@ CONNECT_SECONDS = 5
 def local_ray(resources: Resources, store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback alone, and leaves no files behind."""
     quieten_ray(local=True)
+    # Socket paths have room for 43 characters here, and macOS's own temporary folder is longer.
+    scratch = tempfile.TemporaryDirectory(
+        prefix="selfplay-", dir="/tmp", ignore_cleanup_errors=True
+    )
+    with scratch as folder, ExitStack() as session:
+        with _private_home(Path(folder)):
+            ray = _connected(
+                "start Ray",
+                address="local",
+                num_cpus=resources.cpus,
+                num_gpus=resources.gpus,
+                object_store_memory=store_bytes,
+                include_dashboard=False,
+                _temp_dir=folder,
+            )
+            session.enter_context(ray)
+        yield
+
+
+@contextmanager
+def _connected(purpose: str, **options: Any) -> Iterator[None]:
     import ray
 
-    # Socket paths have room for 43 characters here, and macOS's own temporary folder is longer.
-    with tempfile.TemporaryDirectory(
-        prefix="selfplay-", dir="/tmp", ignore_cleanup_errors=True
-    ) as folder:
+    try:
         try:
-            with _private_home(Path(folder)):
-                ray.init(
-                    address="local",
-                    num_cpus=resources.cpus,
-                    num_gpus=resources.gpus,
-                    object_store_memory=store_bytes,
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _temp_dir=folder,
-                )
-            yield
-        finally:
-            ray.shutdown()
+            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+        except Exception as error:  # Ray raises a dozen unrelated types here.
+            raise RunError(f"cannot {purpose}: {error}") from error
+        yield
+    finally:
+        ray.shutdown()
 
 
 @contextmanager
@@ -65,22 +76,9 @@ def joined_ray(address: str) -> Iterator[None]:
     if address != "auto":
         _check_reachable(address)
     quieten_ray(local=False)
-    import ray
-
-    root = Path(__file__).parent.parent
-    try:
-        ray.init(
-            address=address,
-            runtime_env={"py_modules": [str(root / package) for package in PACKAGES]},
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
-    except Exception as error:  # Ray raises a dozen unrelated types here.
-        raise RunError(f"cannot join the Ray cluster at {address}: {error}") from error
-    try:
+    code = {"py_modules": [str(Path(__file__).parents[1] / package) for package in PACKAGES]}
+    with _connected(f"join the Ray cluster at {address}", address=address, runtime_env=code):
         yield
-    finally:
-        ray.shutdown()
 
 
 def _check_reachable(address: str) -> None:

@@ -32,6 +32,6 @@ def check_memory(config: Config, game: Game) -> None:
     if sum(needs.values()) > memory:
         keys = max(needs, key=lambda name: needs[name])
         raise InputError(
-            f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine has "
-            f"{memory / 1e9:.0f}: lower {keys}"
+            f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine "
+            f"has {memory / 1e9:.0f}: lower {keys}"
         )

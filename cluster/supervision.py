@@ -9,8 +9,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from common.errors import InputError, RunError
 
-MOST_FAILURES = 3
-"""Exceptions in a row from one actor's own code, which a restart is unlikely to cure."""
+MOST_FAILURES = 5
+"""Actors lost from one place with no call answered in between. Another is unlikely to do better."""
 
 
 class Lost(Exception):
@@ -50,10 +50,10 @@ class Member:
                 self.ready = actor
         return self.ready
 
-    async def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+    async def call(self, method: str, *arguments: Any) -> Any:
         actor = await self.wake()
         reply = getattr(actor, method).remote(*arguments)
-        result = await self._watch(actor, reply, timeout or self._timeout)
+        result = await self._watch(actor, reply, self._timeout)
         self._failures = 0
         return result
 
@@ -69,16 +69,16 @@ class Member:
         except RayTaskError as error:
             if isinstance(error.cause, InputError | RunError):
                 raise error.cause from None
-            self._failures += 1
             cause = f"{self.name} raised {type(error.cause).__name__}: {error.cause}"
-            if self._failures >= MOST_FAILURES:
-                raise RunError(cause) from error
         except TimeoutError:
             cause = f"{self.name} did not answer in time"
         except RayError as error:
             cause = f"{self.name} was lost ({type(error).__name__})"
         if actor is self._actor:  # Another call in flight may have reported this already.
             self.dismiss()
+            self._failures += 1
+            if self._failures >= MOST_FAILURES:
+                raise RunError(f"{cause}, {self._failures} times in a row")
             self._on_loss(cause)
         raise Lost(cause)
 

@@ -35,6 +35,10 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
 
 
+def sqlite_path(uri: str) -> Path | None:
+    return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+
+
 def without_password(text: str) -> str:
     return re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1:***@", text)
 
@@ -117,17 +121,7 @@ class Mirror:
 
     def _attach(self) -> None:
         client, own_id = connect(self.uri), self._run.description()["id"]
-        experiment = client.get_experiment_by_name(self._game.name)
-        # A database would otherwise keep its files under whichever folder it was first used from.
-        beside = self.uri.startswith("sqlite:///") and Path(self.uri[10:]).absolute().with_name(
-            "mlruns"
-        )
-        place = (beside / self._game.name).as_uri() if beside else None
-        experiment_id = (
-            experiment.experiment_id
-            if experiment
-            else client.create_experiment(self._game.name, place)
-        )
+        experiment_id = self._experiment(client)
         found = client.search_runs(
             [experiment_id], f"tags.`selfplay.id` = '{int(own_id, 16):032x}'"
         )
@@ -135,6 +129,17 @@ class Mirror:
         run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=name)
         self._run_id, self._offset = run.info.run_id, int(run.data.tags.get("selfplay.offset", 0))
         self._client = client
+
+    def _experiment(self, client: Any) -> str:
+        name, place = self._game.name, None
+        if experiment := client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage == "deleted":  # Its name stays taken.
+                client.restore_experiment(experiment.experiment_id)
+            return str(experiment.experiment_id)
+        if database := sqlite_path(self.uri):
+            # The files would otherwise go under whichever folder the store was first used from.
+            place = (database.absolute().with_name("mlruns") / name).as_uri()
+        return str(client.create_experiment(name, place))
 
     def _commit(self, metrics: list[Any], offset: int) -> None:
         self._client.log_batch(self._run_id, metrics)

@@ -67,9 +67,8 @@ def train(
             _drive(config, game, files, run, progress, schedule, display)
     if progress.champion:
         display.say(f"Champion {progress.champion['number']}: {run.champion / game.weights_file}")
-    display.say(
-        f"Saved after {counters.games:,} games and {counters.steps:,} steps. The same command resumes."
-    )
+    done = f"{counters.games:,} games and {counters.steps:,} steps"
+    display.say(f"Saved after {done}. The same command resumes.")
     return run
 
 

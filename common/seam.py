@@ -69,7 +69,7 @@ class Decisions(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """Finished games. The first four fields have a row a move, each game's together and in order."""
+    """Finished games. All but `finals` have a row a move, each game's together and in order."""
 
     games: NDArray[np.int64]
     """Which game the move was in: an index into `finals`."""

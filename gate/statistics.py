@@ -40,7 +40,7 @@ def summarise(scores: NDArray[np.floating]) -> tuple[float, float]:
 
 
 class SequentialTest:
-    """Takes the scores of whole rounds of pairs until the candidate passes or cannot be hoped to."""
+    """Takes the scores of whole rounds of pairs until the candidate passes or is clearly weaker."""
 
     def __init__(self, false_promotions: float) -> None:
         self._needed = 1 / false_promotions

@@ -31,6 +31,7 @@ class Network(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    anchor: Tensor
 
     def __init__(self, layout: Layout, settings: NetworkSettings) -> None:
         super().__init__()
@@ -39,6 +40,7 @@ class Network(nn.Module):
         self._fusable = width % fused.WIDTH_MULTIPLE == hidden % fused.WIDTH_MULTIPLE == 0
         self.register_buffer("mean", torch.zeros(layout.inputs))
         self.register_buffer("deviation", torch.ones(layout.inputs))
+        self.register_buffer("anchor", torch.zeros(width, layout.inputs))
         self.projection = Dense(layout.inputs, width)
         self.firsts = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
         self.seconds = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
@@ -113,8 +115,14 @@ class Network(nn.Module):
             linear.weight[unit, feature] = sign
             linear.bias[unit] = sign * (self.mean[feature] - level) / self.deviation[feature]
         # LayerNorm undoes the scale, so its only effect is that this layer changes more slowly.
-        linear.weight.mul_(4)
-        linear.bias.mul_(4)
+        linear.weight.mul_(2)
+        linear.bias.mul_(2)
+        self.anchor.copy_(linear.weight)
+
+    @torch.no_grad()
+    def undo_decay(self, share: float) -> None:
+        """Make the first layer decay towards its start, or it would lose its thresholds."""
+        self.projection.linear.weight.add_(self.anchor, alpha=share)
 
     def parts(self) -> dict[str, Tensor]:
         """The tensors that an evaluator needs, by their exported names. Matrices are (out, in)."""

@@ -113,6 +113,7 @@ class Trainer:
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
+        self.network.undo_decay(rate * settings.weight_decay)
         return losses
 
     def _derive(self, shard: Tensors, whole: int) -> list[Tensor]:

@@ -10,7 +10,7 @@ whole, so the file's length says how far it goes, and a small table is the start
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import combinations
 from math import comb
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from common.errors import RunError
@@ -166,6 +166,17 @@ def _solve_split(table: Table, layer: NDArray[np.int8], stones: int) -> int:
     return len(own) * len(other) * (1 if stones == rest else 2)
 
 
+def _build(path: Path, pits: int, stones: int, progress: Progress) -> None:
+    """Extend the table, or follow the progress of another process that is doing so."""
+    for _ in range(LOCK_SECONDS):
+        with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=1):
+            _extend(path, pits, stones, progress)
+        if (stored := _stones_stored(path, pits)) >= stones:
+            return
+        progress(entries(pits, stored), entries(pits, stones))
+    raise TimeoutError(f"another process has been building it for {LOCK_SECONDS} seconds")
+
+
 def table_path(pits: int) -> Path:
     return cache_dir() / f"endgames-{pits}-pits-v{FORMAT_VERSION}.table"
 
@@ -176,8 +187,7 @@ def open_table(pits: int, stones: int, progress: Progress = lambda done, total: 
     if _stones_stored(path, pits) < stones:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock"), timeout=LOCK_SECONDS):
-                _extend(path, pits, stones, progress)
+            _build(path, pits, stones, progress)
         except OSError as error:
             raise RunError(
                 f"cannot build the endgame table in {path.parent}: {error} "

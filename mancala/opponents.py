@@ -67,7 +67,7 @@ def parse_opponent(name: str) -> Choice:
         )
     if not known:
         raise InputError(
-            f"unknown opponent {name!r}: use {NAMES}, where MODEL is ppo, champion or a weights file"
+            f"unknown opponent {name!r}: use {NAMES}; MODEL is ppo, champion or a weights file"
         )
     return choice
 

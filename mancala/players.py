@@ -11,7 +11,7 @@ from common.seam import Decisions
 from mancala import rules
 from mancala.endgames import open_table
 from mancala.forward import Network
-from mancala.positions import best_actions
+from mancala.positions import ShallowPlayer, best_actions
 from mancala.rules import Positions, Variant
 from mancala.search import Search, Tuning
 from mancala.settings import KalahSettings
@@ -19,6 +19,7 @@ from mancala.solver import Solver
 
 MARGIN_SCALE = 10
 FIRST_PLAY = 0.1
+DETOUR_SLIPS = 0.15
 PLAY_TO_WIN = Tuning(exploration=1.0, first_play=FIRST_PLAY)
 SOLVER_REACH = 8
 """Stones beyond the endgame table. Past this, solving a position takes many milliseconds."""
@@ -57,10 +58,11 @@ class Explorer:
 
     def __init__(self, network: Network, settings: KalahSettings, solver: Solver) -> None:
         self._settings, self._solver = settings.search, solver
-        self._solve_stones = solved_stones(settings, solver)
+        self._solve_stones = solved_stones(settings, solver) if settings.labels.exact_policy else 0
         variant, search = Variant(settings.pits, settings.stones), settings.search
         utility = utilities(variant, settings.labels.margin_weight)
         tuning = Tuning(search.exploration, FIRST_PLAY, search.noise_weight, search.tactical_priors)
+        self._shallow = ShallowPlayer(variant.pits, depth=2)
         self.search = Search(network, variant, solver.table, utility, tuning, search.cache_bits)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
@@ -78,6 +80,9 @@ class Explorer:
             with np.errstate(divide="ignore"):
                 scores = np.log(found.visits) + self._settings.temperature * luck[rows]
             notes["action"][rows] = scores.argmax(axis=1)
+        # Strong play keeps to a narrow kind of position, and a model's opponents do not.
+        if (astray := rng.random(len(positions)) < self._settings.detours).any():
+            notes["action"][astray] = self._shallow.actions(positions[astray], DETOUR_SLIPS, rng)
         return Decisions(rules.play(positions, notes["action"]), notes)
 
     def _simulations(self, positions: Positions) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mancala import rules
 from mancala.endgames import open_table
@@ -31,17 +31,27 @@ def undecided(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
     return (2 * stores.astype(int) <= variant.total) & ~rules.finished(positions)
 
 
+class ShallowPlayer:
+    """Minimax at `depth` or one less, which plays a given share of its moves at random."""
+
+    def __init__(self, pits: int, depth: int) -> None:
+        self._solver, self._depth = Solver(open_table(pits, 0), bits=10), depth
+
+    def actions(self, positions: Positions, slips: ArrayLike, rng: Generator) -> NDArray[np.int64]:
+        careful = rng.random(len(positions)) >= np.asarray(slips)
+        scores = np.zeros((len(positions), rules.pits_of(positions)))
+        scores[careful] = self._solver.minimax(
+            positions[careful], self._depth - int(rng.integers(2))
+        )
+        return best_actions(scores, positions, rng)
+
+
 def wander(variant: Variant, moves: NDArray[np.int64], rng: Generator, depth: int = 2) -> Positions:
     """A position for each number of `moves`, stopping short of any move that decides the game."""
     positions, left = variant.start(len(moves)), moves.copy()
-    slips = rng.uniform(0, MOST_SLIPS, len(moves))
-    solver = Solver(open_table(variant.pits, 0), bits=10)
+    player, slips = ShallowPlayer(variant.pits, depth), rng.uniform(0, MOST_SLIPS, len(moves))
     while len(rows := np.flatnonzero(left > 0)):
-        before = positions[rows]
-        careful = rng.random(len(rows)) >= slips[rows]
-        scores = np.zeros((len(rows), variant.pits))
-        scores[careful] = solver.minimax(before[careful], int(rng.integers(depth - 1, depth + 1)))
-        after = rules.play(before, best_actions(scores, before, rng))
+        after = rules.play(positions[rows], player.actions(positions[rows], slips[rows], rng))
         going = undecided(after, variant)
         positions[rows[going]] = after[going]
         left[rows] = np.where(going, left[rows] - 1, 0)

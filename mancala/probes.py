@@ -56,7 +56,7 @@ def tactical_moves(positions: Positions, variant: Variant) -> dict[str, NDArray[
 
 
 class KalahProbes:
-    """A position tests a theme if its moves differ in outcome, and every best one fits the theme."""
+    """A position tests a theme if its moves differ in outcome and every best one fits it."""
 
     def __init__(self, variant: Variant, solver: Solver, count: int, rng: Generator) -> None:
         most = solver.table.stones + SOLVER_REACH

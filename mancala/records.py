@@ -11,7 +11,7 @@ from common.seam import Batch, Trace
 from mancala import rules
 from mancala.features import features
 from mancala.players import preference, proven_logits, solved_stones, utilities
-from mancala.positions import held_out
+from mancala.positions import held_out, undecided
 from mancala.rules import Positions, Variant
 from mancala.settings import KalahSettings
 from mancala.solver import ILLEGAL, Solver
@@ -20,7 +20,8 @@ MARGIN_UNIT = 8
 """Stones to one unit of the margin head."""
 SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
-FINISHED_SHARE = 0.25
+SETTLED_SHARE = 0.25
+"""Of finished boards, and of those where a store holds over half. They have little to teach."""
 
 
 @cache
@@ -30,7 +31,7 @@ def record_type(pits: int) -> np.dtype:
         [
             ("position", np.uint8, 2 * pits + 3),
             ("proven", np.bool_),
-            ("policy", np.float16, pits),  # The visit distribution, where not proven.
+            ("policy", np.float16, pits),  # The visit distribution; zeros if not searched.
             ("margins", np.float16, pits),  # Each action's final margin, exact or as searched.
             ("trust", np.uint8, pits),  # In that margin, from 0 to SURE_VISITS.
             ("value", np.float16),  # The search's.
@@ -64,6 +65,7 @@ class Labeller:
             SURE_VISITS * (exact > ILLEGAL),
         )
         kept = (proven | (trace.players == 0)) & ~held_out(positions, self._variant)
+        kept &= undecided(positions, self._variant) | (rng.random(len(kept)) < SETTLED_SHARE)
         return np.concatenate([records[kept], self._finished(trace.finals, rng)])
 
     def _outcomes(self, trace: Trace, proven: NDArray[np.bool_], value: Floats) -> Floats:
@@ -78,7 +80,7 @@ class Labeller:
 
     def _finished(self, finals: Positions, rng: Generator) -> np.ndarray:
         """Finished boards from either view: the client's alpha-beta asks the network about them."""
-        finals = finals[rng.random(len(finals)) < FINISHED_SHARE]
+        finals = finals[rng.random(len(finals)) < SETTLED_SHARE]
         records = np.zeros(len(finals), record_type(self._variant.pits))
         records["position"] = rules.from_absolute(finals[:, :-1], rng.integers(2, size=len(finals)))
         records["value"] = records["outcome"] = np.sign(rules.margins(records["position"]))
@@ -90,9 +92,10 @@ class Labeller:
             records[name].astype(np.float32) for name in ("policy", "margins", "value")
         )
         value += self._settings.labels.outcome_weight * (records["outcome"] - value)
-        logits = proven_logits(margins[proven])
-        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-        policy[proven] = shares / shares.sum(axis=1, keepdims=True)
+        if self._settings.labels.exact_policy:
+            logits = proven_logits(margins[proven])
+            shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+            policy[proven] = shares / shares.sum(axis=1, keepdims=True)
         # What a move adds to the margin does not depend on the stores, so it is easier to learn.
         gains, legal = margins - rules.margins(positions)[:, None], rules.legal(positions)
         targets = {
@@ -101,7 +104,7 @@ class Labeller:
             "margins": (legal * gains / MARGIN_UNIT).astype(np.float32),
         }
         weights = {
-            "policy": legal.any(axis=1, keepdims=True).astype(np.float32),
+            "policy": policy.any(axis=1, keepdims=True).astype(np.float32),
             "value": np.ones((len(records), 1), np.float32),
             "margins": records["trust"] / np.float32(SURE_VISITS),
         }

@@ -19,6 +19,8 @@ class SearchSettings(Settings):
     noise_alpha: float = Field(1.0, ge=0.01, le=100)
     temperature: float = Field(0.5, ge=0, le=100)
     """Moves are drawn in proportion to visits ** (1 / temperature). At 0 the most visited plays."""
+    detours: float = Field(0.5, ge=0, le=1)
+    """The share of moves at which self-play records its search but plays a shallow player's."""
     tactical_priors: bool = False
     """Blend the client's liking for extra turns and captures into every node's priors."""
     gate_simulations: int = Field(16, ge=1, le=10_000)
@@ -30,8 +32,10 @@ class SearchSettings(Settings):
 class LabelSettings(Settings):
     solve_stones: int = Field(24, ge=0, le=40)
     """Self-play solves positions with at most this many stones in play, and searches the rest."""
+    exact_policy: bool = True
+    """If false those positions are searched as well, and only their value comes from the solver."""
     outcome_weight: float = Field(0.0, ge=0, le=1)
-    """In an unproven position's value label, the outcome's share. The search's value has the rest."""
+    """The outcome's share in an unproven position's value label. The search has the rest."""
     margin_weight: float = Field(0.7, ge=0, le=1)
     """A final margin m is worth this share of tanh(m / 10) and the rest of its sign."""
     margin_loss: float = Field(4.0, ge=0, le=100)

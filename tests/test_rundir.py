@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -58,6 +59,17 @@ def test_a_promotion_cut_short_after_its_files_is_finished_on_resume(run):
     assert (run.champion / "weights").read_bytes() == b"second"
     assert [event["number"] for event in events(run, "promotion")] == [1, 2]
     assert len(events(run, "start")) == 2 and not list(run.path.rglob("*.partial"))
+
+
+def test_a_copied_run_gets_its_own_id_and_a_moved_one_does_not(run, tmp_path):
+    run.promote({"weights": b"first"}, FACTS)
+    copy = RunDirectory(shutil.copytree(run.path, tmp_path / "copy"))
+    copied = copy.begin(checked({}))["id"]
+    copy.promote({"weights": b"second"}, FACTS)
+    assert (
+        copied != run.description()["id"] and (copy.champion / "weights").read_bytes() == b"second"
+    )
+    assert RunDirectory(copy.path.rename(tmp_path / "moved")).begin(checked({}))["id"] == copied
 
 
 def test_a_newer_format_is_refused(run):

@@ -155,7 +155,7 @@ def test_tactical_priors_are_the_clients():
 
 
 def explorer(**settings):
-    whole = KalahSettings(search=SearchSettings(**settings), labels={"solve_stones": 0})
+    whole = KalahSettings(search=SearchSettings(detours=0, **settings), labels={"solve_stones": 0})
     return Explorer(NETWORK, whole, Solver(open_table(6, 0), bits=4))
 
 

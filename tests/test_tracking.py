@@ -1,3 +1,4 @@
+import shutil
 import socket
 
 import client_data
@@ -60,6 +61,11 @@ def test_the_alias_follows_the_strongest_model_of_any_run(kalah, client, tmp_pat
         np.testing.assert_allclose(
             loaded.predict(given)["value"], forward(model, features)[1], atol=1e-5
         )
+
+    shutil.rmtree(tmp_path / "mlruns")
+    client.delete_experiment(client.get_experiment_by_name("kalah-6-4").experiment_id)
+    mirror(kalah, run_with(kalah, tmp_path / "afresh", weak)).catch_up()
+    assert int(client.get_model_version_by_alias("kalah-6-4", "champion").version) == 5
 
 
 def test_what_a_dead_server_missed_arrives_later_and_once(kalah, client, tmp_path, monkeypatch):
