@@ -15,8 +15,9 @@ from mancala.search import Search
 from mancala.settings import LabelSettings
 from mancala.solver import UNKNOWN, Solver
 
-FIRST_SIMULATIONS = 32
-SEARCH_SHARE = 0.5
+FIRST_SIMULATIONS = 64
+WIDTH = 48
+SEARCH_SHARE = 0.6
 """Of the time. The solver has the rest."""
 
 
@@ -36,7 +37,9 @@ class Analysis:
 class Analyst:
     def __init__(self, network: Network, variant: Variant, table: Table) -> None:
         utility = utilities(variant, LabelSettings().margin_weight)
-        self._search = Search(network, variant, table, utility, PLAY_TO_WIN, cache_bits=18)
+        self._search = Search(
+            network, variant, table, utility, PLAY_TO_WIN._replace(width=WIDTH), cache_bits=18
+        )
         self._solver, self._pits = Solver(table, bits=22), variant.pits
 
     def analyse(self, position: Positions, seconds: float) -> Analysis:
@@ -47,12 +50,13 @@ class Analyst:
         visits, values = self._deepen(position, began + SEARCH_SHARE * seconds)
         order = [int(a) for a in np.argsort(-preference(visits, values)) if position[0, a]]
         outcomes = self._prove(position, order, began + seconds)
-        # Unproven counts as a little better than a draw only if the search expects to win.
-        standing = {
-            a: outcomes[a] if outcomes[a] is not None else 0.5 * np.sign(values[a]) for a in order
-        }
+        # An unproven move ranks above a proven draw only if the search expects it to win.
+        standing = [
+            0.5 * np.sign(value) if outcome is None else outcome
+            for value, outcome in zip(values, outcomes, strict=True)
+        ]
         return Analysis(
-            max(order, key=lambda action: standing[action] or 0),
+            max(order, key=standing.__getitem__),
             visits.astype(int).tolist(),
             [float(value) if count else None for value, count in zip(values, visits, strict=True)],
             outcomes,
@@ -66,14 +70,13 @@ class Analyst:
             spent, left = time.monotonic() - began, deadline - time.monotonic()
             if left < 0.25 * spent or simulations >= 2**20:
                 return found.visits[0], found.values[0]
-            simulations += int(simulations * min(0.7 * left / spent, 1)) + 1
+            simulations += int(simulations * min(0.7 * left / spent, 2)) + 1
 
     def _prove(self, position: Positions, order: list[int], deadline: float) -> list[int | None]:
         """Outcomes in `order`, for as long as there is time."""
         outcomes: list[int | None] = [None] * self._pits
         for action in order:
-            outcome = self._solver.outcomes(position, deadline - time.monotonic(), action)[
-                0, action
-            ]
+            seconds = deadline - time.monotonic()
+            outcome = self._solver.outcomes(position, seconds, action)[0, action]
             outcomes[action] = None if outcome == UNKNOWN else int(outcome)
         return outcomes

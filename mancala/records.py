@@ -20,8 +20,8 @@ MARGIN_UNIT = 8
 """Stones to one unit of the margin head."""
 SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
-SETTLED_SHARE = 0.25
-"""Of finished boards, and of those where a store holds over half. They have little to teach."""
+EASY_SHARE = 0.25
+"""Kept of what has little to teach: finished boards, decided games and small endgames."""
 
 
 @cache
@@ -48,7 +48,8 @@ class Labeller:
     def records(self, trace: Trace, solver: Solver, rng: Generator) -> np.ndarray:
         """What the learning side searched, all that is proven, and some finished boards."""
         positions, total = trace.positions, self._variant.total
-        proven = rules.stones_left(positions) <= solved_stones(self._settings, solver)
+        stones = rules.stones_left(positions)
+        proven = stones <= solved_stones(self._settings, solver)
         visits, values = trace.notes["visits"], trace.notes["values"]
         exact = solver.margins(positions[proven])
         value = values[np.arange(len(values)), preference(visits, values).argmax(axis=1)]
@@ -60,12 +61,11 @@ class Labeller:
         records["policy"] = visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
         records["margins"] = np.interp(values, self._utility, np.arange(-total, total + 1))
         records["trust"] = np.minimum(visits, SURE_VISITS)
-        records["margins"][proven], records["trust"][proven] = (
-            exact,
-            SURE_VISITS * (exact > ILLEGAL),
-        )
+        records["margins"][proven] = exact
+        records["trust"][proven] = SURE_VISITS * (exact > ILLEGAL)
         kept = (proven | (trace.players == 0)) & ~held_out(positions, self._variant)
-        kept &= undecided(positions, self._variant) | (rng.random(len(kept)) < SETTLED_SHARE)
+        hard = undecided(positions, self._variant) & (stones > self._settings.labels.easy_stones)
+        kept &= hard | (rng.random(len(kept)) < EASY_SHARE)
         return np.concatenate([records[kept], self._finished(trace.finals, rng)])
 
     def _outcomes(self, trace: Trace, proven: NDArray[np.bool_], value: Floats) -> Floats:
@@ -80,7 +80,7 @@ class Labeller:
 
     def _finished(self, finals: Positions, rng: Generator) -> np.ndarray:
         """Finished boards from either view: the client's alpha-beta asks the network about them."""
-        finals = finals[rng.random(len(finals)) < SETTLED_SHARE]
+        finals = finals[rng.random(len(finals)) < EASY_SHARE]
         records = np.zeros(len(finals), record_type(self._variant.pits))
         records["position"] = rules.from_absolute(finals[:, :-1], rng.integers(2, size=len(finals)))
         records["value"] = records["outcome"] = np.sign(rules.margins(records["position"]))

@@ -29,11 +29,11 @@ from mancala.rules import (
     store_margin,
 )
 
-PRIOR, VISITS, TOTAL, CHILD = range(4)
-_UNTRIED, _EXACT = 0, -1
-_NODE = np.dtype([("parent", "i4"), ("value", "f4"), ("action", "i2"), ("sign", "i2")], align=True)
-_TREE = np.dtype([("nodes", "i4"), ("wanted", "i4"), ("done", "i4")])
-"""How many nodes a tree has, and how many simulations it is to have and has begun."""
+PRIOR, VISITS, MEAN, CHILD = range(4)
+_UNTRIED, _EXACT, _WAITING = 0, -1, -2
+_NODE = np.dtype([("parent", "i4"), ("action", "i2"), ("sign", "i2")], align=True)
+_TREE = np.dtype([("nodes", "i4"), ("left", "i4"), ("waiting", "i4")])
+"""How many nodes a tree has, simulations still to begin, and nodes waiting for the network."""
 
 
 class Tuning(NamedTuple):
@@ -43,6 +43,9 @@ class Tuning(NamedTuple):
     """An untried move is taken to be this much worse than its node."""
     noise_weight: float = 0.0
     tactical: bool = False
+    width: int = 1
+    """How many simulations of one tree may wait for the network together. More fill a batch from
+    few positions, at some cost in selectivity."""
 
 
 class _Forest(NamedTuple):
@@ -53,9 +56,11 @@ class _Forest(NamedTuple):
     boards: Boards
     """[tree, node, pocket]"""
     edges: Floats
-    """[tree, node, PRIOR | VISITS | TOTAL | CHILD, action]"""
+    """[tree, node, PRIOR | VISITS | MEAN | CHILD, action]"""
     noise: Floats
     """[tree, action]"""
+    waiting: NDArray[np.int32]
+    """[tree, width]: the nodes that the network has been asked about."""
 
 
 class _Cache(NamedTuple):
@@ -71,7 +76,7 @@ class Searched:
     priors: Floats
     visits: Floats
     values: Floats
-    """Each action's mean result for the mover, or the network's value of the root if untried."""
+    """Each action's mean result for the mover, or a guess from the root's value if untried."""
 
 
 @helper
@@ -88,11 +93,13 @@ def _slot(key: np.uint64, cache: _Cache) -> np.uint64:
 
 
 @helper
-def _back_up(nodes: np.ndarray, edges: Floats, node: int, action: int, value: float) -> None:
-    """Add a result, seen from `node`, to its edge `action` and to every edge above."""
+def _back_up(
+    nodes: np.ndarray, edges: Floats, node: int, action: int, value: float, visits: float
+) -> None:
+    """Give a result, seen from `node`, to `visits` already counted on the way to `action`."""
     while True:
-        edges[node, VISITS, action] += 1
-        edges[node, TOTAL, action] += value
+        mean = edges[node, MEAN, action]
+        edges[node, MEAN, action] += (value - mean) * visits / edges[node, VISITS, action]
         if node == 0:
             return
         # A last stone in the store keeps the turn, so depth says nothing about whose value it is.
@@ -101,76 +108,78 @@ def _back_up(nodes: np.ndarray, edges: Floats, node: int, action: int, value: fl
 
 
 @helper
-def _expand(forest: _Forest, tree: int, pits: int, answer: Floats, noise_weight: float) -> None:
-    """Give the tree's newest board its priors and value, which makes it a node."""
-    nodes, edges, node = forest.nodes[tree], forest.edges[tree], forest.trees[tree].nodes
-    forest.trees[tree].nodes += 1
-    new = nodes[node]
-    new.value = answer[pits]
+def _expand(forest: _Forest, tree: int, node: int, answer: Floats, tuning: Tuning) -> None:
+    """Give a new node its priors and value."""
+    nodes, edges, pits = forest.nodes[tree], forest.edges[tree], len(answer) - 1
     for action in range(pits):
         edges[node, PRIOR, action] = answer[action]
-        edges[node, VISITS, action] = edges[node, TOTAL, action] = edges[node, CHILD, action] = 0
+        edges[node, MEAN, action] = answer[pits] - tuning.first_play
+        edges[node, VISITS, action] = edges[node, CHILD, action] = 0
     if node == 0:
         for action in range(pits):
-            edges[0, PRIOR, action] += noise_weight * (forest.noise[tree, action] - answer[action])
+            noise = forest.noise[tree, action]
+            edges[0, PRIOR, action] += tuning.noise_weight * (noise - answer[action])
     else:
-        edges[new.parent, CHILD, new.action] = node
-        value = np.float64(new.sign * new.value)
-        _back_up(nodes, edges, np.int64(new.parent), np.int64(new.action), value)
+        parent, action = np.int64(nodes[node].parent), np.int64(nodes[node].action)
+        edges[parent, CHILD, action] = node
+        value, visits = nodes[node].sign * answer[pits], edges[parent, VISITS, action]
+        _back_up(nodes, edges, parent, action, np.float64(value), np.float64(visits))
 
 
 @helper
-def _select(edges: Floats, board: Boards, pits: int, value: float, tuning: Tuning) -> int:
+def _select(edges: Floats, board: Boards, pits: int, exploration: float) -> int:
     visits = np.float32(1)
     for action in range(pits):
         visits += edges[VISITS, action]
-    reach = np.float32(tuning.exploration) * np.sqrt(visits)
-    untried = np.float32(value - tuning.first_play)
+    reach = np.float32(exploration) * np.sqrt(visits)
     choice, best = 0, np.float32(-np.inf)
     for action in range(pits):
-        count = edges[VISITS, action]
-        score = edges[TOTAL, action] / count if count > 0 else untried
-        score += reach * edges[PRIOR, action] / (count + np.float32(1))
-        if board[action] > 0 and score > best:
+        bonus = reach * edges[PRIOR, action] / (edges[VISITS, action] + np.float32(1))
+        score = edges[MEAN, action] + bonus if board[action] else np.float32(-np.inf)
+        if score > best:
             choice, best = action, score
     return choice
 
 
 @helper
-def _descend(
-    forest: _Forest, tree: int, pits: int, tuning: Tuning, table: Table, utility: Floats
-) -> bool:
-    """Begin a simulation. True if it made a new board to evaluate; else it is already complete."""
+def _descend(forest: _Forest, tree: int, tuning: Tuning, table: Table, utility: Floats) -> int:
+    """Begin a simulation. Return the new node that it ends in, or else _EXACT or _WAITING.
+
+    Visits are counted on the way down, which steers simulations that wait together apart.
+    """
     nodes, edges, boards = forest.nodes[tree], forest.edges[tree], forest.boards[tree]
-    node, new = np.int64(0), forest.trees[tree].nodes
+    node, new, pits = np.int64(0), np.int64(forest.trees[tree].nodes), forest.noise.shape[1]
     while True:
-        action = _select(edges[node], boards[node], pits, nodes[node].value, tuning)
+        action = _select(edges[node], boards[node], pits, tuning.exploration)
+        edges[node, VISITS, action] += 1
         child = np.int64(edges[node, CHILD, action])
         if child <= _UNTRIED:
             break
         node = child
-    if child == _EXACT:
-        value = edges[node, TOTAL, action] / edges[node, VISITS, action]
-    else:
+    if child == _WAITING:
+        return child
+    value = edges[node, MEAN, action]
+    if child == _UNTRIED:
         after = boards[new]
         result = step(boards[node], after, pits, action)
         sign = -1 if result == PASSED else 1
         if stones_in_play(after, pits) > table.stones:
             nodes[new].parent, nodes[new].action, nodes[new].sign = node, action, sign
-            return True
+            edges[node, CHILD, action] = _WAITING
+            forest.trees[tree].nodes += 1
+            return new
         margin = store_margin(after, pits)
         if result != OVER:
             margin += table.gains[table_index(after, pits, table)]
         value = utility[len(utility) // 2 + sign * margin]
         edges[node, CHILD, action] = _EXACT
-    _back_up(nodes, edges, node, action, np.float64(value))
-    return False
+    _back_up(nodes, edges, node, action, np.float64(value), np.float64(1))
+    return _EXACT
 
 
 @kernel
 def _advance(
     forest: _Forest,
-    waiting: NDArray[np.int32],
     answers: Floats,
     tuning: Tuning,
     table: Table,
@@ -178,34 +187,36 @@ def _advance(
     cache: _Cache,
     leaves: Positions,
 ) -> int:
-    """Take the `answers` for the `waiting` trees, if any, and run those trees on.
-
-    Returns how many trees now wait. They are at the front of `waiting`, their boards in `leaves`.
-    """
-    pits, count = forest.noise.shape[1], 0
-    for row in range(len(waiting)):
-        tree = waiting[row]
-        state = forest.trees[tree]
-        answered, unanswered = len(answers) > 0, state.nodes == 0
-        while True:
-            if answered or unanswered:
-                board = forest.boards[tree, state.nodes]
-                key = _hash(board, pits)
+    """Take the `answers` to the last call's `leaves`, run the trees on, and count the new ones."""
+    pits, taken, count = forest.noise.shape[1], 0, 0
+    for tree in range(len(forest.trees)):
+        state, boards = forest.trees[tree], forest.boards[tree]
+        for node in forest.waiting[tree, : state.waiting]:
+            key = _hash(boards[node], pits)
+            slot = _slot(key, cache)
+            cache.keys[slot] = key
+            for column in range(pits + 1):
+                cache.answers[slot, column] = answers[taken, column]
+            _expand(forest, tree, np.int64(node), answers[taken], tuning)
+            taken += 1
+        state.waiting = held = 0
+        # A young tree has too few branches to spread many simulations over.
+        while state.left > 0 and held < min(tuning.width, 1 + state.nodes // 8):
+            if state.nodes == 0:
+                leaf, state.nodes = 0, 1
+            else:
+                leaf = _descend(forest, tree, tuning, table, utility)
+                state.left -= 1
+            held += leaf == _WAITING
+            if leaf >= 0:
+                key = _hash(boards[leaf], pits)
                 slot = _slot(key, cache)
-                if answered:
-                    cache.keys[slot] = key
-                    for column in range(pits + 1):
-                        cache.answers[slot, column] = answers[row, column]
-                elif cache.keys[slot] != key:
-                    copy_board(board, leaves[count], pits)
-                    waiting[count] = tree
-                    count += 1
-                    break
-                _expand(forest, tree, pits, cache.answers[slot], tuning.noise_weight)
-            if state.done == state.wanted:
-                break
-            answered, unanswered = False, _descend(forest, tree, pits, tuning, table, utility)
-            state.done += 1
+                if cache.keys[slot] == key:
+                    _expand(forest, tree, np.int64(leaf), cache.answers[slot], tuning)
+                else:
+                    copy_board(boards[leaf], leaves[count], pits)
+                    forest.waiting[tree, state.waiting] = leaf
+                    state.waiting, held, count = state.waiting + 1, held + 1, count + 1
     return count
 
 
@@ -264,31 +275,24 @@ class Search:
     def run(
         self, positions: Positions, simulations: NDArray[np.integer], noise: Floats | None = None
     ) -> Searched:
-        """Give each unfinished position its number of `simulations`, with `noise` at its root."""
-        count, pits, size = len(positions), self._variant.pits, int(simulations.max()) + 2
+        """Give each unfinished position at least one simulation, with `noise` at its root."""
+        count, pits, size = len(positions), self._variant.pits, int(simulations.max()) + 1
         forest = _Forest(
             np.zeros(count, _TREE),
             np.empty((count, size), _NODE),
             np.empty((count, size, 2 * pits + 2), np.uint8),
             np.empty((count, size, 4, pits), np.float32),
             np.zeros((count, pits), np.float32) if noise is None else noise,
+            np.empty((count, self._tuning.width), np.int32),
         )
-        forest.trees["wanted"], forest.boards[:, 0] = simulations, positions[:, :-1]
-        self._grow(forest)
-        self.simulations += int(simulations.sum())
-        priors, visits, totals, _ = forest.edges[:, 0].swapaxes(0, 1).copy()
-        untried = forest.nodes["value"][:, :1]
-        return Searched(priors, visits, np.where(visits, totals / np.maximum(visits, 1), untried))
-
-    def _grow(self, forest: _Forest) -> None:
-        count, pits = forest.noise.shape
-        waiting = np.arange(count, dtype=np.int32)
-        leaves = np.zeros((count, 2 * pits + 3), np.uint8)
-        answers = np.empty((0, pits + 1), np.float32)
+        forest.trees["left"], forest.boards[:, 0] = simulations, positions[:, :-1]
+        leaves = np.zeros((forest.waiting.size, 2 * pits + 3), np.uint8)
+        answers = np.empty((len(leaves), pits + 1), np.float32)
         shared = self._tuning, self._table, self._utility, self._cache
-        while count := _advance(forest, waiting[:count], answers, *shared, leaves):
+        while count := _advance(forest, answers, *shared, leaves):
             inputs = features(leaves[:count], self._variant.total)
             logits, values = map(np.ascontiguousarray, self._network(inputs))
-            answers = np.empty((count, pits + 1), np.float32)
             _answer(leaves[:count], inputs, logits, values, self._tuning.tactical, answers)
             self.passes += count
+        self.simulations += int(simulations.sum())
+        return Searched(*forest.edges[:, 0, :CHILD].swapaxes(0, 1).copy())

@@ -34,6 +34,8 @@ class LabelSettings(Settings):
     """Self-play solves positions with at most this many stones in play, and searches the rest."""
     exact_policy: bool = True
     """If false those positions are searched as well, and only their value comes from the solver."""
+    easy_stones: int = Field(0, ge=0, le=128)
+    """Only a quarter of the positions with at most this many stones in play become records."""
     outcome_weight: float = Field(0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
     margin_weight: float = Field(0.7, ge=0, le=1)

@@ -44,7 +44,7 @@ def test_an_opponents_moves_never_become_policy_targets(game):
 
 
 def test_proven_labels_are_the_solvers_whatever_was_played(game):
-    records = against_random(game, 40)[1]
+    records = against_random(game, 150)[1]
     records = records[records["proven"]]
     targets = game.batch(records, None).targets
     assert len(records) > 100

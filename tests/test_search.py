@@ -40,20 +40,20 @@ def perfect_network(solver):
     return network
 
 
-@pytest.mark.parametrize("table_stones", [0, 12])
-def test_search_finds_the_wins_that_need_an_extra_turn_chain(table, table_stones):
+@pytest.mark.parametrize(("table_stones", "width"), [(0, 1), (12, 1), (0, 16)])
+def test_search_finds_the_wins_that_need_an_extra_turn_chain(table, table_stones, width):
     """Negating the value at every ply would turn each of these wins into a loss."""
     solver, positions = Solver(table), positions_with(range(13, 17), 20_000)
     outcomes = solver.outcomes(positions)
     chains = client_features(positions)[:, 32:38] > 1.5 / 6
     needed = (outcomes == 1).any(axis=1) & ((outcomes < 1) | chains).all(axis=1)
     positions, outcomes = positions[needed], outcomes[needed]
-    found = search(perfect_network(solver), table_stones).run(
+    found = search(perfect_network(solver), table_stones, PLAIN._replace(width=width)).run(
         positions, np.full(len(positions), 400)
     )
     best = found.visits.argmax(axis=1)
     rows = np.arange(len(positions))
-    assert len(positions) >= 20
+    assert len(positions) >= 20 and (found.visits.sum(axis=1) == 400).all()
     assert (outcomes[rows, best] == 1).mean() > 0.95 and found.values[rows, best].mean() > 0.5
 
 
