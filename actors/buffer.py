@@ -12,11 +12,11 @@ REMEMBERED_JOBS = 4096
 
 
 class BufferSettings(Settings):
-    capacity: int = Field(500_000, ge=1, le=1_000_000_000)
+    capacity: int = Field(default=500_000, ge=1, le=1_000_000_000)
     """Records kept. The oldest are overwritten."""
-    samples_per_record: float = Field(8.0, gt=0, le=1000)
+    samples_per_record: float = Field(default=8.0, gt=0, le=1000)
     """The most samples that the learner may draw for each new record."""
-    least_samples_per_record: float = Field(3.0, ge=0, le=1000)
+    least_samples_per_record: float = Field(default=3.0, ge=0, le=1000)
     """Workers wait while the learner has drawn fewer, which leaves their cores to it."""
 
 

@@ -16,7 +16,7 @@ SELF, PAST_CHAMPION = "self", "champions"
 
 
 class SelfPlaySettings(Settings):
-    games: int = Field(1024, ge=1, le=65536)
+    games: int = Field(default=1024, ge=1, le=65536)
     """Games that a worker plays at once, as one job."""
     opponents: dict[str, Annotated[float, Field(ge=0)]] = {SELF: 1.0}
     """Each opponent's share of the games. `champions` is a past champion of this run."""

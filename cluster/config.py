@@ -24,26 +24,26 @@ LONGEST_MINUTES = 525_600
 
 
 class ClusterSettings(Settings):
-    cpus: int | None = Field(None, ge=1)
+    cpus: int | None = Field(default=None, ge=1)
     """Cores that a local run uses. Unset, all that this process may use."""
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
     """Unset, one for each core that the learner leaves."""
-    learner_threads: int | None = Field(None, ge=1)
+    learner_threads: int | None = Field(default=None, ge=1)
     """Unset, the cores of the learner's machine and at most 8; one beside a GPU."""
-    worker_gpus: float = Field(0, ge=0, le=1)
+    worker_gpus: float = Field(default=0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
-    checkpoint_seconds: float = Field(45, gt=0)
+    checkpoint_seconds: float = Field(default=45, gt=0)
     """Time between checkpoints: the most training that a crash costs."""
-    timeout_seconds: float = Field(300, gt=0)
+    timeout_seconds: float = Field(default=300, gt=0)
     """An actor that has not answered a call for this long is taken to have hung."""
 
 
 class Config(Settings):
     game: Literal["kalah"] = "kalah"
-    seed: int = Field(0, ge=0, lt=2**32)
-    minutes: float = Field(10, gt=0, le=LONGEST_MINUTES)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     kalah: KalahSettings = KalahSettings()
     network: NetworkSettings = NetworkSettings()

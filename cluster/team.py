@@ -69,7 +69,7 @@ class Team:
     def _launch_buffer(self) -> Any:
         # Checkpoints go to the driver, whose machine is also the one least likely to vanish.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        return ray.remote(num_cpus=0, scheduling_strategy=here)(BufferRole).remote()
+        return ray.remote(BufferRole).options(num_cpus=0, scheduling_strategy=here).remote()
 
     def _launch_learner(self) -> Any:
         self._threads, cpus, gpus = (

@@ -21,19 +21,19 @@ COMPOSITE = {"battery": 0.2, "tactics": 0.2, "agreement": 0.6}
 
 
 class GateSettings(Settings):
-    interval_seconds: float = Field(90, gt=0)
+    interval_seconds: float = Field(default=90, gt=0)
     """Training time between candidates."""
     battery: list[str] = ["random"]
     """The fixed opponents."""
-    battery_pairs: int = Field(32, ge=1, le=10_000)
+    battery_pairs: int = Field(default=32, ge=1, le=10_000)
     """Pairs of games against each."""
-    probes: int = Field(3000, ge=10, le=100_000)
+    probes: int = Field(default=3000, ge=10, le=100_000)
     """Solved positions for agreement and tactics."""
-    round_pairs: int = Field(128, ge=1, le=10_000)
+    round_pairs: int = Field(default=128, ge=1, le=10_000)
     """Pairs of games against the champion between looks at the sequential test."""
-    most_pairs: int = Field(1024, ge=1, le=100_000)
+    most_pairs: int = Field(default=1024, ge=1, le=100_000)
     """The cap on the match."""
-    false_promotions: float = Field(0.05, gt=0, le=0.5)
+    false_promotions: float = Field(default=0.05, gt=0, le=0.5)
     """The most often that a candidate no stronger than the champion passes the match."""
 
 

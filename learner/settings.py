@@ -8,8 +8,8 @@ from common.settings import Settings
 
 
 class NetworkSettings(Settings):
-    width: int = Field(192, ge=8, le=4096)
-    blocks: int = Field(4, ge=0, le=64)
+    width: int = Field(default=192, ge=8, le=4096)
+    blocks: int = Field(default=4, ge=0, le=64)
     """Residual blocks of two layers each."""
     head_width: Literal[16, 32, 64, 128, 256] = 128
     """Hidden units of each head. An export repeats narrower heads to 256, changing no output."""
@@ -17,10 +17,10 @@ class NetworkSettings(Settings):
 
 class LearnerSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    batch: int = Field(2048, ge=1, le=1_048_576)
+    batch: int = Field(default=2048, ge=1, le=1_048_576)
     optimiser: Literal["adamw", "soap"] = "soap"
-    learning_rate: float = Field(0.008, gt=0, le=1)
+    learning_rate: float = Field(default=0.008, gt=0, le=1)
     """The peak."""
-    decay_share: float = Field(0.7, ge=0, le=1)
+    decay_share: float = Field(default=0.7, ge=0, le=1)
     """The last share of each invocation, over which the learning rate falls to zero."""
-    weight_decay: float = Field(0.1, ge=0, le=1)
+    weight_decay: float = Field(default=0.1, ge=0, le=1)

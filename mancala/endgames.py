@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from common.errors import RunError
 from common.files import cache_dir
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 from mancala.rules import AGAIN, OVER, Boards, step, store_margin
 
 FORMAT_VERSION = 1
@@ -67,7 +67,7 @@ def _row_rank(board: Boards, first: int, pits: int, ranks: Integers) -> tuple[in
 
 @helper
 def table_index(board: Boards, pits: int, table: Table) -> int:
-    own, own_rank = _row_rank(board, np.int64(0), pits, table.ranks)
+    own, own_rank = _row_rank(board, int64(0), pits, table.ranks)
     other, other_rank = _row_rank(board, pits + 1, pits, table.ranks)
     return table.blocks[own, other] + own_rank * table.ranks[pits, other] + other_rank
 

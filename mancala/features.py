@@ -3,7 +3,7 @@
 import numpy as np
 
 from common.arrays import Floats
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 from mancala.rules import AGAIN, Boards, Positions, copy_board, pits_of, row_stones, sow
 
 LONGEST_CHAIN = 6
@@ -17,10 +17,10 @@ def feature_count(pits: int) -> int:
 def _move_features(view: Boards, pits: int, unit: Floats, out: Floats, first: int) -> None:
     """For each action: ends in the store, the client's idea of its capture, the store's rise."""
     lap = 2 * pits + 1
-    own = row_stones(view, np.int64(0), pits)
+    own = row_stones(view, int64(0), pits)
     other = row_stones(view, pits + 1, pits)
     for action in range(pits):
-        stones = np.int64(view[action])
+        stones = int64(view[action])
         laps, last = 0, action + stones
         while last >= lap:
             laps, last = laps + 1, last - lap

@@ -40,7 +40,8 @@ def decisions(positions: Positions, actions: NDArray[np.integer]) -> Decisions:
 def utilities(variant: Variant, margin_weight: float) -> Floats:
     """[total + margin]: what a final margin is worth, from -1 to 1."""
     margins = np.arange(-variant.total, variant.total + 1, dtype=np.float32)
-    return (1 - margin_weight) * np.sign(margins) + margin_weight * np.tanh(margins / MARGIN_SCALE)
+    worth = (1 - margin_weight) * np.sign(margins) + margin_weight * np.tanh(margins / MARGIN_SCALE)
+    return worth.astype(np.float32)
 
 
 def solved_stones(settings: KalahSettings, solver: Solver) -> int:

@@ -5,7 +5,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from common.arrays import Floats
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 from mancala.rules import OVER, PASSED, Boards, Positions, copy_board, pits_of, step, store_margin
 
 EXPLORATION = 1.4
@@ -17,7 +17,7 @@ _NODE = np.dtype([("parent", "i8"), ("sign", "f8"), ("visits", "f8"), ("total", 
 def _random_action(board: Boards, pits: int, state: NDArray[np.uint64]) -> int:
     while True:
         state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        action = np.int64(((state[0] >> np.uint64(32)) * np.uint64(pits)) >> np.uint64(32))
+        action = int64(((state[0] >> np.uint64(32)) * np.uint64(pits)) >> np.uint64(32))
         if board[action] > 0:
             return action
 
@@ -53,7 +53,7 @@ def _search(
                 continue
             copy_board(positions[row], board, pits)
             # `view` is 1 while the board is seen by the mover at `node`.
-            node, view, result = np.int64(0), 1, PASSED
+            node, view, result = int64(0), 1, PASSED
             while result != OVER:
                 in_tree = node != new
                 if in_tree:

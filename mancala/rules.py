@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 
 Boards = NDArray[np.uint8]
 Positions = NDArray[np.uint8]
@@ -59,12 +59,12 @@ def row_stones(board: Boards, first: int, pits: int) -> int:
 
 @helper
 def stones_in_play(board: Boards, pits: int) -> int:
-    return row_stones(board, np.int64(0), pits) + row_stones(board, pits + 1, pits)
+    return row_stones(board, int64(0), pits) + row_stones(board, pits + 1, pits)
 
 
 @helper
 def store_margin(board: Boards, pits: int) -> int:
-    return np.int64(board[pits]) - np.int64(board[2 * pits + 1])  # type: ignore[return-value]
+    return int64(board[pits]) - int64(board[2 * pits + 1])
 
 
 @helper
@@ -94,7 +94,7 @@ def sow(board: Boards, pits: int, action: int) -> int:
     if last < pits and board[last] == 1 and board[facing] > 0:
         board[pits] += board[facing] + 1
         board[last] = board[facing] = 0
-    own, other = row_stones(board, np.int64(0), pits), row_stones(board, pits + 1, pits)
+    own, other = row_stones(board, int64(0), pits), row_stones(board, pits + 1, pits)
     if own > 0 and other > 0:
         return AGAIN if last == pits else PASSED
     board[pits] += own

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.arrays import Floats
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 from mancala.endgames import Table, table_index
 from mancala.features import features
 from mancala.forward import Network
@@ -120,7 +120,7 @@ def _expand(forest: _Forest, tree: int, node: int, answer: Floats, tuning: Tunin
             noise = forest.noise[tree, action]
             edges[0, PRIOR, action] += tuning.noise_weight * (noise - answer[action])
     else:
-        parent, action = np.int64(nodes[node].parent), np.int64(nodes[node].action)
+        parent, action = int64(nodes[node].parent), int64(nodes[node].action)
         edges[parent, CHILD, action] = node
         value, visits = nodes[node].sign * answer[pits], edges[parent, VISITS, action]
         _back_up(nodes, edges, parent, action, np.float64(value), np.float64(visits))
@@ -148,11 +148,11 @@ def _descend(forest: _Forest, tree: int, tuning: Tuning, table: Table, utility: 
     Visits are counted on the way down, which steers simulations that wait together apart.
     """
     nodes, edges, boards = forest.nodes[tree], forest.edges[tree], forest.boards[tree]
-    node, new, pits = np.int64(0), np.int64(forest.trees[tree].nodes), forest.noise.shape[1]
+    node, new, pits = int64(0), int64(forest.trees[tree].nodes), forest.noise.shape[1]
     while True:
         action = _select(edges[node], boards[node], pits, tuning.exploration)
         edges[node, VISITS, action] += 1
-        child = np.int64(edges[node, CHILD, action])
+        child = int64(edges[node, CHILD, action])
         if child <= _UNTRIED:
             break
         node = child
@@ -197,7 +197,7 @@ def _advance(
             cache.keys[slot] = key
             for column in range(pits + 1):
                 cache.answers[slot, column] = answers[taken, column]
-            _expand(forest, tree, np.int64(node), answers[taken], tuning)
+            _expand(forest, tree, int64(node), answers[taken], tuning)
             taken += 1
         state.waiting = held = 0
         # A young tree has too few branches to spread many simulations over.
@@ -212,7 +212,7 @@ def _advance(
                 key = _hash(boards[leaf], pits)
                 slot = _slot(key, cache)
                 if cache.keys[slot] == key:
-                    _expand(forest, tree, np.int64(leaf), cache.answers[slot], tuning)
+                    _expand(forest, tree, int64(leaf), cache.answers[slot], tuning)
                 else:
                     copy_board(boards[leaf], leaves[count], pits)
                     forest.waiting[tree, state.waiting] = leaf

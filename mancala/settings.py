@@ -8,51 +8,51 @@ from common.settings import Settings
 
 
 class SearchSettings(Settings):
-    simulations: int = Field(32, ge=1, le=10_000)
+    simulations: int = Field(default=32, ge=1, le=10_000)
     """A move, in self-play."""
     endgame_boost: dict[int, Annotated[int, Field(ge=1, le=64)]] = {}
     """Stones in play, at or below which simulations are multiplied by the number given."""
-    exploration: float = Field(1.0, gt=0, le=100)
+    exploration: float = Field(default=1.0, gt=0, le=100)
     """The constant of PUCT."""
-    noise_weight: float = Field(0.25, ge=0, le=1)
+    noise_weight: float = Field(default=0.25, ge=0, le=1)
     """The share of Dirichlet noise in the root's priors."""
-    noise_alpha: float = Field(1.0, ge=0.01, le=100)
-    temperature: float = Field(0.5, ge=0, le=100)
+    noise_alpha: float = Field(default=1.0, ge=0.01, le=100)
+    temperature: float = Field(default=0.5, ge=0, le=100)
     """Moves are drawn in proportion to visits ** (1 / temperature). At 0 the most visited plays."""
-    detours: float = Field(0.5, ge=0, le=1)
+    detours: float = Field(default=0.5, ge=0, le=1)
     """The share of moves at which self-play records its search but plays a shallow player's."""
     tactical_priors: bool = False
     """Blend the client's liking for extra turns and captures into every node's priors."""
-    gate_simulations: int = Field(16, ge=1, le=10_000)
+    gate_simulations: int = Field(default=16, ge=1, le=10_000)
     """A move, in the gate's games and for past champions."""
-    cache_bits: int = Field(17, ge=0, le=26)
+    cache_bits: int = Field(default=17, ge=0, le=26)
     """The evaluation cache holds 2 ** this many boards."""
 
 
 class LabelSettings(Settings):
-    solve_stones: int = Field(24, ge=0, le=40)
+    solve_stones: int = Field(default=24, ge=0, le=40)
     """Self-play solves positions with at most this many stones in play, and searches the rest."""
     exact_policy: bool = True
     """If false those positions are searched as well, and only their value comes from the solver."""
-    easy_stones: int = Field(0, ge=0, le=128)
+    easy_stones: int = Field(default=0, ge=0, le=128)
     """Only a quarter of the positions with at most this many stones in play become records."""
-    outcome_weight: float = Field(0.0, ge=0, le=1)
+    outcome_weight: float = Field(default=0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
-    margin_weight: float = Field(0.7, ge=0, le=1)
+    margin_weight: float = Field(default=0.7, ge=0, le=1)
     """A final margin m is worth this share of tanh(m / 10) and the rest of its sign."""
-    margin_loss: float = Field(4.0, ge=0, le=100)
+    margin_loss: float = Field(default=4.0, ge=0, le=100)
     """The weight of a head, used only in training, that predicts every move's margin."""
-    value_loss: float = Field(3.0, gt=0, le=100)
+    value_loss: float = Field(default=3.0, gt=0, le=100)
     """The weight of the value's loss, beside 1 for the policy's."""
 
 
 class KalahSettings(Settings):
-    pits: int = Field(6, ge=4, le=8)
-    stones: int = Field(4, ge=1, le=8)
+    pits: int = Field(default=6, ge=4, le=8)
+    stones: int = Field(default=4, ge=1, le=8)
     """In each pit at the start."""
-    table_megabytes: float = Field(600, ge=0, le=64_000)
+    table_megabytes: float = Field(default=600, ge=0, le=64_000)
     """The endgame table is the largest that fits: 22 stones of six pits in 600 MB."""
-    opening_moves: int = Field(16, ge=0, le=200)
+    opening_moves: int = Field(default=16, ge=0, le=200)
     """Self-play starts after up to this many moves by shallow players that slip at random."""
     search: SearchSettings = SearchSettings()
     labels: LabelSettings = LabelSettings()

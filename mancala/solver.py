@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from common.jit import helper, kernel
+from common.jit import helper, int64, kernel
 from mancala.endgames import Table, table_index
 from mancala.rules import (
     AGAIN,
@@ -65,13 +65,13 @@ def _key(board: Boards, pits: int) -> int:
         if pocket != pits:
             turn = np.uint64((board[pocket] + 1) & 63)
             key = ((key << turn) | (key >> (-turn & np.uint64(63)))) ^ np.uint64(1)
-    return np.int64(key)
+    return int64(key)
 
 
 @helper
 def _slot(key: int, size: int) -> int:
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(mixed >> np.uint64(32)) & (size - 1)
+    return int64(mixed >> np.uint64(32)) & (size - 1)
 
 
 @helper
