@@ -64,7 +64,10 @@ class Searcher:
 def ours(
     network: Evaluator, simulations: int, games: int, seconds: float
 ) -> tuple[dict[str, float], Trace]:
-    search, labels = SearchSettings(simulations=simulations), LabelSettings(solve_stones=0)
+    search, labels = (
+        SearchSettings(simulations=simulations, detours=0, cache_bits=16 + simulations // 100),
+        LabelSettings(solve_stones=0),
+    )
     game, rng = (
         Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels)),
         np.random.default_rng(0),
@@ -109,7 +112,10 @@ def roots(trace: Trace) -> tuple[Positions, list[list[int]]]:
 
 
 def case(width: int, blocks: int, simulations: int, seconds: float, peers: bool) -> dict[str, Any]:
-    weights, games = random_weights(width, blocks), 1024 if width < 512 else 256
+    weights, games = (
+        random_weights(width, blocks),
+        512 if width < 512 and simulations < 100 else 256,
+    )
     found, trace = ours(evaluator(weights, HEADS), simulations, games, seconds)
     line: dict[str, Any] = {"network": f"{width}x{blocks}", "simulations": simulations, **found}
     if peers:

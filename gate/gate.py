@@ -16,8 +16,8 @@ from gate.export import checked_export
 from gate.match import play_match, play_pairs
 from gate.statistics import MatchResult
 
-COMPOSITE = {"battery": 0.2, "tactics": 0.2, "agreement": 0.6}
-"""Each group of measurements' share in the composite score."""
+COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
+"""Each group of measurements' share in the composite score. Agreement has the least noise."""
 
 
 class GateSettings(Settings):
@@ -27,7 +27,7 @@ class GateSettings(Settings):
     """The fixed opponents."""
     battery_pairs: int = Field(default=32, ge=1, le=10_000)
     """Pairs of games against each."""
-    probes: int = Field(default=3000, ge=10, le=100_000)
+    probes: int = Field(default=8000, ge=10, le=100_000)
     """Solved positions for agreement and tactics."""
     round_pairs: int = Field(default=128, ge=1, le=10_000)
     """Pairs of games against the champion between looks at the sequential test."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from common.arrays import Floats
 from common.jit import helper, int64, kernel
-from mancala.rules import AGAIN, Boards, Positions, copy_board, pits_of, row_stones, sow
+from mancala.rules import AGAIN, Actions, Boards, Positions, copy_board, pits_of, row_stones, sow
 
 LONGEST_CHAIN = 6
 
@@ -79,7 +79,8 @@ def _chain(board: Boards, pits: int, action: int, scratch: Boards) -> int:
 
 
 @kernel
-def _encode(boards: Boards, pits: int, unit: Floats, scratch: Boards, out: Floats) -> None:
+def _encode(boards: Boards, actions: Actions, unit: Floats, scratch: Boards, out: Floats) -> None:
+    pits = len(actions)
     pockets = 2 * pits + 2
     for row in range(len(boards)):
         board, features, turned = boards[row], out[row], scratch[2]
@@ -101,5 +102,5 @@ def features(positions: Positions, total: int) -> Floats:
     out = np.empty((len(positions), feature_count(pits)), np.float32)
     unit = np.arange(256, dtype=np.float32) / np.float32(total)
     scratch = np.empty((3, 2 * pits + 2), np.uint8)
-    _encode(np.array(positions, order="C"), pits, unit, scratch, out)
+    _encode(np.array(positions, order="C"), tuple(range(pits)), unit, scratch, out)
     return out

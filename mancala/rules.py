@@ -18,6 +18,8 @@ from common.jit import helper, int64, kernel
 
 Boards = NDArray[np.uint8]
 Positions = NDArray[np.uint8]
+Actions = tuple[int, ...]
+"""Every action. A tuple's length is part of its type, so a kernel given one unrolls its loops."""
 
 PASSED, AGAIN, OVER = 0, 1, 2
 """What follows a move: the other side's turn, an extra turn, or the end of the game."""

@@ -20,6 +20,7 @@ from mancala.priors import tactical_priors
 from mancala.rules import (
     OVER,
     PASSED,
+    Actions,
     Boards,
     Positions,
     Variant,
@@ -61,6 +62,7 @@ class _Forest(NamedTuple):
     """[tree, action]"""
     waiting: NDArray[np.int32]
     """[tree, width]: the nodes that the network has been asked about."""
+    actions: Actions
 
 
 class _Cache(NamedTuple):
@@ -110,7 +112,7 @@ def _back_up(
 @helper
 def _expand(forest: _Forest, tree: int, node: int, answer: Floats, tuning: Tuning) -> None:
     """Give a new node its priors and value."""
-    nodes, edges, pits = forest.nodes[tree], forest.edges[tree], len(answer) - 1
+    nodes, edges, pits = forest.nodes[tree], forest.edges[tree], len(forest.actions)
     for action in range(pits):
         edges[node, PRIOR, action] = answer[action]
         edges[node, MEAN, action] = answer[pits] - tuning.first_play
@@ -148,14 +150,14 @@ def _descend(forest: _Forest, tree: int, tuning: Tuning, table: Table, utility: 
     Visits are counted on the way down, which steers simulations that wait together apart.
     """
     nodes, edges, boards = forest.nodes[tree], forest.edges[tree], forest.boards[tree]
-    node, new, pits = int64(0), int64(forest.trees[tree].nodes), forest.noise.shape[1]
+    node, new, pits = int64(0), int64(forest.trees[tree].nodes), len(forest.actions)
     while True:
         action = _select(edges[node], boards[node], pits, tuning.exploration)
         edges[node, VISITS, action] += 1
         child = int64(edges[node, CHILD, action])
         if child <= _UNTRIED:
             break
-        node = child
+        node = child & 0x7FFFFFFF  # Known not to be negative, it indexes with no wrap-round check.
     if child == _WAITING:
         return child
     value = edges[node, MEAN, action]
@@ -188,7 +190,7 @@ def _advance(
     leaves: Positions,
 ) -> int:
     """Take the `answers` to the last call's `leaves`, run the trees on, and count the new ones."""
-    pits, taken, count = forest.noise.shape[1], 0, 0
+    pits, taken, count = len(forest.actions), 0, 0
     for tree in range(len(forest.trees)):
         state, boards = forest.trees[tree], forest.boards[tree]
         for node in forest.waiting[tree, : state.waiting]:
@@ -222,10 +224,16 @@ def _advance(
 
 @kernel
 def _answer(
-    leaves: Positions, inputs: Floats, logits: Floats, values: Floats, tactical: bool, out: Floats
+    leaves: Positions,
+    inputs: Floats,
+    logits: Floats,
+    values: Floats,
+    tactical: bool,
+    actions: Actions,
+    out: Floats,
 ) -> None:
     """Each leaf's priors, a softmax over its legal actions, and then its value."""
-    pits = logits.shape[1]
+    pits = len(actions)
     for row in range(len(leaves)):
         top, total = np.float32(-np.inf), np.float32(0)
         for action in range(pits):
@@ -284,6 +292,7 @@ class Search:
             np.empty((count, size, 4, pits), np.float32),
             np.zeros((count, pits), np.float32) if noise is None else noise,
             np.empty((count, self._tuning.width), np.int32),
+            tuple(range(pits)),
         )
         forest.trees["left"], forest.boards[:, 0] = simulations, positions[:, :-1]
         leaves = np.zeros((forest.waiting.size, 2 * pits + 3), np.uint8)
@@ -292,7 +301,15 @@ class Search:
         while count := _advance(forest, answers, *shared, leaves):
             inputs = features(leaves[:count], self._variant.total)
             logits, values = map(np.ascontiguousarray, self._network(inputs))
-            _answer(leaves[:count], inputs, logits, values, self._tuning.tactical, answers)
+            _answer(
+                leaves[:count],
+                inputs,
+                logits,
+                values,
+                self._tuning.tactical,
+                forest.actions,
+                answers,
+            )
             self.passes += count
         self.simulations += int(simulations.sum())
         return Searched(*forest.edges[:, 0, :CHILD].swapaxes(0, 1).copy())
