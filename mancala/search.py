@@ -30,6 +30,8 @@ from mancala.rules import (
     store_margin,
 )
 
+BLOCK = 1024
+"""Trees grown together. More would fall out of the processor's cache, and fill no batch better."""
 PRIOR, VISITS, MEAN, CHILD = range(4)
 _UNTRIED, _EXACT, _WAITING = 0, -1, -2
 _NODE = np.dtype([("parent", "i4"), ("action", "i2"), ("sign", "i2")], align=True)
@@ -284,13 +286,25 @@ class Search:
         self, positions: Positions, simulations: NDArray[np.integer], noise: Floats | None = None
     ) -> Searched:
         """Give each unfinished position at least one simulation, with `noise` at its root."""
+        blocks = [slice(first, first + BLOCK) for first in range(0, len(positions), BLOCK)]
+        noise = (
+            np.zeros((len(positions), self._variant.pits), np.float32) if noise is None else noise
+        )
+        roots = [self._grow(positions[rows], simulations[rows], noise[rows]) for rows in blocks]
+        self.simulations += int(simulations.sum())
+        return Searched(*np.concatenate(roots).swapaxes(0, 1).copy())
+
+    def _grow(
+        self, positions: Positions, simulations: NDArray[np.integer], noise: Floats
+    ) -> Floats:
+        """The roots' priors, visits and means: (n, 3, pits)."""
         count, pits, size = len(positions), self._variant.pits, int(simulations.max()) + 1
         forest = _Forest(
             np.zeros(count, _TREE),
             np.empty((count, size), _NODE),
             np.empty((count, size, 2 * pits + 2), np.uint8),
             np.empty((count, size, 4, pits), np.float32),
-            np.zeros((count, pits), np.float32) if noise is None else noise,
+            noise,
             np.empty((count, self._tuning.width), np.int32),
             tuple(range(pits)),
         )
@@ -311,5 +325,4 @@ class Search:
                 answers,
             )
             self.passes += count
-        self.simulations += int(simulations.sum())
-        return Searched(*forest.edges[:, 0, :CHILD].swapaxes(0, 1).copy())
+        return forest.edges[:, 0, :CHILD].copy()

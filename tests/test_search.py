@@ -112,7 +112,9 @@ def test_visits_agree_with_a_plain_recursive_search():
     assert (found == expected).all(axis=1).mean() >= 0.95  # float32 may break a near tie otherwise.
 
 
-def test_neither_other_rows_nor_the_cache_change_a_search():
+def test_neither_other_rows_nor_the_cache_change_a_search(monkeypatch):
+    monkeypatch.setattr("mancala.search.BLOCK", 16)
+
     def network(features):  # A matrix product's last bits depend on the batch.
         return features[:, :6] * 9, features[:, 6] - features[:, 13]
 
