@@ -1,0 +1,71 @@
+"""`evaluate`, `analyse`, `solve` and `convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cluster.commands.options import Board, Json, Model, Overrides, Seconds, Side, show
+
+
+def evaluate(
+    model: Model = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Solved positions: a file, solved or openings."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or a weights file."),
+    ] = None,
+    pairs: Annotated[
+        int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")
+    ] = 200,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Give the gate's measurements of a model, or score it on a suite or in a match."""
+    from cluster.config import load_config
+    from cluster.evaluating import evaluate
+    from cluster.models import find_model
+
+    config = load_config("default", overrides or [])
+    show(evaluate(find_model(model), config, suite, against, pairs), as_json)
+
+
+def analyse(
+    model: Model = None,
+    board: Board = None,
+    side: Side = 0,
+    seconds: Seconds = 0.05,
+    as_json: Json = False,
+) -> None:
+    """Give a network's view of a board, and the best move that search finds."""
+    from cluster.models import find_model
+    from cluster.studying import analyse
+
+    analyse(find_model(model), board, side, seconds, as_json)
+
+
+def solve(
+    board: Board = None,
+    side: Side = 0,
+    seconds: Seconds = 1800,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Give the mover's exact final margin after each action."""
+    from cluster.config import load_config
+    from cluster.studying import solve
+
+    solve(load_config("default", overrides or []), board, side, seconds, as_json)
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="IN")],
+    target: Annotated[Path, typer.Argument(metavar="OUT")],
+) -> None:
+    """Convert weights between .npz, .bin, .bin.gz and .safetensors, by extension."""
+    from cluster.models import find_model
+
+    find_model(source).save(target)

@@ -1,0 +1,46 @@
+"""The options that several commands share, and how they print results."""
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not (value > 0 and math.isfinite(value)):
+        raise typer.BadParameter(f"{value:g} is not a number above 0")
+    return value
+
+
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="A weights file, a run directory or models:/NAME@ALIAS. Default: the shipped model.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. May be repeated."),
+]
+Board = Annotated[
+    str | None,
+    typer.Option(help="Side 0's pits and store, then side 1's. Default: each line of the input."),
+]
+Side = Annotated[int, typer.Option(min=0, max=1, help="The side to move.")]
+Seconds = Annotated[
+    float, typer.Option(callback=positive, max=1e6, help="The most time for a board.")
+]
+
+
+def show(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found), flush=True)
+        return
+    width = max(map(len, found))
+    for name, value in found.items():
+        text = f"{value:.2%}" if isinstance(value, float) else "-" if value is None else value
+        print(f"{name:{width}}  {text}")

@@ -1,0 +1,42 @@
+"""`train` and `status`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cluster.commands.options import Json, Overrides, positive, show
+
+
+def train(
+    config: Annotated[
+        str | None,
+        typer.Argument(help="A preset (default, smoke, classic, champion) or a TOML file."),
+    ] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(callback=positive, max=525_600, help="This invocation's wall-clock budget."),
+    ] = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a model, or resume the run in the run directory."""
+    import psutil
+
+    # Starting Python and importing are part of the budget.
+    began = time.monotonic() - min(max(time.time() - psutil.Process().create_time(), 0), 5)
+    from cluster.train import train
+
+    train(config, run_dir, minutes, address, overrides, began)
+
+
+def status(directory: Path, as_json: Json = False) -> None:
+    """Show how a live or finished run stands."""
+    from cluster.display import summary
+    from cluster.rundir import RunDirectory
+
+    found = RunDirectory(directory).status()
+    counts = ("state", "nodes", "workers", "records", "promotions", "restarts", "last_error")
+    show(found if as_json else {name: found[name] for name in counts} | summary(found), as_json)
