@@ -63,7 +63,7 @@ class Explorer:
         variant, search = Variant(settings.pits, settings.stones), settings.search
         utility = utilities(variant, settings.labels.margin_weight)
         tuning = Tuning(search.exploration, FIRST_PLAY, search.noise_weight, search.tactical_priors)
-        self._shallow = ShallowPlayer(variant.pits, depth=2)
+        self._shallow = ShallowPlayer(variant.pits, search.detour_depth)
         self.search = Search(network, variant, solver.table, utility, tuning, search.cache_bits)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:

@@ -64,7 +64,9 @@ class Labeller:
         records["margins"][proven] = exact
         records["trust"][proven] = SURE_VISITS * (exact > ILLEGAL)
         kept = (proven | (trace.players == 0)) & ~held_out(positions, self._variant)
-        hard = undecided(positions, self._variant) & (stones > self._settings.labels.easy_stones)
+        labels = self._settings.labels
+        hard = undecided(positions, self._variant) & (stones > labels.easy_stones)
+        hard &= np.abs(value) <= labels.easy_value
         kept &= hard | (rng.random(len(kept)) < EASY_SHARE)
         return np.concatenate([records[kept], self._finished(trace.finals, rng)])
 

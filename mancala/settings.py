@@ -21,6 +21,8 @@ class SearchSettings(Settings):
     """Moves are drawn in proportion to visits ** (1 / temperature). At 0 the most visited plays."""
     detours: float = Field(default=0.5, ge=0, le=1)
     """The share of moves at which self-play records its search but plays a shallow player's."""
+    detour_depth: int = Field(default=2, ge=2, le=8)
+    """That player looks this many changes of turn ahead, or one less."""
     tactical_priors: bool = False
     """Blend the client's liking for extra turns and captures into every node's priors."""
     gate_simulations: int = Field(default=16, ge=1, le=10_000)
@@ -36,6 +38,8 @@ class LabelSettings(Settings):
     """If false those positions are searched as well, and only their value comes from the solver."""
     easy_stones: int = Field(default=0, ge=0, le=128)
     """Only a quarter of the positions with at most this many stones in play become records."""
+    easy_value: float = Field(default=1.0, gt=0, le=1)
+    """The same for positions whose value is further than this from 0."""
     outcome_weight: float = Field(default=0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
     margin_weight: float = Field(default=0.7, ge=0, le=1)
