@@ -29,10 +29,13 @@ class ReplayBuffer:
         self._jobs: deque[Hashable] = deque(maxlen=REMEMBERED_JOBS)
         self._next = self.size = 0
         self.added = self.drawn = 0
+        self.repeats = 0
+        """Deliveries refused because their job had already delivered."""
 
     def add(self, job: Hashable, records: np.ndarray) -> bool:
         """Store a job's records, unless that job has already delivered."""
         if job in self._jobs:
+            self.repeats += 1
             return False
         self._jobs.append(job)
         rows = np.ascontiguousarray(records).view(np.uint8)
@@ -51,13 +54,14 @@ class ReplayBuffer:
     def state(self) -> dict[str, np.ndarray]:
         """The records, oldest first, and the counters."""
         rows = np.concatenate([self._ring[self._next : self.size], self._ring[: self._next]])
-        return {"records": rows, "added": np.array(self.added), "drawn": np.array(self.drawn)}
+        counters = {"added": self.added, "drawn": self.drawn, "repeats": self.repeats}
+        return {"records": rows} | {name: np.array(count) for name, count in counters.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Take up a `state`, keeping its newest records if this buffer is smaller."""
         self._next = self.size = 0
         self._write(state["records"])
-        self.added = int(state["added"])
+        self.added, self.repeats = int(state["added"]), int(state.get("repeats", 0))
         # A ration lowered since then must not leave the learner in debt.
         self.drawn = min(int(state["drawn"]), int(self._settings.samples_per_record * self.added))
 

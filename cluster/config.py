@@ -34,10 +34,12 @@ class ClusterSettings(Settings):
     """The share of a GPU that each worker gets for inference."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
-    checkpoint_seconds: float = Field(default=45, gt=0)
+    checkpoint_seconds: float = Field(default=30, gt=0)
     """Time between checkpoints: the most training that a crash costs."""
     timeout_seconds: float = Field(default=300, gt=0)
-    """An actor that has not answered a call for this long is taken to have hung."""
+    """The longest that any call may take. Usual calls are given less: see `Member`."""
+    weights_seconds: float = Field(default=0, ge=0)
+    """The least time between versions of the weights. Each crosses the network once a node."""
 
 
 class Config(Settings):
@@ -45,6 +47,8 @@ class Config(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
     """An invocation's wall-clock budget. `--minutes` overrides it."""
+    records: int | None = Field(default=None, ge=1)
+    """The whole run's budget, which a restart does not renew."""
     kalah: KalahSettings = KalahSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()

@@ -32,6 +32,18 @@ def summary(status: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def machines(status: Mapping[str, Any]) -> dict[str, str]:
+    """A line for each node of a status."""
+    lines = {}
+    for number, node in enumerate(status.get("machines", []), start=1):
+        work = ", ".join([f"{node['workers']} workers", *node["roles"]])
+        doing = work if node["state"] == "ready" else node["state"]
+        lines[f"node {number}"] = (
+            f"{node['address']}, {node['cpus']} CPUs, {node['gpus']} GPUs: {doing}"
+        )
+    return lines
+
+
 def as_table(rows: Mapping[str, object]) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")

@@ -5,38 +5,35 @@ and checkpoints pass through here.
 """
 
 import asyncio
-import itertools
-import signal
 import time
-from collections.abc import Coroutine, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
-
-import ray
 
 from actors.game import Game
-from cluster.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from cluster.checkpoints import Checkpoint
 from cluster.config import Config
 from cluster.display import Display
 from cluster.judging import Judging
+from cluster.placement import Node
 from cluster.progress import Progress
 from cluster.roles import Lesson
 from cluster.rundir import RunDirectory
+from cluster.saving import Saving
 from cluster.schedule import FIRST_CANDIDATE_SECONDS, Schedule
+from cluster.signals import on_stop
 from cluster.staffing import Staffing
 from cluster.supervision import Lost, persist
+from cluster.tasks import race
 from cluster.team import Team
-from common.errors import RunError
 
 STRETCH_SECONDS = 1.0
+SURVEY_SECONDS = 2.0
 METRIC_SECONDS = 5.0
 SAVE_SECONDS = 8.0
 """The longest that an interrupted run waits for its actors' state."""
 GRACE_SECONDS = 30.0
 """How far past the budget a slow last checkpoint or gate may run before it is given up."""
-MOST_DIVERGENCES = 3
-Work = Coroutine[Any, Any, Any]
 
 
 class Driver:
@@ -49,46 +46,55 @@ class Driver:
         progress: Progress,
         schedule: Schedule,
         display: Display,
+        local: bool,
     ) -> None:
         self._config, self._run, self._progress = config, run, progress
         self._schedule, self._display = schedule, display
         invocation = run.description()["invocations"]
-        self._team = Team(config, game, files, invocation, progress, self._saved, self._note_loss)
-        self._judging = Judging(game, run, self._team, progress, schedule, display)
-        self._staffing = Staffing(config, invocation, self._team, progress, self._judging.past)
-        self._divergences = 0
-        self._saving: asyncio.Future[None] | None = None
+        team = self._team = Team(
+            config, game, files, invocation, local, progress, self._note_loss, self._note_problem
+        )
+        self._judging = Judging(config, game, run, team, progress, schedule, display)
+        self._staffing = Staffing(config, invocation, team, progress, self._judging.past)
+        self._saving = Saving(run.checkpoints, team, progress.counters, display.warn)
+
+    def take_up(self, checkpoint: Checkpoint | None) -> None:
+        self._team.saved = checkpoint
 
     async def run(self) -> None:
-        """Train until the time is up or a signal asks us to stop, and save."""
-        stop, progress = asyncio.Event(), self._progress
-        # After ray.init, which installs a handler of its own.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await _race(self._live(), self._report(), stop.wait())
+        """Train until the budget is spent or a signal asks us to stop, and save."""
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        await race(self._live(), self._follow_nodes(), self._report(), stop.wait())
         if stop.is_set():
             self._display.say("Stopping: saving a checkpoint.")
-            await self._save_at_last(SAVE_SECONDS)
-        progress.state = "interrupted" if stop.is_set() else "finished"
+            await self._saving.at_last(SAVE_SECONDS)
+        self._progress.state = "interrupted" if stop.is_set() else "finished"
 
     async def _live(self) -> None:
-        team, progress = self._team, self._progress
-        steps = progress.counters.steps
-        await _race(self._train(), self._staffing.run(), self._watch_buffer(), self._keep_time())
+        progress, steps = self._progress, self._progress.counters.steps
+        try:
+            await race(self._train(), self._watch_buffer(), self._keep_time())
+        finally:
+            self._staffing.arrange({})
         progress.state = "closing"
-        await self._save_at_last(self._schedule.left + GRACE_SECONDS)
+        await self._saving.at_last(self._closing_seconds())
         if progress.counters.steps == steps:
-            self._display.warn("the time was up before the first step: give more --minutes")
-        elif team.learner.ready:
-            await self._judging.judge_last(max(self._schedule.left, 0) + GRACE_SECONDS)
+            self._display.warn("the budget was spent before the first step")
+        else:
+            await self._judging.judge_last(self._closing_seconds())
+
+    def _closing_seconds(self) -> float:
+        return (
+            min(max(self._schedule.left, 0), self._config.cluster.timeout_seconds) + GRACE_SECONDS
+        )
 
     async def _keep_time(self) -> None:
-        """Return when the training time is up. The first build of a table does not count."""
-        while self._schedule.training_left > 0:
+        """Return when the budget for training is spent. A first build of tables is outside it."""
+        while not self._schedule.spent(self._progress.counters.records):
             began = time.monotonic()
             await asyncio.sleep(0.1)
-            if self._progress.state == "starting" and self._team.building:
+            if self._progress.state == "starting" and self._team.nodes.preparing:
                 self._schedule.extend(time.monotonic() - began)
 
     async def _train(self) -> None:
@@ -98,30 +104,25 @@ class Driver:
         )
         self._schedule.begin_training()
         self._progress.state = "training"
-        await _race(self._learn(), self._judge(), self._save_regularly())
+        saving = self._saving.regularly(self._config.cluster.checkpoint_seconds)
+        await race(self._learn(), self._judge(), saving, self._move_learner())
 
     async def _learn(self) -> None:
         team, seconds = self._team, 0.0  # The first stretch only fetches weights to play with.
-        for version in itertools.count():
+        while True:
             await persist(team.learner.wake)
             with suppress(Lost):
-                arguments = team.buffer.ready, seconds, *self._schedule.progress()
-                self._take(await team.learner.call("train", *arguments), version)
+                course = self._schedule.progress(self._progress.counters.records)
+                self._take(await team.learner.call("train", team.buffer.ready, seconds, *course))
             seconds = min(STRETCH_SECONDS, max(self._schedule.training_left, 0.05))
 
-    def _take(self, lesson: Lesson, version: int) -> None:
+    def _take(self, lesson: Lesson) -> None:
         progress, counters = self._progress, self._progress.counters
         if lesson.weights is None:
-            self._divergences += 1
-            if self._divergences > MOST_DIVERGENCES:
-                raise RunError(
-                    f"the loss became NaN {self._divergences} times; lower learner.learning_rate"
-                )
-            self._team.learner.dismiss()
+            self._saving.roll_back(lesson.steps)
             self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
             return
-        # The driver owns the weights: an object dies with the actor that put it.
-        self._staffing.publish(version, ray.put(lesson.weights), lesson)
+        self._staffing.hear(lesson)
         counters.steps, counters.samples = lesson.steps, counters.samples + lesson.samples
         counters.add_cpu("learner", lesson.cpu_seconds)
         progress.losses = lesson.losses or progress.losses
@@ -135,12 +136,7 @@ class Driver:
             # A champion from just before the end would be too close for the last weights to beat.
             worth_it = self._schedule.training_left > interval or self._progress.champion is None
             if worth_it and self._progress.counters.steps:
-                # A close match must not last so long that the gate is taken to have hung.
-                seconds = min(
-                    self._schedule.training_left, self._config.cluster.timeout_seconds / 2
-                )
-                with suppress(Lost):
-                    await self._judging.judge(seconds)
+                await persist(lambda: self._judging.judge(self._schedule.training_left))
             await asyncio.sleep(interval)
 
     async def _watch_buffer(self) -> None:
@@ -148,34 +144,38 @@ class Driver:
             self._progress.buffered = await persist(lambda: self._team.buffer.call("size"))
             await asyncio.sleep(1)
 
-    async def _save_regularly(self) -> None:
+    async def _follow_nodes(self) -> None:
+        team, progress = self._team, self._progress
         while True:
-            await asyncio.sleep(self._config.cluster.checkpoint_seconds)
-            with suppress(Lost):
-                await self._save()
+            await team.survey()
+            working = self._staffing.arrange(
+                {} if progress.state == "closing" else team.plan.workers
+            )
+            progress.nodes, progress.workers = len(team.nodes.present), working.total()
+            progress.machines = [self._machine(node, working) for node in team.nodes.present]
+            await asyncio.sleep(SURVEY_SECONDS)
 
-    async def _save(self) -> None:
+    def _machine(self, node: Node, working: Counter[Node]) -> dict[str, object]:
         team = self._team
-        if not (team.learner.ready and team.buffer.ready):
-            return
-        learner, buffer = await asyncio.gather(
-            team.learner.call("state"), team.buffer.call("state")
-        )
-        if self._saving is not None:
-            await asyncio.shield(self._saving)
-        if learner is not None:
-            counters = self._progress.counters
-            counters.steps = int(learner["steps"])
-            checkpoint = Checkpoint(learner, buffer, asdict(counters))
-            write = asyncio.to_thread(save_checkpoint, self._run.checkpoints, checkpoint)
-            self._saving = asyncio.ensure_future(write)
-            await asyncio.shield(self._saving)
+        members = {"buffer": team.buffer, "learner": team.learner, "gate": team.gate}
+        return {
+            "address": node.address,
+            "cpus": node.cpus,
+            "gpus": node.gpus,
+            "state": team.nodes.state(node),
+            "workers": working[node],
+            "roles": [role for role, one in members.items() if one.ready and one.node == node],
+        }
 
-    async def _save_at_last(self, seconds: float) -> None:
-        try:
-            await asyncio.wait_for(self._save(), seconds)
-        except (Lost, TimeoutError):
-            self._display.warn("no last checkpoint could be taken; the one before it stands")
+    async def _move_learner(self) -> None:
+        """Take the learner to a better node when one comes, such as the first with a GPU."""
+        team = self._team
+        while True:
+            await asyncio.sleep(SURVEY_SECONDS)
+            better = team.plan.learner
+            if better and better != team.learner.node and await self._saving.save():
+                team.learner.dismiss()
+                self._display.say(f"The learner moves to {better.address}.")
 
     async def _report(self) -> None:
         progress, logged = self._progress, time.monotonic()
@@ -192,24 +192,11 @@ class Driver:
             await asyncio.sleep(1)
             progress.counters.seconds += time.monotonic() - began
 
-    def _saved(self) -> Checkpoint | None:
-        return load_checkpoint(self._run.checkpoints, self._display.warn)
-
     def _note_loss(self, cause: str) -> None:
         self._progress.counters.restarts += 1
+        self._note_problem(cause)
+
+    def _note_problem(self, cause: str) -> None:
         self._progress.last_error = cause
         self._run.journal.append("fault", cause=cause)
         self._display.warn(cause)
-
-
-async def _race(*works: Work) -> None:
-    """Run these until one returns or raises, and then cancel the others."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()

@@ -8,11 +8,10 @@ OFFLINE_MLFLOW = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
 _PATIENT_MLFLOW = {
-    # MLflow's own retries would wait twenty minutes for a server that never answers.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    # MLflow's own retries would wait twenty minutes for a server that never answers, and
+    # could register a version twice.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",

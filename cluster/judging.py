@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from actors.game import Game
+from cluster.config import Config
 from cluster.display import Display
 from cluster.progress import Progress
 from cluster.rundir import RunDirectory
@@ -25,6 +26,7 @@ PAST_CHAMPIONS = 4
 class Judging:
     def __init__(
         self,
+        config: Config,
         game: Game,
         run: RunDirectory,
         team: Team,
@@ -34,6 +36,7 @@ class Judging:
     ) -> None:
         self._game, self._run, self._team = game, run, team
         self._progress, self._schedule, self._display = progress, schedule, display
+        self._longest_match = config.cluster.timeout_seconds / 2
         self._champion: bytes | None = None
         self.past: list[Any] = []
         """References to the latest champions' weights."""
@@ -42,7 +45,8 @@ class Judging:
 
     async def judge_last(self, timeout: float) -> None:
         try:
-            await asyncio.wait_for(persist(lambda: self.judge(self._schedule.gate_left)), timeout)
+            async with asyncio.timeout(timeout):
+                await persist(lambda: self.judge(self._schedule.gate_left))
         except TimeoutError:
             self._display.warn("the gate did not answer for the last weights, which are saved")
 
@@ -54,7 +58,8 @@ class Judging:
             return
         facts = {"steps": candidate.steps, "games": counters.games, "records": counters.records}
         provenance = {f"training_{name}": str(count) for name, count in facts.items()}
-        left = seconds - (time.monotonic() - began)
+        # A close match must not last so long that the gate is taken to have hung.
+        left = min(seconds - (time.monotonic() - began), self._longest_match)
         verdict, cpu = await self._team.gate.call(
             "judge", candidate, self._champion, provenance, left
         )
@@ -65,6 +70,13 @@ class Judging:
 
     def _record(self, verdict: Verdict, facts: dict[str, int]) -> None:
         self._progress.gate = verdict.measurements
+        decision = "not promoted"
+        if verdict.promoted:  # First, so that the journal never tells of a model that is not there.
+            number = self._run.promote(
+                verdict.files, {**facts, "score": verdict.measurements["score"]}
+            )
+            self._crown(number)
+            decision = f"promoted as champion {number}"
         self._run.journal.append(
             "gate",
             **facts,
@@ -73,13 +85,6 @@ class Judging:
             promoted=verdict.promoted,
             reason=verdict.reason,
         )
-        decision = "not promoted"
-        if verdict.promoted:
-            number = self._run.promote(
-                verdict.files, {**facts, "score": verdict.measurements["score"]}
-            )
-            self._crown(number)
-            decision = f"promoted as champion {number}"
         self._display.say(f"Step {facts['steps']:,} {decision}: {verdict.reason}.")
 
     def _crown(self, number: int) -> None:

@@ -36,6 +36,8 @@ class Progress:
     """Then training, closing, and finished, interrupted or failed."""
     nodes: int = 0
     workers: int = 0
+    machines: list[dict[str, Any]] = field(default_factory=list)
+    """Each node's address, cpus, gpus, state, workers and other roles."""
     buffered: int = 0
     seconds_left: float = 0.0
     learner: str = ""
@@ -75,4 +77,6 @@ class Progress:
             "records": counters.records,
             "seconds": counters.seconds,
             "workers": self.workers,
+            "nodes": self.nodes,
+            "restarts": counters.restarts,
         }

@@ -26,7 +26,7 @@ from learner.inference import choose_path
 
 Files = Mapping[str, bytes]
 State = dict[str, np.ndarray]
-BUFFER_SECONDS = 30
+BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
 
 
@@ -54,26 +54,26 @@ class Lesson:
     """None if training has diverged."""
 
 
-class _Playing:
-    """An actor that needs the game's tables and kernels."""
-
-    def build(self, config: Config) -> None:
-        """Build this machine's tables if it lacks them."""
-        make_game(config).prepare(lambda done, total: None)
-
-    def _warmed_up(self, config: Config) -> Game:
-        # Numba's cache has no lock, so every actor on a new machine would compile everything.
-        game = make_game(config)
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        with FileLock(cache_dir() / "kernels.lock", timeout=config.cluster.timeout_seconds):
-            game.warm_up()
-        return game
+def prepare_machine(config: Config) -> None:
+    """Build the tables and compile the code that this machine lacks."""
+    make_game(config).prepare(lambda done, total: None)
+    choose_path()
+    _warmed_up(config)
 
 
-class WorkerRole(_Playing):
+def _warmed_up(config: Config) -> Game:
+    # Numba's cache has no lock, so every actor on a new machine would compile everything.
+    game = make_game(config)
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "kernels.lock", timeout=config.cluster.timeout_seconds):
+        game.warm_up()
+    return game
+
+
+class WorkerRole:
     def start(self, config: Config, files: Files) -> str:
         """Returns how this worker runs networks."""
-        game, precision = self._warmed_up(config), config.cluster.precision
+        game, precision = _warmed_up(config), config.cluster.precision
         device = "cuda" if config.cluster.worker_gpus else "cpu"
         compiler = make_compiler(game, precision, device)
         self._worker = Worker(game, config.selfplay, config.seed, files, compiler)
@@ -94,7 +94,7 @@ class WorkerRole(_Playing):
 class BufferRole:
     def start(self, config: Config, record: np.dtype, seed: list[int], state: State | None) -> None:
         self._buffer = ReplayBuffer(config.buffer, record, seed)
-        if state is not None:
+        if state:
             self._buffer.restore(state)
 
     def add(self, job: tuple[int, ...], records: np.ndarray) -> bool:
@@ -117,13 +117,14 @@ class LearnerRole:
         from learner.learner import Learner
         from learner.training import Trainer
 
-        self._game, self._rng = make_game(config), np.random.default_rng(seed)
+        self._game, self._rng = _warmed_up(config), np.random.default_rng(seed)
         self._buffer: Any = None
         self._trainer = Trainer(
             self._game.layout, config.network, config.learner, config.seed, threads
         )
         if state is not None:
             self._trainer.restore(state)
+        self._trainer.network.fused_library()  # Compiling in a step would look like a hang.
         self._learner = Learner(self._trainer, self._fetch)
         return str(self._trainer.device)
 
@@ -167,9 +168,9 @@ class LearnerRole:
         return state if _finite(state) else None
 
 
-class GateRole(_Playing):
+class GateRole:
     def start(self, config: Config, files: Files) -> None:
-        game = self._warmed_up(config)
+        game = _warmed_up(config)
         compiler = make_compiler(game, config.cluster.precision)
         self._gate, self._counted = Gate(game, config.gate, config.seed, files, compiler), 0.0
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from cluster.config import Config, checked
 from cluster.journal import Event, Journal
+from cluster.progress import Counters, Progress
 from common.errors import InputError
 from common.files import write_atomically
 from common.reading import naming
@@ -29,7 +31,9 @@ FIXED_KEYS = (
     "learner.optimiser",
 )
 """Keys, or their beginnings, that what a run has stored depends on."""
-_LOCK = ".lock"
+SILENT_SECONDS = 60
+"""A driver on another machine that has not reported for this long has crashed."""
+_LOCK, _RESERVE = ".lock", ".reserve"
 
 
 class RunDirectory:
@@ -107,6 +111,7 @@ class RunDirectory:
         _write_json(self.path / "run.json", description)
         for partial in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             _remove(partial)
+        (self.path / _RESERVE).write_bytes(os.urandom(2**16))
         self.journal.mend()
         self.journal.append(
             "start", invocation=description["invocations"], config=config.flat(), changes=changes
@@ -116,6 +121,13 @@ class RunDirectory:
             if number not in announced:
                 self._announce(number)
         return description
+
+    def end(self, status: Mapping[str, Any]) -> None:
+        """Record how the invocation ended. The reserve makes room for that on a full disk."""
+        (self.path / _RESERVE).unlink(missing_ok=True)
+        self.write_status(status)
+        self.journal.mend()
+        self.journal.append("stop", state=status["state"])
 
     def _is_a_copy(self) -> bool:
         """A copy needs an id of its own, or it would write to the original's MLflow run."""
@@ -162,6 +174,7 @@ class RunDirectory:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "began": psutil.Process().create_time(),
+            "reported": time.time(),
         }
         _write_json(
             self.path / "status.json",
@@ -171,7 +184,10 @@ class RunDirectory:
     def status(self) -> dict[str, Any]:
         """The driver's last report, corrected if the driver has since died."""
         self.description()
-        status = _read_json(self.path / "status.json", "state", "driver")
+        if (self.path / "status.json").exists():
+            status = _read_json(self.path / "status.json", "state", "driver")
+        else:  # The driver was killed before its first report.
+            status = Progress(Counters(), "crashed").status()
         if status["state"] in ("starting", "training", "closing") and not _alive(status["driver"]):
             status |= {"state": "crashed", "workers": 0, "seconds_left": 0}
         numbers = self.promotions()
@@ -188,7 +204,7 @@ def _remove(path: Path) -> None:
 
 def _alive(driver: Mapping[str, Any]) -> bool:
     if driver["host"] != socket.gethostname():
-        return True
+        return bool(time.time() - driver.get("reported", 0) < SILENT_SECONDS)
     try:
         process = psutil.Process(driver["pid"])
         same = abs(process.create_time() - driver["began"]) < 5

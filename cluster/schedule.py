@@ -1,5 +1,6 @@
 """How an invocation's wall-clock budget is divided."""
 
+import math
 import time
 
 CLOSING_SECONDS = 5.0
@@ -10,8 +11,9 @@ FIRST_CANDIDATE_SECONDS = 15.0
 class Schedule:
     """Start-up, then training, then the last gate, then closing. Times are `time.monotonic`."""
 
-    def __init__(self, began: float, seconds: float) -> None:
-        self.deadline, self._budget = began + seconds, seconds
+    def __init__(self, began: float, seconds: float, records: int | None = None) -> None:
+        """Training also ends once the run, over all its invocations, has `records`."""
+        self.deadline, self._budget, self._records = began + seconds, seconds, records
         self._training_began = began
         self._slowest_gate = 0.0
 
@@ -39,8 +41,11 @@ class Schedule:
         wanted = max(1.5 * self._slowest_gate, min(0.015 * self._budget, 60), 3)
         return self.gate_left - min(wanted, 0.2 * self._budget)
 
-    def progress(self) -> tuple[float, float]:
-        """The share of the training time that has gone, and its rise a second."""
+    def spent(self, records: int) -> bool:
+        return self.training_left <= 0 or records >= (self._records or math.inf)
+
+    def progress(self, records: int) -> tuple[float, float]:
+        """The share of the training that is done, and its rise a second."""
         gone = time.monotonic() - self._training_began
         whole = max(gone + self.training_left, 1e-3)
-        return gone / whole, 1 / whole
+        return max((gone / whole, 1 / whole), (records / (self._records or math.inf), 0))

@@ -1,27 +1,32 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
+import itertools
 import logging
 import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from cluster.config import Config
 from cluster.environment import quieten_ray
-from cluster.placement import Resources
+from cluster.placement import Node, check_available
+from cluster.signals import Stopped, stop_at_once
 from common.errors import InputError, RunError
 from common.files import cache_dir
 
 PACKAGES = ("actors", "cluster", "common", "configs", "gate", "learner", "mancala")
 CONNECT_SECONDS = 5
+JOIN_SECONDS = 60
 
 
 @contextmanager
-def local_ray(resources: Resources, store_bytes: int) -> Iterator[None]:
+def local_ray(node: Node, store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback alone, and leaves no files behind."""
     quieten_ray(local=True)
     # Socket paths have room for 43 characters here, and macOS's own temporary folder is longer.
@@ -33,8 +38,8 @@ def local_ray(resources: Resources, store_bytes: int) -> Iterator[None]:
             ray = _connected(
                 "start Ray",
                 address="local",
-                num_cpus=resources.cpus,
-                num_gpus=resources.gpus,
+                num_cpus=node.cpus,
+                num_gpus=node.gpus,
                 object_store_memory=store_bytes,
                 include_dashboard=False,
                 _temp_dir=folder,
@@ -52,6 +57,9 @@ def _connected(purpose: str, **options: Any) -> Iterator[None]:
             ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
         except Exception as error:  # Ray raises a dozen unrelated types here.
             raise RunError(f"cannot {purpose}: {error}") from error
+        except SystemExit as error:  # From the handler of SIGTERM that Ray installs.
+            raise Stopped from error
+        stop_at_once()
         yield
     finally:
         ray.shutdown()
@@ -71,14 +79,32 @@ def _private_home(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def joined_ray(address: str) -> Iterator[None]:
+def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iterator[None]:
     """A job on the cluster at `address`. The code travels with it."""
     if address != "auto":
         _check_reachable(address)
     quieten_ray(local=False)
     code = {"py_modules": [str(Path(__file__).parents[1] / package) for package in PACKAGES]}
     with _connected(f"join the Ray cluster at {address}", address=address, runtime_env=code):
+        _wait_for_nodes(config, say)
         yield
+
+
+def _wait_for_nodes(config: Config, say: Callable[[str], None]) -> None:
+    """Nodes may still be joining a head that has just started."""
+    import ray
+
+    from cluster.nodes import as_node
+
+    for waited in itertools.count():
+        try:
+            return check_available(config, [as_node(one) for one in ray.nodes() if one["Alive"]])
+        except InputError as error:
+            if waited >= JOIN_SECONDS:
+                raise
+            if not waited:
+                say(f"Waiting up to {JOIN_SECONDS} seconds for more nodes: {error}.")
+        time.sleep(1)
 
 
 def _check_reachable(address: str) -> None:

@@ -16,15 +16,15 @@ def _weight_bytes(config: Config) -> int:
 
 
 def store_bytes(config: Config, game: Game) -> int:
-    """Room for two checkpoints and the weights in flight."""
+    """Room for the last checkpoint, the next, one being restored, and the weights in flight."""
     buffer = config.buffer.capacity * game.record.itemsize
-    return 100_000_000 + 2 * buffer + 4 * _COPIES_IN_TRAINING * _weight_bytes(config)
+    return 100_000_000 + 3 * buffer + 5 * _COPIES_IN_TRAINING * _weight_bytes(config)
 
 
 def check_memory(config: Config, game: Game) -> None:
     shape, memory = config.network, psutil.virtual_memory().total
     needs = {
-        "buffer.capacity": 4 * config.buffer.capacity * game.record.itemsize,
+        "buffer.capacity": 5 * config.buffer.capacity * game.record.itemsize,
         "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
         "learner.batch": 12 * config.learner.batch * shape.width * (2 * shape.blocks + 3),
         "selfplay.games and the search's simulations": config.selfplay.games * game.bytes_a_game,

@@ -1,20 +1,34 @@
 """Keeping an actor alive: every call has a deadline, and a lost actor is replaced."""
 
 import asyncio
+import time
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from cluster.placement import Node
 from common.errors import InputError, RunError
 
 MOST_FAILURES = 5
 """Actors lost from one place with no call answered in between. Another is unlikely to do better."""
+SLOWDOWN = 5
+"""An actor has hung when a call takes this many times as long as any of the last few like it."""
 
 
 class Lost(Exception):
     """The actor died, hung or raised. Its next call goes to a replacement."""
+
+
+def describe(error: Exception) -> str:
+    """What became of a remote call, as the end of a sentence."""
+    if isinstance(error, RayTaskError):
+        return f"raised {type(error.cause).__name__}: {error.cause}"
+    if isinstance(error, TimeoutError):
+        return "did not answer in time"
+    return f"was lost ({type(error).__name__})"
 
 
 class Member:
@@ -26,61 +40,86 @@ class Member:
     def __init__(
         self,
         name: str,
-        launch: Callable[[], Any],
+        launch: Callable[[], Awaitable[tuple[Any, Node]]],
         start: Callable[[Any], Awaitable[None]],
-        timeout: float,
+        patience: tuple[float, float],
         on_loss: Callable[[str], None],
     ) -> None:
-        """`launch` makes an actor handle, and `start` sets that actor up, bounding its own time."""
+        """`launch` makes an actor on some node, and `start` sets it up, bounding its own time.
+
+        `patience` is the least and the most seconds that a call is given.
+        """
         self.name, self._launch, self._start = name, launch, start
-        self._timeout, self._on_loss = timeout, on_loss
+        self._patience, self._on_loss = patience, on_loss
         self._starting = asyncio.Lock()
         self._actor: Any = None
         self._failures = 0
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._durations: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=8))
         self.ready: Any = None
         """The handle of the actor, while one is set up."""
+        self.node: Node | None = None
+        """Where the actor is, while there is one."""
 
     async def wake(self) -> Any:
         """The handle of a working actor, starting one if need be."""
         async with self._starting:
             if self.ready is None:
                 self.dismiss()
-                actor = self._actor = self._launch()
+                actor, self.node = await self._launch()
+                self._actor = actor
                 await self._watch(actor, self._start(actor), None)
                 self.ready = actor
-        return self.ready
+            return self.ready
 
     async def call(self, method: str, *arguments: Any) -> Any:
         actor = await self.wake()
-        reply = getattr(actor, method).remote(*arguments)
-        result = await self._watch(actor, reply, self._timeout)
+        (least, most), durations = self._patience, self._durations[method]
+        seconds = min(max(SLOWDOWN * max(durations, default=most), least), most)
+        began = time.monotonic()
+        try:
+            result = await self._watch(actor, getattr(actor, method).remote(*arguments), seconds)
+        except Lost:
+            if time.monotonic() - began >= seconds:  # It may only have been slow: allow double.
+                durations.append(2 * seconds / SLOWDOWN)
+            raise
+        durations.append(time.monotonic() - began)
         self._failures = 0
         return result
 
     def dismiss(self) -> None:
+        """Kill the actor. Its calls end at once, even if its node cannot be reached."""
         if self._actor is not None:
             ray.kill(self._actor)
-        self._actor = self.ready = None
+        self._actor = self.ready = self.node = None
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
 
     async def _watch(self, actor: Any, reply: Awaitable[Any], timeout: float | None) -> Any:
         try:
-            async with asyncio.timeout(timeout):
-                return await reply
-        except RayTaskError as error:
-            if isinstance(error.cause, InputError | RunError):
+            async with asyncio.timeout(timeout) as deadline:
+                self._deadlines.add(deadline)
+                try:
+                    result = await reply
+                finally:
+                    self._deadlines.remove(deadline)
+            if actor is self._actor:
+                return result
+        except (RayError, TimeoutError) as error:
+            if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
                 raise error.cause from None
-            cause = f"{self.name} raised {type(error.cause).__name__}: {error.cause}"
-        except TimeoutError:
-            cause = f"{self.name} did not answer in time"
-        except RayError as error:
-            cause = f"{self.name} was lost ({type(error).__name__})"
-        if actor is self._actor:  # Another call in flight may have reported this already.
-            self.dismiss()
-            self._failures += 1
-            if self._failures >= MOST_FAILURES:
-                raise RunError(f"{cause}, {self._failures} times in a row")
-            self._on_loss(cause)
-        raise Lost(cause)
+            if actor is self._actor:  # Or else it was dismissed, or has been reported already.
+                self._fail(describe(error))
+        raise Lost(self.name)
+
+    def _fail(self, fate: str) -> None:
+        cause = f"{self.name} on {self.node and self.node.address} {fate}"
+        self.dismiss()
+        self._failures += 1
+        if self._failures >= MOST_FAILURES:
+            raise RunError(f"{cause}, {self._failures} times in a row")
+        self._on_loss(cause)
 
 
 async def persist(attempt: Callable[[], Awaitable[Any]]) -> Any:

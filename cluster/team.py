@@ -2,29 +2,24 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.game import Game
 from cluster.checkpoints import Checkpoint
 from cluster.config import Config
-from cluster.placement import Plan, Resources, plan
+from cluster.nodes import Nodes, pinned
+from cluster.placement import Node, Plan, plan
 from cluster.progress import Progress
-from cluster.roles import BufferRole, GateRole, LearnerRole, WorkerRole
+from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, WorkerRole
 from cluster.supervision import Member
 
-BUILD_SECONDS = 3600
-
-
-def cluster_resources() -> tuple[Resources, int]:
-    """What the living nodes have, and how many there are."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
-    hosts = [node for node in nodes if node.get("GPU")] or nodes
-    return Resources(cpus, gpus, int(max(node.get("CPU", 0) for node in hosts))), len(nodes)
+PATIENCE_SECONDS = 15.0
+"""The least that the learner or the buffer is given for a call."""
+Place = tuple[Node | None, float, float]
+"""A node, if there is one yet, and the CPUs and GPUs to reserve on it."""
 
 
 class Team:
@@ -34,70 +29,97 @@ class Team:
         game: Game,
         files: Mapping[str, bytes],
         invocation: int,
+        local: bool,
         progress: Progress,
-        saved: Callable[[], Checkpoint | None],
         on_loss: Callable[[str], None],
+        on_problem: Callable[[str], None],
     ) -> None:
-        """`saved` reads the checkpoint that a new buffer or learner takes up."""
         self._config, self._game, self._files = config, game, files
-        self._progress, self._saved, self._on_loss = progress, saved, on_loss
+        self._progress, self._on_loss, self._on_problem = progress, on_loss, on_problem
         self._timeout = config.cluster.timeout_seconds
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
         self._names = itertools.count(1)
-        self.plan: Plan
-        self.survey()
-        self.buffer = self._member("the buffer", self._launch_buffer, self._start_buffer)
-        self.learner = self._member("the learner", self._launch_learner, self._start_learner)
+        self.saved: Checkpoint | None = None
+        """What a new buffer or learner takes up."""
+        self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
+        # Checkpoints go to the driver, whose machine is also the one that the run cannot outlive.
+        self.buffer = self._member(
+            "the buffer", BufferRole, lambda: (self._own_node(), 0, 0), self._start_buffer
+        )
+        self.learner = self._member(
+            "the learner", LearnerRole, self._learners_place, self._start_learner
+        )
+        # Its matches take any length of time, and training does not wait for them.
         self.gate = self._member(
-            "the gate", ray.remote(num_cpus=0)(GateRole).remote, self._start_player
+            "the gate", GateRole, self._gates_place, self._start_player, self._timeout
         )
-        self.building = 0
-        """How many actors are now waiting for their machine's tables."""
 
-    def survey(self) -> None:
+    async def survey(self) -> None:
         """Plan again for the nodes that there are now."""
-        resources, self._progress.nodes = cluster_resources()
-        self.plan = plan(self._config, resources)
+        await self.nodes.survey()
+        self.plan = plan(self._config, self.nodes.usable, self.plan.learner)
 
-    def new_worker(self) -> Member:
-        role = ray.remote(num_cpus=1, num_gpus=self._config.cluster.worker_gpus)(WorkerRole)
-        return self._member(f"worker {next(self._names)}", role.remote, self._start_player)
+    def new_worker(self, node: Node) -> Member:
+        async def start(actor: Any) -> None:
+            await actor.__ray_ready__.remote()  # For as long as another job holds its core.
+            await self._start_player(actor)
 
-    def _member(self, name: str, launch: Callable[[], Any], start: Any) -> Member:
-        return Member(name, launch, start, self._timeout, self._on_loss)
+        name, place = f"worker {next(self._names)}", (node, 1, self._config.cluster.worker_gpus)
+        # Its two jobs may each wait for a buffer that has hung.
+        return self._member(name, WorkerRole, lambda: place, start, 3 * BUFFER_SECONDS)
 
-    def _launch_buffer(self) -> Any:
-        # Checkpoints go to the driver, whose machine is also the one least likely to vanish.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        return ray.remote(BufferRole).options(num_cpus=0, scheduling_strategy=here).remote()
+    def _member(
+        self,
+        name: str,
+        role: type,
+        place: Callable[[], Place],
+        start: Callable[[Any], Awaitable[None]],
+        patience: float = PATIENCE_SECONDS,
+    ) -> Member:
+        async def launch() -> tuple[Any, Node]:
+            while True:
+                node, cpus, gpus = place()
+                if node and await self.nodes.answers(node):
+                    needs = {
+                        "num_cpus": cpus,
+                        "num_gpus": gpus,
+                        "scheduling_strategy": pinned(node),
+                    }
+                    return ray.remote(role).options(**needs).remote(), node
+                await asyncio.sleep(0.2)
 
-    def _launch_learner(self) -> Any:
-        self._threads, cpus, gpus = (
-            self.plan.threads,
-            self.plan.learner_cpus,
-            self.plan.learner_gpus,
-        )
-        return ray.remote(num_cpus=cpus, num_gpus=gpus)(LearnerRole).remote()
+        return Member(name, launch, start, (patience, self._timeout), self._on_loss)
+
+    def _own_node(self) -> Node | None:
+        return next(iter(self.nodes.present), None)
+
+    def _learners_place(self) -> Place:
+        return self.plan.learner, self.plan.learner_cpus, self.plan.learner_gpus
+
+    def _gates_place(self) -> Place:
+        return next(iter(self.nodes.usable), None), 0, 0
+
+    def _lose_node(self, node: Node) -> None:
+        self._on_loss(f"node {node.address} was lost")
+        for member in (self.learner, self.gate):
+            if member.node == node:
+                member.dismiss()
 
     async def _start_buffer(self, actor: Any) -> None:
-        saved = await asyncio.to_thread(self._saved)
-        arguments = self._config, self._game.record, next(self._seeds), saved and saved.buffer
+        state = self.saved and self.saved.buffer
+        arguments = self._config, self._game.record, next(self._seeds), state
         await asyncio.wait_for(actor.start.remote(*arguments), self._timeout)
 
     async def _start_learner(self, actor: Any) -> None:
-        saved = await asyncio.to_thread(self._saved)
-        arguments = self._config, self._threads, next(self._seeds), saved and saved.learner
-        self._progress.learner = await asyncio.wait_for(
-            actor.start.remote(*arguments), self._timeout
-        )
+        state, planned = self.saved and self.saved.learner, self.plan
+        arguments = self._config, planned.threads, next(self._seeds), state
+        device = await asyncio.wait_for(actor.start.remote(*arguments), self._timeout)
+        if planned.learner and planned.learner_gpus and device == "cpu":
+            address = planned.learner.address
+            self._on_problem(f"torch finds no GPU on {address}, so the learner uses one core")
+        self._progress.learner = device
 
     async def _start_player(self, actor: Any) -> None:
-        await asyncio.wait_for(actor.__ray_ready__.remote(), self._timeout)
-        self.building += 1
-        try:
-            await asyncio.wait_for(actor.build.remote(self._config), BUILD_SECONDS)
-        finally:
-            self.building -= 1
         inference = await asyncio.wait_for(
             actor.start.remote(self._config, self._files), self._timeout
         )

@@ -25,8 +25,8 @@ from common.files import cache_dir
 
 POLL_SECONDS = 10.0
 FINISH_SECONDS = 60.0
-FAILING_SECONDS = 2.0
-"""How long the end of a run waits for a store that has not been answering."""
+HURRIED_SECONDS = 4.0
+"""The wait for the store at the end of a run that was stopped, or whose store is failing."""
 BATCH = 900
 _STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
@@ -78,12 +78,12 @@ class Mirror:
     def start(self) -> None:
         self._thread.start()
 
-    def finish(self) -> None:
+    def finish(self, hurry: bool = False) -> None:
         """Send the rest, if the store is answering."""
         if not self._thread.is_alive():
             return
         self._closing.set()
-        self._thread.join(FAILING_SECONDS if self._failing else FINISH_SECONDS)
+        self._thread.join(HURRIED_SECONDS if hurry or self._failing else FINISH_SECONDS)
         if self._failing or self._thread.is_alive():
             self._warn("MLflow is behind; it will catch up when this run is resumed")
 

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from actors.game import Game
@@ -11,11 +12,12 @@ from cluster.checkpoints import load_checkpoint
 from cluster.config import Config, load_config
 from cluster.display import Display, building
 from cluster.games import make_compiler, make_game, read_opponents
-from cluster.placement import check_available, local_resources
+from cluster.placement import local_node
 from cluster.progress import Counters, Progress
 from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
 from cluster.session import joined_ray, local_ray
+from cluster.signals import Stopped, handlers_restored, stop_at_once
 from cluster.sizes import check_memory, store_bytes
 from cluster.tracking import Mirror, ui_hint
 from common.errors import InputError, RunError
@@ -35,48 +37,55 @@ def train(
     `began` is the `time.monotonic` that the budget counts from: by default, now.
     """
     began = time.monotonic() if began is None else began
-    run = RunDirectory(run_dir or Path("runs") / Path(source or "default").stem)
-    resuming = run.exists
+    run, display = RunDirectory(run_dir or Path("runs") / Path(source or "default").stem), Display()
     config = (
         run.config(overrides)
-        if resuming and source is None
+        if run.exists and source is None
         else load_config(source or "default", overrides or [])
     )
-    changes, display = run.changes(config), Display()
-    schedule = Schedule(began, 60 * (config.minutes if minutes is None else minutes))
-    with run.claimed():
-        game = make_game(config)
-        files = read_opponents(game, config.selfplay.fixed_opponents + config.gate.battery)
-        saved = load_checkpoint(run.checkpoints, display.warn)
-        progress = Progress(Counters(**saved.counters) if saved else Counters())
-        del saved
-        with joined_ray(address) if address else _prepared_locally(config, game, schedule):
-            if address:
-                from cluster.team import cluster_resources
+    schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
+    with handlers_restored(), run.claimed():
+        try:
+            stop_at_once()
+            _invoke(config, run, address, schedule, display)
+        except Stopped:
+            display.say("Stopped before training began.")
+    return run
 
-                check_available(config, cluster_resources()[0])
-            counters = progress.counters
-            if resuming:
-                display.say(
-                    f"Resuming {run.path} at step {counters.steps:,}, game {counters.games:,}."
-                )
-            else:
-                display.say(f"Starting a new {game.name} run in {run.path}.")
-            for key, (before, after) in changes.items():
-                display.say(f"Changed {key} from {before} to {after}.")
-            _drive(config, game, files, run, progress, schedule, display)
+
+def _invoke(
+    config: Config, run: RunDirectory, address: str | None, schedule: Schedule, display: Display
+) -> None:
+    changes, game = run.changes(config), make_game(config)
+    files = read_opponents(game, config.selfplay.fixed_opponents + config.gate.battery)
+    saved = load_checkpoint(run.checkpoints, display.warn)
+    counters = Counters(**saved.counters) if saved else Counters()
+    if config.records and counters.records >= config.records:
+        display.say(f"{run.path} already has its {config.records:,} records.")
+        return
+    progress = Progress(counters)
+    with joined_ray(address, config, display.say) if address else _local(config, game, schedule):
+        from cluster.driver import Driver  # It imports Ray, which must come after Ray's settings.
+
+        if run.exists:
+            display.say(f"Resuming {run.path} at step {counters.steps:,}, game {counters.games:,}.")
+        else:
+            display.say(f"Starting a new {game.name} run in {run.path}.")
+        for key, (before, after) in changes.items():
+            display.say(f"Changed {key} from {before} to {after}.")
+        with _recorded(config, game, run, progress, display):
+            driver = Driver(config, game, files, run, progress, schedule, display, not address)
+            driver.take_up(saved)
+            del saved
+            asyncio.run(driver.run())
     if progress.champion:
         display.say(f"Champion {progress.champion['number']}: {run.champion / game.weights_file}")
     done = f"{counters.games:,} games and {counters.steps:,} steps"
     display.say(f"Saved after {done}. The same command resumes.")
-    return run
 
 
-def _prepared_locally(
-    config: Config, game: Game, schedule: Schedule
-) -> AbstractContextManager[None]:
-    resources = local_resources(config)
-    check_available(config, resources)
+def _local(config: Config, game: Game, schedule: Schedule) -> AbstractContextManager[None]:
+    node = local_node(config)
     check_memory(config, game)
     choose_path(
         precision=config.cluster.precision, device="cuda" if config.cluster.worker_gpus else "cpu"
@@ -85,27 +94,23 @@ def _prepared_locally(
     with building("the endgame table") as report:
         game.prepare(report)
     schedule.extend(time.monotonic() - began)
-    return local_ray(resources, store_bytes(config, game))
+    return local_ray(node, store_bytes(config, game))
 
 
-def _drive(
-    config: Config,
-    game: Game,
-    files: dict[str, bytes],
-    run: RunDirectory,
-    progress: Progress,
-    schedule: Schedule,
-    display: Display,
-) -> None:
-    from cluster.driver import Driver  # It imports Ray, which must come after Ray's settings.
-
+@contextmanager
+def _recorded(
+    config: Config, game: Game, run: RunDirectory, progress: Progress, display: Display
+) -> Iterator[None]:
+    """Record an invocation's beginning, and its end however that comes."""
     mirror = Mirror(run, game, make_compiler(game), display.warn)
     try:
         run.begin(config)
         run.write_status(progress.status())
         display.say(ui_hint(mirror.uri))
         mirror.start()
-        asyncio.run(Driver(config, game, files, run, progress, schedule, display).run())
+        yield
+    except Stopped:
+        progress.state = "interrupted"
     except (InputError, RunError) as error:
         progress.last_error = str(error)
         raise
@@ -118,8 +123,7 @@ def _drive(
         display.close()
         if progress.state not in ("finished", "interrupted"):
             progress.state = "failed"
-        progress.seconds_left = 0
+        progress.seconds_left = progress.workers = 0
         with suppress(OSError):
-            run.write_status(progress.status())
-            run.journal.append("stop", state=progress.state)
-        mirror.finish()
+            run.end(progress.status())
+        mirror.finish(hurry=progress.state != "finished")

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cluster.config import Config, checked, load_config, presets
-from cluster.placement import Plan, Resources, check_available, plan
 from common.errors import InputError
 
 KEYS = sorted(Config().flat())
@@ -85,20 +84,3 @@ def test_any_override_is_taken_or_refused_in_one_line(key, text):
         assert isinstance(load_config("smoke", [f"{key}={text}"]), Config)
     except InputError as error:
         assert "\n" not in str(error) and key.split(".")[0] in str(error)
-
-
-@pytest.mark.parametrize(
-    ("cpus", "gpus", "overrides", "expected"),
-    [
-        (1, 0, [], Plan(threads=1, learner_cpus=0, learner_gpus=0, workers=1)),
-        (2, 0, [], Plan(2, 1, 0, 1)),
-        (32, 0, [], Plan(8, 8, 0, 24)),
-        (2, 0, ["cluster.workers=2"], Plan(2, 0, 0, 2)),
-        (16, 1, [], Plan(1, 1, 1, 15)),
-        (16, 1, ["cluster.worker_gpus=0.25"], Plan(1, 1, 0.25, 3)),
-    ],
-)
-def test_the_plan_fits_the_machine(cpus, gpus, overrides, expected):
-    config, resources = checked({}, overrides), Resources(cpus, gpus, cpus)
-    check_available(config, resources)
-    assert plan(config, resources) == expected

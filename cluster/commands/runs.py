@@ -12,14 +12,18 @@ from cluster.commands.options import Json, Overrides, positive, show
 def train(
     config: Annotated[
         str | None,
-        typer.Argument(help="A preset (default, smoke, classic, champion) or a TOML file."),
+        typer.Argument(
+            help="A preset (default, smoke, classic, champion, cluster) or a TOML file."
+        ),
     ] = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
     minutes: Annotated[
         float | None,
         typer.Option(callback=positive, max=525_600, help="This invocation's wall-clock budget."),
     ] = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT.")] = None,
+    address: Annotated[
+        str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Train a model, or resume the run in the run directory."""
@@ -34,9 +38,10 @@ def train(
 
 def status(directory: Path, as_json: Json = False) -> None:
     """Show how a live or finished run stands."""
-    from cluster.display import summary
+    from cluster.display import machines, summary
     from cluster.rundir import RunDirectory
 
     found = RunDirectory(directory).status()
     counts = ("state", "nodes", "workers", "records", "promotions", "restarts", "last_error")
-    show(found if as_json else {name: found[name] for name in counts} | summary(found), as_json)
+    rows = {name: found[name] for name in counts} | summary(found) | machines(found)
+    show(found if as_json else rows, as_json)
