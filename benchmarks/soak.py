@@ -1,0 +1,244 @@
+"""Fifty faults, in random order, to a run on three Ray nodes, beside an undisturbed run.
+
+    python benchmarks/soak.py FOLDER [--seed N]
+
+It needs what tests/test_cluster.py needs: the right to make network namespaces. The learning rate
+is level until the faults are over, and falls over the last fifth of the records in both runs.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import hosts
+from command import SELFPLAY, wait_for
+from live import actors, exports_load
+
+from cluster.checkpoints import load_checkpoint, save_checkpoint
+from cluster.config import load_config
+from cluster.games import make_game
+from cluster.models import find_model
+from cluster.tracking import connect
+from mancala.forward import network_of
+from mancala.suite import read_suite, score
+
+SETTINGS = {"gate.interval_seconds": 30, "learner.decay_share": 0.2, "learner.batch": 1024, "selfplay.games": 256}
+CPUS, WORKERS = 2, 2
+
+
+class Soak:
+    """Each fault is a method, which returns when the fault has been dealt with."""
+
+    def __init__(self, site: hosts.Site, seed: int) -> None:
+        self.site, self.random = site, random.Random(seed)
+        self.nodes, self.settings, self._training = [site.host(), site.host()], SETTINGS, ExitStack()
+        site.start_mlflow()
+        self._start_ray()
+
+    def _start_ray(self) -> None:
+        self.site.start_head()
+        for node in self.nodes:
+            self.site.join(node, CPUS)
+
+    def train(self, name: str = "run", **settings: Any) -> None:
+        self._training.close()
+        pairs = (self.settings | settings).items()
+        options = [word for key, value in pairs for word in ("--set", f"{key}={value}")]
+        folder = self.site.head.home / name
+        self.live = self._training.enter_context(
+            self.site.training("smoke", *options, "--minutes", 6000, run_dir=folder)
+        )
+
+    def whole(self) -> dict[str, Any]:
+        """Wait until every node and actor is back at work."""
+        self.live.goes_on()
+        return self.live.reach(
+            lambda now: (
+                (now["nodes"], now["workers"]) == (3, WORKERS)
+                and sum(len(one["roles"]) for one in now["machines"]) == 3
+            )
+        )
+
+    def _processes(self) -> list[psutil.Process]:
+        return [one for host in (self.site.head, *self.nodes) for one in host.processes()]
+
+    def megabytes(self) -> int:
+        total = 0
+        for process in self._processes():
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total // 10**6
+
+    def harm(self, role: str, how: str) -> None:
+        restarts = self.live.status()["restarts"]
+        getattr(self.random.choice(wait_for(lambda: actors(self._processes(), role))), how)()
+        self.live.reach(lambda now: now["restarts"] > restarts)
+
+    def node_dies(self) -> None:
+        (node := self.random.choice(self.nodes)).kill()
+        self.live.reach(lambda now: now["nodes"] == 2)
+        self.site.join(node, CPUS)
+
+    def link_is_cut(self) -> None:
+        with self.random.choice(self.nodes).cut_off():
+            self.live.reach(lambda now: now["nodes"] == 2)
+
+    def driver_is_killed(self, damage: Callable[[], object] = lambda: None) -> None:
+        self.live.process.kill()
+        self.live.process.wait()
+        assert self.site.head.run(*SELFPLAY, "status", self.live.run.path).returncode == 0
+        damage()
+        self.train()
+
+    def head_is_killed(self) -> None:
+        for host in (self.site.head, *self.nodes):
+            host.kill()
+        self._start_ray()
+        self.train()
+
+    def sigterm(self) -> None:
+        began = time.time()
+        self.live.process.terminate()
+        assert self.live.process.wait(60) == 0
+        assert 0 < self._newest().stat().st_mtime - began < 10
+        self.train()
+
+    def _newest(self) -> Path:
+        return max(self.live.run.checkpoints.glob("0*.npz"))
+
+    def checkpoint_is_corrupt(self) -> None:
+        wait_for(lambda: len(list(self.live.run.checkpoints.glob("0*.npz"))) == 2)
+        self.driver_is_killed(lambda: self._newest().write_bytes(b"PK"))
+
+    def loss_is_nan(self) -> None:
+        def poison() -> None:
+            saved = load_checkpoint(self.live.run.checkpoints, print)
+            saved.buffer["records"].view(make_game(load_config("smoke")).record)["value"] = np.nan
+            save_checkpoint(self.live.run.checkpoints, saved)
+
+        self.driver_is_killed(poison)
+        self.live.reach(lambda now: "NaN" in str(now["last_error"]))
+
+    def config_changes(self) -> None:
+        self.settings = self.settings | {"gate.interval_seconds": self.random.randint(20, 40)}
+        self.sigterm()
+
+    def second_train(self) -> None:
+        command = *SELFPLAY, "train", "--run-dir", self.live.run.path
+        assert self.site.head.run(*command).returncode == 2
+
+    def mlflow_dies(self) -> None:
+        self.site.tracker.kill()
+        self.live.goes_on()
+        self.site.start_mlflow()
+
+    def mlflow_is_silent(self) -> None:
+        for process in (server := self.site.tracker.processes()):
+            process.suspend()
+        for _ in range(5):
+            self.live.goes_on()
+        for process in server:
+            process.resume()
+
+    def finish(self) -> tuple[dict[str, Any], list[int]]:
+        """How the run ended and how strong it is, and the memory on the way."""
+        memory = []
+        while self.live.process.poll() is None:
+            memory.append(self.megabytes())
+            time.sleep(10)
+        assert self.live.process.returncode == 0 and exports_load(self.live.run)
+        status, model = self.live.run.status(), find_model(str(self.live.run.path))
+        scores = score(network_of(model), read_suite("solved", model.variant), model.variant)
+        counts = "state", "records", "steps", "promotions", "restarts"
+        return {name: status[name] for name in counts} | asdict(scores), memory
+
+
+FAULTS = {
+    ("harm", "Worker", "kill"): 7,
+    ("harm", "Worker", "suspend"): 2,
+    ("harm", "Buffer", "kill"): 5,
+    ("harm", "Learner", "kill"): 5,
+    ("harm", "Gate", "kill"): 4,
+    ("harm", "Buffer", "suspend"): 2,
+    ("harm", "Learner", "suspend"): 2,
+    ("node_dies",): 4,
+    ("link_is_cut",): 3,
+    ("driver_is_killed",): 3,
+    ("head_is_killed",): 2,
+    ("sigterm",): 2,
+    ("checkpoint_is_corrupt",): 1,
+    ("loss_is_nan",): 1,
+    ("config_changes",): 1,
+    ("second_train",): 2,
+    ("mlflow_dies",): 2,
+    ("mlflow_is_silent",): 2,
+}
+
+
+def run(soak: Soak) -> dict[str, Any]:
+    faults = [fault for fault, count in FAULTS.items() for _ in range(count)]
+    soak.random.shuffle(faults)
+    soak.train()
+    soak.live.reach(lambda now: soak.live.run.checkpoints.exists())
+    costs, memory = defaultdict(list), []
+    for method, *arguments in faults:
+        time.sleep(soak.random.uniform(0, 2))
+        steps, began = soak.whole()["steps"], time.monotonic()
+        getattr(soak, method)(*arguments)
+        soak.whole()
+        soak.live.reach(lambda now, steps=steps: now["steps"] > steps)
+        name = " ".join([method, *arguments])
+        costs[name].append(round(time.monotonic() - began))
+        memory.append(soak.megabytes())
+        print(len(memory), name, costs[name][-1], "s", memory[-1], "MB", flush=True)
+    records = int(soak.live.status()["records"] / 0.8)
+    soak.live.process.terminate()
+    soak.live.process.wait()
+    soak.train(records=records)
+    soaked, _ = soak.finish()
+    client = connect(soak.site.store)
+    (logged,) = client.search_runs([client.get_experiment_by_name("kalah-6-4").experiment_id])
+    assert len(client.search_model_versions()) == soaked["promotions"]
+    points = client.get_metric_history(logged.info.run_id, "games")
+    assert len(points) == len(soak.live.events("metrics"))
+    print(soaked, flush=True)
+    soak.train("undisturbed", records=records)
+    undisturbed, calm_memory = soak.finish()
+    return {
+        "faults": len(faults),
+        "seconds_until_whole_and_past_the_same_step": costs,
+        "megabytes_by_ten_faults": [statistics.median(part) for part in np.array_split(memory, 5)],
+        "soaked": soaked,
+        "undisturbed": undisturbed | {"megabytes_every_ten_seconds": calm_memory},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if reason := hosts.obstacle():
+        sys.exit(reason)
+    options.folder.mkdir(parents=True)
+    with hosts.site(options.folder.absolute()) as site, redirect_stdout(sys.stderr):
+        found = run(Soak(site, options.seed))
+    print(json.dumps(found, default=float))
+
+
+if __name__ == "__main__":
+    main()
