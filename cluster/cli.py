@@ -7,6 +7,10 @@ from typing import NoReturn
 import typer
 
 from cluster.commands.models import analyse, convert, evaluate, solve
+from cluster.commands.play import play
+from cluster.commands.publish import publish
+from cluster.commands.report import report
+from cluster.commands.review import review
 from cluster.commands.runs import status, train
 from common.errors import InputError, RunError
 
@@ -16,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, status, evaluate, analyse, solve, convert):
+for command in (train, status, evaluate, analyse, solve, convert, publish, play, review, report):
     app.command()(command)
 
 
