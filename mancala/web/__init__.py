@@ -1,0 +1,1 @@
+"""The page that plays a model in a browser, its server and its static export."""

@@ -1,0 +1,54 @@
+"""The page and a model as a set of files, to serve on loopback or to write for another host."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import resources
+from pathlib import Path
+
+from common.errors import InputError
+from common.files import write_atomically
+from mancala.model import Model
+from mancala.web.server import INDEX, MEDIA_TYPES, FileServer
+
+WEIGHTS = "mancala_weights.bin.gz"
+SIGNATURE = b'<meta name="generator" content="selfplay play">'
+"""In the index, so that an earlier export can be told from somebody else's site."""
+
+
+def site_files(model: Model) -> dict[str, bytes]:
+    """Every file of the site by name, the index first."""
+    page = resources.files("mancala.web") / "page"
+    names = [file.name for file in page.iterdir() if Path(file.name).suffix in MEDIA_TYPES]
+    names.sort(key=lambda name: (name != INDEX, name))
+    return {name: (page / name).read_bytes() for name in names} | {WEIGHTS: model.to_bytes(WEIGHTS)}
+
+
+def serve(model: Model, port: int, announce: Callable[[str], None]) -> None:
+    """Serve until Ctrl-C. Port 0 is any free one; `announce` gets the URL once it answers."""
+    with FileServer(site_files(model), port) as server, suppress(KeyboardInterrupt):
+        announce(server.url)
+        server.serve_forever()
+
+
+def write_site(model: Model, folder: Path) -> None:
+    """Write the site into `folder`, replacing no file but those of an earlier export."""
+    files = site_files(model)
+    try:
+        _check_replaceable(folder, list(files))
+        folder.mkdir(parents=True, exist_ok=True)
+        # The index goes first, so an interrupted export is recognised and can be run again.
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(f"cannot write the page to {folder}: {error.strerror}") from error
+
+
+def _check_replaceable(folder: Path, names: list[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot write the page to {folder}: it is not a directory")
+    index = folder / INDEX
+    exported = index.is_file() and SIGNATURE in index.read_bytes()
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and not (exported and path.is_file()):
+            raise InputError(f"{path} is not from an earlier export; choose another directory")
