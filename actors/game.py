@@ -60,6 +60,9 @@ class Game(Protocol):
     def starts(self, count: int, rng: Generator) -> np.ndarray:
         """Varied unfinished positions to begin self-play from."""
 
+    def read_starts(self, data: bytes) -> np.ndarray:
+        """The unfinished positions, at least one, in a user's file. Raises InputError."""
+
     def openings(self, count: int, rng: Generator) -> np.ndarray:
         """Distinct, near-balanced positions for matches: `count`, or fewer in a small game."""
 

@@ -20,6 +20,10 @@ class SelfPlaySettings(Settings):
     """Games that a worker plays at once, as one job."""
     opponents: dict[str, Annotated[float, Field(ge=0)]] = {SELF: 1.0}
     """Each opponent's share of the games. `champions` is a past champion of this run."""
+    start_file: str | None = Field(default=None, min_length=1)
+    """Positions to begin games from, such as those that `review --save-starts` writes."""
+    start_share: float = Field(default=0.1, ge=0, le=1)
+    """The share of the games that begin from a position of `start_file`, if that is set."""
 
     @field_validator("opponents")
     @classmethod
@@ -58,10 +62,12 @@ class Worker:
         files: Mapping[str, bytes],
         compiler: Compiler,
     ) -> None:
+        """`files` holds the contents of the opponents' files and of `start_file`, by path."""
         self._game, self._settings, self._seed, self._compiler = game, settings, seed, compiler
         self._fixed = {
             name: game.opponent(name, files, compiler) for name in settings.fixed_opponents
         }
+        self._given = game.read_starts(files[settings.start_file]) if settings.start_file else None
         self._explorer: tuple[int, Player] | None = None
 
     def play(self, job: Job, weights: Weights, champion: Weights | None = None) -> Played:
@@ -74,6 +80,12 @@ class Worker:
             players[PAST_CHAMPION] = self._game.contender(self._compiler(champion))
         seating = self._seating(list(players), rng)
         starts = self._game.starts(len(seating), rng)
+        if self._given is not None:
+            games = np.flatnonzero(rng.random(len(starts)) < self._settings.start_share)
+            starts[games] = rng.choice(self._given, len(games))
+            # It is the learning side that has something to learn there, so it takes the move.
+            theirs = games[seating[games, self._game.movers(starts[games])] != 0]
+            seating[theirs] = seating[theirs, ::-1]
         trace = play_games(self._game, starts, list(players.values()), seating, rng)
         counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
         return Played(self._game.records(trace, rng), dict(zip(players, counts, strict=True)))

@@ -12,6 +12,8 @@ from mancala.formats import SIZE_LIMIT
 from mancala.game import Kalah
 
 GAMES: dict[str, Callable[[Config], Game]] = {"kalah": lambda config: Kalah(config.kalah)}
+STARTS_LIMIT = 32 * 2**20
+"""Bytes of `selfplay.start_file`."""
 
 
 def make_game(config: Config) -> Game:
@@ -30,4 +32,14 @@ def read_opponents(game: Game, names: list[str]) -> dict[str, bytes]:
             files[path] = read_file(Path(path), SIZE_LIMIT)
     for name in names:
         game.opponent(name, files, make_compiler(game))
+    return files
+
+
+def read_run_files(game: Game, config: Config) -> dict[str, bytes]:
+    """The user's files that a run's workers and gate need, checked before any of them starts."""
+    files = read_opponents(game, config.selfplay.fixed_opponents + config.gate.battery)
+    if path := config.selfplay.start_file:
+        with naming(f"selfplay.start_file {path}"):
+            files[path] = read_file(Path(path), STARTS_LIMIT)
+            game.read_starts(files[path])
     return files

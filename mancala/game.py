@@ -22,6 +22,7 @@ from mancala.records import Labeller, record_type
 from mancala.rules import Positions, Variant
 from mancala.settings import KalahSettings
 from mancala.solver import Solver
+from mancala.starts import decode_starts
 
 FILE_STEM = "mancala_weights"
 
@@ -56,6 +57,9 @@ class Kalah:
 
     def starts(self, count: int, rng: Generator) -> Positions:
         return wander(self.variant, rng.integers(self.settings.opening_moves + 1, size=count), rng)
+
+    def read_starts(self, data: bytes) -> Positions:
+        return decode_starts(data, self.variant)
 
     def openings(self, count: int, rng: Generator) -> Positions:
         return balanced_openings(self.variant, count, rng)

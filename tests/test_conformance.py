@@ -6,12 +6,14 @@ from toy import Pig
 from training import candidate_of, new_trainer, new_worker, train
 
 from actors.loop import play_games
-from actors.worker import Job
+from actors.worker import Job, SelfPlaySettings, Worker
 from cluster.config import load_config
 from cluster.games import GAMES, make_compiler
 from common.errors import InputError
 from gate.export import checked_export
 from gate.match import play_pairs
+from mancala.positions import distinct
+from mancala.starts import encode_starts
 
 
 @pytest.fixture(scope="module", params=["pig", *GAMES])
@@ -84,6 +86,41 @@ def test_a_job_depends_on_its_id_alone(game, trainer):
         return worker.play(Job(job, 0), trainer.network.weights()).records.tobytes()
 
     assert play(1, 7) == play(1, 7) != play(2, 7)
+
+
+def start_file(game, rng):
+    """A few positions that self-play would not begin from, and a file of them."""
+    games = play_games(game, game.starts(9, rng), [random_player(game)], np.zeros((9, 2), int), rng)
+    late = games.positions[np.flatnonzero(np.diff(games.games)) - 2]
+    if isinstance(game, Pig):
+        return late, late.tobytes()
+    late = distinct(late, game.variant, rng)
+    return late, encode_starts(late, game.variant)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_share_of_games_start_from_a_file_with_the_learner_to_move(
+    game, trainer, rng, monkeypatch, share
+):
+    given, data = start_file(game, rng)
+    settings = SelfPlaySettings(
+        games=200, opponents={"random": 1}, start_file="f", start_share=share
+    )
+    monkeypatch.setattr(game, "records", lambda trace, rng: trace)
+    worker = Worker(game, settings, 0, {"f": data}, make_compiler(game))
+    trace = worker.play(Job((0,), 0), trainer.network.weights()).records
+    known = {position.tobytes() for position in given}
+    firsts = np.unique(trace.games, return_index=True)[1]
+    drawn = [row for row in firsts if trace.positions[row].tobytes() in known]
+    assert len(drawn) == pytest.approx(200 * share, abs=80 * share * (1 - share))
+    assert (trace.players[drawn] == 0).all()
+    assert len({trace.positions[row].tobytes() for row in drawn}) == (len(known) if share else 0)
+
+
+@pytest.mark.parametrize("data", [b"", b"junk"])
+def test_a_start_file_with_no_positions_is_refused(game, data):
+    with pytest.raises(InputError):
+        game.read_starts(data)
 
 
 def test_an_export_reproduces_the_trained_network(game, trainer):

@@ -69,6 +69,11 @@ class Pig:
 
     openings = starts
 
+    def read_starts(self, data):
+        if not data or len(data) % POSITION.itemsize:
+            raise InputError("not a whole number of positions")
+        return np.frombuffer(data, POSITION)
+
     def movers(self, positions):
         return positions["mover"]
 
