@@ -15,6 +15,10 @@ from mancala.solver import ILLEGAL, Solver
 from mancala.suite import Suite, score
 
 LARGE_CAPTURE = 3
+BAND = 4
+"""Agreement is also given for each band of this many stones left."""
+LEAST_ROWS = 20
+"""A band's share of fewer positions would be mostly noise, and is left out."""
 
 
 def solved_positions(
@@ -55,6 +59,10 @@ def tactical_moves(positions: Positions, variant: Variant) -> dict[str, NDArray[
     }
 
 
+def _part(suite: Suite, rows: NDArray[np.bool_]) -> Suite:
+    return Suite(suite.positions[rows], suite.outcomes[rows], suite.margins[rows])
+
+
 class KalahProbes:
     """A position tests a theme if its moves differ in outcome and every best one fits it."""
 
@@ -67,15 +75,33 @@ class KalahProbes:
         critical = np.nanmin(outcomes, axis=1) < np.nanmax(outcomes, axis=1)
         self.tactics = {}
         for theme, fits in tactical_moves(self.suite.positions, variant).items():
-            rows = critical & (fits | ~best).all(axis=1)
-            self.tactics[theme] = Suite(
-                self.suite.positions[rows], outcomes[rows], self.suite.margins[rows]
-            )
+            self.tactics[theme] = _part(self.suite, critical & (fits | ~best).all(axis=1))
+        fewest = (rules.stones_left(self.suite.positions).astype(np.int64) - 1) // BAND * BAND + 1
+        self._bands = {
+            f"{first:02}-{min(first + BAND - 1, most):02}": _part(self.suite, fewest == first)
+            for first in np.unique(fewest)
+        }
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        network = network_from(evaluator)
-        agreement = score(network, self.suite, self._variant, simulations=0)
-        shares = {"agreement/value": agreement.value, "agreement/policy": agreement.policy}
+        """`agreement/HEAD`, `tactics/THEME`, and `by_stones_left/HEAD/FEWEST-MOST`."""
+        network, variant = network_from(evaluator), self._variant
+        # The bands make up the suite, so the whole needs no pass of its own.
+        bands = {
+            name: score(network, band, variant, simulations=0) for name, band in self._bands.items()
+        }
+        heads = {
+            "value": {name: (band.value, band.value_rows) for name, band in bands.items()},
+            "policy": {name: (band.policy, band.policy_rows) for name, band in bands.items()},
+        }
+        shares: dict[str, float | None] = {}
+        by_stones: dict[str, float | None] = {}
+        for head, found in heads.items():
+            right = sum(round(share * rows) for share, rows in found.values() if share)
+            total = sum(rows for _, rows in found.values())
+            shares[f"agreement/{head}"] = right / total if total else None
+            for name, (share, rows) in found.items():
+                if rows >= LEAST_ROWS:
+                    by_stones[f"by_stones_left/{head}/{name}"] = share
         for theme, suite in self.tactics.items():
-            shares[f"tactics/{theme}"] = score(network, suite, self._variant, simulations=0).policy
-        return {name: share for name, share in shares.items() if share is not None}
+            shares[f"tactics/{theme}"] = score(network, suite, variant, simulations=0).policy
+        return {name: share for name, share in (shares | by_stones).items() if share is not None}

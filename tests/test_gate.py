@@ -8,8 +8,10 @@ from gate.export import checked_export
 from gate.gate import Gate, GateSettings
 from gate.statistics import SequentialTest
 from mancala import rules
+from mancala.forward import network_from
 from mancala.positions import held_out
 from mancala.solver import Solver
+from mancala.suite import Suite, score
 
 SETTINGS = GateSettings(
     battery=["random", "greedy"], battery_pairs=8, probes=600, round_pairs=32, most_pairs=96
@@ -70,13 +72,37 @@ def test_the_first_candidate_is_measured_and_promoted(gate, weak):
     assert set(verdict.files) == {
         f"mancala_weights.{end}" for end in ("npz", "bin", "bin.gz", "safetensors")
     }
-    assert set(verdict.measurements) == {
+    assert {name for name in verdict.measurements if not name.startswith("by_stones_left/")} == {
         *(f"battery/{name}/seat_{seat}" for name in SETTINGS.battery for seat in (0, 1)),
         *(f"tactics/{theme}" for theme in ("capture", "chain", "avoid_capture")),
         "agreement/value",
         "agreement/policy",
         "score",
     }
+
+
+def test_agreement_by_stones_left_is_that_of_those_positions_and_costs_no_pass(kalah, strong):
+    probes, evaluator, rows = (
+        kalah.probes(600, np.random.default_rng(0)),
+        make_compiler(kalah)(strong.weights),
+        [],
+    )
+    found = probes.measure(lambda features: rows.append(len(features)) or evaluator(features))
+    assert sum(rows) == len(probes.suite) + sum(map(len, probes.tactics.values()))
+
+    def agreement(first, last):
+        positions, outcomes = probes.suite.positions, probes.suite.outcomes
+        stones = positions[:, :6].sum(axis=1) + positions[:, 7:13].sum(axis=1)
+        kept = (first <= stones) & (stones <= last)
+        part = Suite(positions[kept], outcomes[kept], outcomes[kept])
+        scores = score(network_from(evaluator), part, kalah.variant, simulations=0)
+        return pytest.approx((scores.value, scores.policy))
+
+    assert (found["agreement/value"], found["agreement/policy"]) == agreement(0, 48)
+    for first, last in [(13, 16), (17, 20)]:
+        band = (found[f"by_stones_left/{head}/{first}-{last}"] for head in ("value", "policy"))
+        assert tuple(band) == agreement(first, last)
+    assert "by_stones_left/policy/01-04" not in found  # Too few positions to say.
 
 
 def test_only_the_stronger_model_is_promoted(kalah, gate, weak, strong):
