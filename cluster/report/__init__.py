@@ -1,0 +1,5 @@
+"""One self-contained HTML page about one or more runs. `docs/report.md` describes it."""
+
+from cluster.report.page import render
+
+__all__ = ["render"]

@@ -1,0 +1,170 @@
+"""A run's journal, read into curves, decisions and incidents on one clock."""
+
+import json
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.journal import Event
+from cluster.rundir import FORMAT_VERSION, RunDirectory
+from common.errors import InputError
+from common.reading import naming
+from gate.statistics import MatchResult
+
+_DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+"""What reading an event of the wrong shape raises."""
+_TOTALS = ("games", "records", "steps")
+
+
+@dataclass(frozen=True)
+class Decision:
+    seconds: float
+    steps: int
+    measurements: dict[str, float]
+    match: MatchResult | None
+    promoted: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Incident:
+    seconds: float
+    kind: str
+    text: str
+
+
+def run_id(run: RunDirectory) -> str:
+    """Raises InputError if there is no run. A report needs less of `run.json` than resuming."""
+    with suppress(OSError, *_DAMAGE):
+        description = json.loads((run.path / "run.json").read_bytes())
+        if description["format_version"] == FORMAT_VERSION:
+            return str(description["id"])
+    return str(run.description()["id"])
+
+
+class History:
+    """Every time is in seconds of running: the gaps between invocations are left out."""
+
+    def __init__(self, run: RunDirectory, name: str) -> None:
+        run_id(run)
+        self.name, self.state, self.seconds = name, "unknown", 0.0
+        self.config: dict[str, Any] = {}
+        """The latest invocation's, by dotted key."""
+        self.metrics: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        """Times and values in turn. A run of a week has a million readings."""
+        self.totals = dict.fromkeys(_TOTALS, 0.0)
+        self.cpu_seconds: dict[str, float] = defaultdict(float)
+        """By part, including work that a crash threw away."""
+        self.decisions: list[Decision] = []
+        self.incidents: list[Incident] = []
+        self.resumed: list[float] = []
+        self._cpu_counters: dict[str, float] = {}
+        self._steps = 0.0
+        self._latest: float | None = None
+        """The wall-clock time of the last event, while an invocation is open."""
+
+        with naming(run.path), suppress(FileNotFoundError):
+            for event, _ in run.journal.read():
+                with suppress(*_DAMAGE):
+                    self._take(event)
+        # The status is fresher than the journal, and alone knows whether the driver lives.
+        with suppress(InputError, *_DAMAGE):
+            status = run.status()
+            self.state = str(status["state"])
+            self.totals |= _numbers({name: status[name] for name in _TOTALS})
+            self._count_cpu(_numbers(status["cpu_seconds"]))
+
+    def champion(self, prefix: str = "") -> Decision | None:
+        """The last promoted candidate with measurements under `prefix`, or else the last one."""
+        measured = [
+            decision
+            for decision in reversed(self.decisions)
+            if any(name.startswith(prefix) for name in decision.measurements)
+        ]
+        return max(measured, key=lambda decision: decision.promoted, default=None)
+
+    def _take(self, event: Event) -> None:
+        kind, moment = event["kind"], _finite(event["time"])
+        if kind == "start":
+            self._start(event, moment)
+            return
+        # Events of other kinds need not come from a running driver, so they do not move the clock.
+        if kind in ("metrics", "gate", "fault", "stop") and self._latest is not None:
+            self.seconds += max(moment - self._latest, 0)
+            self._latest = moment
+        if kind == "metrics":
+            self._measure(_finite(event["steps"]), _numbers(event["values"]))
+        elif kind == "gate":
+            self.decisions.append(_decision(self.seconds, event))
+            self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
+        elif kind == "fault":
+            self._note("fault", str(event["cause"]))
+        elif kind == "stop":
+            self.state, self._latest = str(event["state"]), None
+            self._note("stop", self.state)
+
+    def _start(self, event: Event, moment: float) -> None:
+        if self._latest is not None:
+            self._note("crash", "the driver ended without stopping")
+        self.state, self._latest = "unknown", moment
+        if self.incidents:
+            self.resumed.append(self.seconds)
+            changes = [
+                f"{key} from {json.dumps(old)} to {json.dumps(new)}"
+                for key, (old, new) in event.get("changes", {}).items()
+            ]
+            self._note("resume", f"changed {'; '.join(changes)}" if changes else "the same config")
+        self.config = dict(event["config"])
+
+    def _measure(self, steps: float, values: dict[str, float]) -> None:
+        if steps < self._steps:
+            self._note("rollback", f"from step {self._steps:,.0f} to about {steps:,.0f}")
+        self.totals["steps"] = self._steps = steps
+        cpu = {}
+        for name, value in values.items():
+            if name in self.totals:
+                self.totals[name] = value
+            elif name.startswith("cpu_seconds/"):
+                cpu[name.removeprefix("cpu_seconds/")] = value
+            else:
+                self.metrics[name].extend((self.seconds, value))
+        self._count_cpu(cpu)
+
+    def _count_cpu(self, counters: Mapping[str, float]) -> None:
+        """Add up the rises, since a crash sets the counters back to a checkpoint's."""
+        for part, counter in counters.items():
+            self.cpu_seconds[part] += max(counter - self._cpu_counters.get(part, 0), 0)
+            self._cpu_counters[part] = counter
+
+    def _note(self, kind: str, text: str) -> None:
+        self.incidents.append(Incident(self.seconds, kind, text))
+
+
+def _decision(seconds: float, event: Event) -> Decision:
+    match = None
+    if found := event["match"]:
+        score, error = _finite(found["score"]), _finite(found["margin_of_error"])
+        match = MatchResult(int(found["pairs"]), score, error, bool(found["passed"]))
+    steps, measurements = int(event["steps"]), _numbers(event["measurements"])
+    return Decision(
+        seconds, steps, measurements, match, bool(event["promoted"]), str(event["reason"])
+    )
+
+
+def _finite(number: Any) -> float:
+    if not math.isfinite(number):
+        raise ValueError(f"{number} is not finite")
+    return float(number)
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
+    """Those that can be plotted: a loss may have been NaN."""
+    return {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, (int, float)) and math.isfinite(value)
+    }

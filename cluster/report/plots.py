@@ -1,0 +1,184 @@
+"""Which charts the page has. They follow the names of the measurements, and so fit any game."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from cluster.report.charts import (
+    DASHES,
+    MOST_POINTS,
+    Chart,
+    Line,
+    Numbers,
+    Scale,
+    averaged,
+    sampled,
+)
+from cluster.report.history import Decision, History
+
+COLOURS = ("#3b7ddd", "#e8833a", "#2aa57c", "#c75fb0", "#8a6fe0", "#c9a227", "#d9534f", "#3fb0c9")
+RATE_POINTS = 50
+"""Games arrive a job at a time, so a rate needs more averaging than a loss."""
+_BAND = re.compile(r"by_([^/]+)/([^/]+)/([0-9]{1,9})-([0-9]{1,9})")
+Shares = Callable[[Mapping[str, float]], Mapping[str, float]]
+"""Picks, from a candidate's measurements, a value for each curve of a chart."""
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def phrase(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): values[name] for name in values if name.startswith(prefix)}
+
+
+def in_order(names: Iterable[Iterable[str]]) -> list[str]:
+    """Each name once, in the order first met."""
+    return list(dict.fromkeys(name for some in names for name in some))
+
+
+class Plots:
+    """A colour is a run where there are several, and otherwise a curve."""
+
+    def __init__(self, histories: Sequence[History]) -> None:
+        self._histories, self._alone = histories, len(histories) == 1
+        longest = max(history.seconds for history in histories)
+        units = [(4 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (120, 60, "minutes")]
+        self._unit, self._unit_name = next(
+            ((unit, name) for least, unit, name in units if longest >= least), (1, "seconds")
+        )
+        self._end = longest / self._unit
+
+    def strength(self) -> list[Chart]:
+        scores = self._measured(lambda found: {"": found["score"]} if "score" in found else {})
+        promotions = self._decided(True, lambda one: [one.measurements.get("score", np.nan)])
+        agreement = self._measured(lambda found: under("agreement/", found))
+        tactics = self._measured(lambda found: under("tactics/", found))
+        return [
+            *self._timed("Composite score", scores and scores + promotions, "share"),
+            *self._timed("Solver agreement", agreement, "share"),
+            *self._timed("Tactics", tactics, "share"),
+        ]
+
+    def matches(self) -> list[Chart]:
+        def interval(one: Decision) -> list[float]:
+            return [one.match.score, one.match.margin_of_error] if one.match else [np.nan, np.nan]
+
+        lines = self._decided(True, interval) + self._decided(False, interval)
+        charts = self._timed("Match against the champion", lines, "share")
+        return [replace(chart, level=0.5) for chart in charts]
+
+    def seats(self) -> list[Chart]:
+        def by_seat(found: Mapping[str, float]) -> dict[str, float]:
+            shares = defaultdict(list)
+            for name, share in under("battery/", found).items():
+                shares[name.rpartition("/")[2]].append(share)
+            return {seat: fmean(some) for seat, some in shares.items()}
+
+        return self._timed("Mean over the opponents", self._measured(by_seat), "share")
+
+    def bands(self) -> dict[str, list[Chart]]:
+        """By quantity, the charts of the measurements `by_QUANTITY/CHART/FIRST-LAST`."""
+        lines: dict[tuple[str, str], list[Line]] = defaultdict(list)
+        ticks: dict[str, dict[float, str]] = defaultdict(dict)
+        for index, history in enumerate(self._histories):
+            for decision, label, tint in self._compared(history, index):
+                points = defaultdict(list)
+                for band in filter(None, map(_BAND.fullmatch, decision.measurements)):
+                    first, last = int(band[3]), int(band[4])
+                    ticks[band[1]][first] = f"{first}\N{EN DASH}{last}"
+                    points[band[1], band[2]].append((first, decision.measurements[band[0]]))
+                for key, some in points.items():
+                    lines[key].append(Line(label, np.array(sorted(some)), tint, marks="dots"))
+        charts = defaultdict(list)
+        for (quantity, name), curves in lines.items():
+            title, label = phrase(name).capitalize(), phrase(quantity)
+            charts[label].append(Chart(title, curves, "share", label, x_ticks=ticks[quantity]))
+        return charts
+
+    def losses(self) -> list[Chart]:
+        return [
+            chart
+            for name in in_order(under("loss/", history.metrics) for history in self._histories)
+            for chart in self._timed(phrase(name).capitalize(), self._read(f"loss/{name}"), "loss")
+        ]
+
+    def throughput(self) -> list[Chart]:
+        charts = []
+        for name in in_order(under("throughput/", each.metrics) for each in self._histories):
+            lines = self._read(f"throughput/{name}", RATE_POINTS)
+            scale: Scale = "share" if name.endswith("waiting") else "count"
+            charts += self._timed(phrase(name).capitalize(), lines, scale)
+        return charts + self._timed("Workers", self._read("workers"), "count")
+
+    def _compared(self, history: History, index: int) -> list[tuple[Decision, str, str]]:
+        """The champion, with a label and a colour. A lone run also shows an earlier candidate."""
+        champion = history.champion("by_")
+        if champion is None:
+            return []
+        role = "champion" if champion.promoted else "candidate"
+        if not self._alone:
+            return [(champion, f"{history.name}: {role}", colour(index))]
+        compared = [(champion, f"{role}, step {champion.steps:,}", colour(0))]
+        for one in reversed(history.decisions):
+            if one.seconds <= champion.seconds / 4 and under("by_", one.measurements):
+                return [*compared, (one, f"step {one.steps:,}", colour(1))]
+        return compared
+
+    def _timed(self, title: str, lines: list[Line], scale: Scale) -> list[Chart]:
+        """One chart against time, or none if it would be empty."""
+        rules = [moment / self._unit for moment in self._histories[0].resumed if self._alone]
+        return [Chart(title, lines, scale, self._unit_name, self._end, rules=rules)] * bool(lines)
+
+    def _points(self, rows: Any, columns: int = 2) -> Numbers:
+        points = np.array(rows, np.float64).reshape(-1, columns)
+        points[:, 0] /= self._unit
+        return points[np.isfinite(points).all(axis=1)]
+
+    def _read(self, metric: str, most: int = MOST_POINTS) -> list[Line]:
+        """The longest run gets up to `most` points, and a shorter one fewer."""
+        lines = []
+        for index, history in enumerate(self._histories):
+            if metric in history.metrics:
+                share = max(history.seconds / self._unit / (self._end or 1), 0.1)
+                points = averaged(self._points(history.metrics[metric]), round(most * share))
+                lines.append(Line("", points, colour(index)))
+        return lines
+
+    def _measured(self, pick: Shares) -> list[Line]:
+        curves: dict[str, dict[int, list[tuple[float, float]]]] = defaultdict(dict)
+        for index, history in enumerate(self._histories):
+            for decision in history.decisions:
+                for name, share in pick(decision.measurements).items():
+                    curves[name].setdefault(index, []).append((decision.seconds, share))
+        return [
+            Line(
+                phrase(name),
+                sampled(self._points(rows)),
+                colour(number if self._alone else index),
+                "solid" if self._alone else list(DASHES)[number % len(DASHES)],
+                "dots",
+            )
+            for number, (name, runs) in enumerate(curves.items())
+            for index, rows in runs.items()
+        ]
+
+    def _decided(self, promoted: bool, values: Callable[[Decision], list[float]]) -> list[Line]:
+        """A mark for each candidate that was, or was not, promoted."""
+        label, lines = "promoted" if promoted else "not promoted", []
+        for index, history in enumerate(self._histories):
+            rows = [[d.seconds, *values(d)] for d in history.decisions if d.promoted == promoted]
+            if rows and len(points := sampled(self._points(rows, len(rows[0])))):
+                lines.append(
+                    Line(label, points, colour(index), marks="filled" if promoted else "hollow")
+                )
+        return lines
