@@ -46,7 +46,7 @@ def play(
     elif web:
         from mancala.web.site import serve
 
-        serve(found, port or 0, lambda text: print(text, flush=True))
+        serve(found, port or 0, lambda url: print(f"Play at {url} (Ctrl-C stops)", flush=True))
     else:
         from cluster.playing import play
 
