@@ -16,11 +16,11 @@ from gate.statistics import summarise
 from mancala.forward import evaluator_of, network_of
 from mancala.model import Model
 from mancala.opponents import SHIPPED
-from mancala.suite import read_suite, score
+from mancala.suite import alphabeta_score, read_suite, score
 
 
 def evaluate(
-    model: Model, config: Config, suite: str | None, against: str | None, pairs: int
+    model: Model, config: Config, suite: str | None, against: str | None, pairs: int, depth: int = 2
 ) -> dict[str, Any]:
     """With neither `suite` nor `against`, what the gate of `config` would measure."""
     game, found = game_of(model, config.kalah), dict[str, Any]()
@@ -28,8 +28,7 @@ def evaluate(
     evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)
     files = read_opponents(game, [against] if against else [])
     if suite is not None:
-        # The client's own arithmetic, not the fast path's.
-        found |= asdict(score(network_of(model), read_suite(suite, game.variant), game.variant))
+        found |= _suite_scores(model, suite, depth)
     if against is not None:
         rng = np.random.default_rng(config.seed)
         opponent, openings = game.opponent(against, files, compiler), game.openings(pairs, rng)
@@ -50,3 +49,13 @@ def evaluate(
         settings = config.gate.model_copy(update={"battery": battery})
         found |= Gate(game, settings, config.seed, files, compiler).measure(evaluator)
     return found
+
+
+def _suite_scores(model: Model, source: str, depth: int) -> dict[str, Any]:
+    # The client's own arithmetic, not the fast path's.
+    network, suite = network_of(model), read_suite(source, model.variant)
+    scores = score(network, suite, model.variant)
+    # The client never searches with a model that has no value head.
+    share = alphabeta_score(network, suite, model.variant, depth) if model.has_value else None
+    rows = 0 if share is None else scores.policy_rows
+    return asdict(scores) | {"alphabeta": share, "alphabeta_depth": depth, "alphabeta_rows": rows}

@@ -14,6 +14,7 @@ from common.errors import InputError
 from common.reading import naming
 from common.seam import Decisions
 from mancala import formats, rules
+from mancala.client_alphabeta import DEEPEST, client_alphabeta
 from mancala.client_search import client_puct
 from mancala.endgames import open_table
 from mancala.features import features
@@ -26,8 +27,11 @@ from mancala.rules import Positions, Variant
 from mancala.solver import Solver
 
 SHIPPED = ("ppo", "champion")
-NAMES = "random, greedy, minimax:DEPTH, rollouts:N, MODEL, value:DEPTH:MODEL or puct:N:MODEL"
-_LARGEST = {"minimax": 12, "rollouts": 10_000, "value": 4, "puct": 10_000}
+NAMES = (
+    "random, greedy, minimax:DEPTH, rollouts:N, MODEL, value:DEPTH:MODEL, alphabeta:DEPTH:MODEL "
+    "or puct:N:MODEL"
+)
+_LARGEST = {"minimax": 12, "rollouts": 10_000, "value": 4, "alphabeta": DEEPEST, "puct": 10_000}
 _ROOTS_AT_ONCE = 64
 
 
@@ -53,7 +57,7 @@ class Opponent:
 def parse_opponent(name: str) -> Choice:
     if name in ("random", "greedy"):
         return Choice(name)
-    match = re.fullmatch(r"(minimax|rollouts|value|puct):([0-9]{1,9})(?::(.+))?", name)
+    match = re.fullmatch(r"(minimax|rollouts|value|alphabeta|puct):([0-9]{1,9})(?::(.+))?", name)
     choice = Choice(match[1], int(match[2]), match[3]) if match else Choice("policy", 0, name)
     if match and not 1 <= choice.effort <= _LARGEST[choice.kind]:
         raise InputError(
@@ -112,6 +116,9 @@ def _with_model(choice: Choice, model: Model, run: Callable[[Model], Network]) -
             return network(features(positions, variant.total))[0]
         if choice.kind == "puct":
             actions = client_puct(network, positions, variant, choice.effort).actions
+            return np.eye(variant.pits)[actions]
+        if choice.kind == "alphabeta":
+            actions = client_alphabeta(network, positions, variant, choice.effort).actions
             return np.eye(variant.pits)[actions]
         parts = np.array_split(positions, -(-len(positions) // _ROOTS_AT_ONCE))
         return np.concatenate(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from common.arrays import Floats
 from common.errors import InputError
 from common.reading import gunzip, naming, read_file
+from mancala.client_alphabeta import client_alphabeta
 from mancala.client_search import client_puct
 from mancala.features import features
 from mancala.forward import Network
@@ -40,6 +41,14 @@ class Suite:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def critical(self) -> NDArray[np.int64]:
+        """The rows whose actions differ in outcome."""
+        return np.flatnonzero(np.nanmin(self.outcomes, axis=1) < np.nanmax(self.outcomes, axis=1))
+
+    def is_best(self, rows: NDArray[np.int64], actions: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether each action keeps its row's best outcome."""
+        return np.asarray(self.outcomes[rows, actions] == np.nanmax(self.outcomes[rows], axis=1))
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -50,7 +59,7 @@ class Scores:
     policy: float | None
     """Of the rows whose actions differ in outcome, those where the top legal logit is a best."""
     puct: float | None
-    """Of the same rows, those where the client's search chooses a best action."""
+    """Of the same rows, those where the client's PUCT chooses a best action."""
     value_rows: int
     policy_rows: int
     puct_rows: int
@@ -74,22 +83,29 @@ def read_suite(name_or_path: Path | str, variant: Variant) -> Suite:
 
 
 def score(network: Network, suite: Suite, variant: Variant, simulations: int = 200) -> Scores:
-    """Score the network alone, and inside the client's search unless `simulations` is 0."""
+    """Score the network alone, and inside the client's PUCT unless `simulations` is 0."""
     logits = np.empty(suite.outcomes.shape, np.float32)
     values = np.empty(len(suite), np.float32)
     for first in range(0, len(suite), BATCH):
         rows = slice(first, first + BATCH)
         logits[rows], values[rows] = network(features(suite.positions[rows], variant.total))
     best = np.nanmax(suite.outcomes, axis=1)
-    critical = np.flatnonzero(np.nanmin(suite.outcomes, axis=1) < best)
+    critical = suite.critical()
     top = np.where(legal(suite.positions), logits, -np.inf).argmax(axis=1)
     value = (np.sign(values) == best)[best != 0]
-    policy = suite.outcomes[critical, top[critical]] == best[critical]
+    policy = suite.is_best(critical, top[critical])
     puct = np.zeros(0, np.bool_)
     if simulations:
         chosen = client_puct(network, suite.positions[critical], variant, simulations).actions
-        puct = suite.outcomes[critical, chosen] == best[critical]
+        puct = suite.is_best(critical, chosen)
     return Scores(_share(value), _share(policy), _share(puct), len(value), len(policy), len(puct))
+
+
+def alphabeta_score(network: Network, suite: Suite, variant: Variant, depth: int) -> float | None:
+    """Of the critical rows, the share where the client's alpha-beta chooses a best action."""
+    critical = suite.critical()
+    chosen = client_alphabeta(network, suite.positions[critical], variant, depth).actions
+    return _share(suite.is_best(critical, chosen))
 
 
 def _share(right: NDArray[np.bool_]) -> float | None:

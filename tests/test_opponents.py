@@ -50,6 +50,8 @@ def test_a_weights_file_plays_as_it_does_in_the_client(kalah):
     assert actions(kalah, V2, positions).tolist() == [row["policy"] for row in rows]
     searched = actions(kalah, f"puct:50:{V2}", positions)
     assert (searched == [row["puct"]["50"]["action"] for row in rows]).mean() > 0.98
+    searched = actions(kalah, f"alphabeta:2:{V2}", positions)
+    assert searched.tolist() == [row["alphabeta"]["2"]["action"] for row in rows]
 
 
 def test_a_v1_file_plays_its_top_legal_logit(kalah):
@@ -98,6 +100,8 @@ def test_a_move_is_called_a_capture_when_it_takes_from_the_other_row():
         ("minimax:0", "1 to 12"),
         ("minimax:2:ppo", "unknown opponent"),
         ("value:2", "unknown opponent"),
+        ("alphabeta:2", "unknown opponent"),
+        ("alphabeta:9:ppo", "1 to 8"),
         ("missing.bin", "missing.bin: No such file"),
     ],
 )

@@ -10,7 +10,7 @@ from common.errors import InputError
 from mancala import suite as suites
 from mancala.forward import network_of
 from mancala.rules import Variant, stones_left
-from mancala.suite import Scores, read_suite, score
+from mancala.suite import Scores, Suite, alphabeta_score, read_suite, score
 
 SMALL = Variant(2, 2)
 
@@ -59,11 +59,24 @@ def test_value_leaves_out_draws_and_policy_counts_only_critical_rows(tmp_path):
     assert score(constant([1, 0], 0.0), suite, SMALL) == Scores(0.0, 0.0, 1.0, 2, 1, 1)
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+def test_alphabeta_is_scored_on_critical_rows_by_the_move_that_the_client_makes(depth):
+    positions, rows = client_data.positions("moves"), client_data.rows("moves")
+    # Here the policy's move is called the only win, so a forced move is no critical row.
+    outcomes = np.where(positions[:, :6] > 0, np.float32(-1), np.nan)
+    outcomes[np.arange(len(rows)), [row["policy"] for row in rows]] = 1
+    searches = [(row["alphabeta"][str(depth)], row["policy"]) for row in rows]
+    agreed = [one["action"] == best for one, best in searches if one["scores"].count(None) < 5]
+    suite, network = Suite(positions, outcomes, outcomes), network_of(client_data.model())
+    assert alphabeta_score(network, suite, Variant(), depth) == np.mean(agreed)
+
+
 def test_a_score_with_no_rows_is_none(tmp_path):
     network = constant([0, 1], 0.5)
     assert score(network, read(tmp_path, TEXT), SMALL, 0) == Scores(0.5, 1.0, None, 2, 1, 0)
     drawn = read(tmp_path, json.dumps(DRAWN))
     assert score(network, drawn, SMALL) == Scores(None, None, None, 0, 0, 0)
+    assert alphabeta_score(network, drawn, SMALL, 2) is None
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,9 @@ def evaluate(
     pairs: Annotated[
         int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")
     ] = 200,
+    depth: Annotated[
+        int, typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite.")
+    ] = 2,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
@@ -30,7 +33,7 @@ def evaluate(
     from cluster.models import find_model
 
     config = load_config("default", overrides or [])
-    show(evaluate(find_model(model), config, suite, against, pairs), as_json)
+    show(evaluate(find_model(model), config, suite, against, pairs, depth), as_json)
 
 
 def analyse(
