@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from cluster.registry import download
 from cluster.rundir import RunDirectory
@@ -28,19 +29,28 @@ def find_model(source: str | None) -> Model:
     return Model.load(path / Kalah.weights_file if (path / Kalah.weights_file).exists() else path)
 
 
-def _registered(source: str) -> bytes:
+def registered_version(client: Any, source: str) -> Any:
+    """The version that a `models:/` URI names."""
+    name, alias, number = _parts(source)
+    if alias:
+        return client.get_model_version_by_alias(name, alias)
+    return client.get_model_version(name, number)
+
+
+def _parts(source: str) -> tuple[str, ...]:
     match = re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/([0-9]+))", source)
     if not match:
         raise InputError("expected models:/NAME@ALIAS or models:/NAME/VERSION")
-    (name, alias, number), uri = match.groups(), tracking_uri()
+    return match.groups("")
+
+
+def _registered(source: str) -> bytes:
+    _parts(source)  # A malformed name is refused without waiting for a store.
+    uri = tracking_uri()
     if (database := sqlite_path(uri)) and not database.exists():
         raise InputError(f"there is no MLflow store at {uri} (MLFLOW_TRACKING_URI names another)")
     try:
         client = connect(uri)
-        if alias:
-            return download(
-                client, client.get_model_version_by_alias(name, alias), Kalah.weights_file
-            )
-        return download(client, client.get_model_version(name, number), Kalah.weights_file)
+        return download(client, registered_version(client, source), Kalah.weights_file)
     except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
         raise InputError(without_password(f"MLflow at {uri}: {error}")) from error

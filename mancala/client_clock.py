@@ -1,5 +1,6 @@
 """How deep the client gets in its time, counted in forward passes so that it is repeatable."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,8 @@ class TimedMoves(NamedTuple):
 
 def pass_milliseconds(model: Model) -> float:
     """An estimate from the count of weights, between the sizes that were timed on the JVM."""
-    sizes = [sum(np.prod(shape) for _, shape in layout.v2_shapes(6, *size)) for size in _TIMED]
-    size = sum(np.prod(shape) for _, shape in layout.shapes(model.arrays, model.variant.pits))
+    sizes = [sum(math.prod(shape) for _, shape in layout.v2_shapes(6, *size)) for size in _TIMED]
+    size = sum(math.prod(shape) for _, shape in layout.shapes(model.arrays, model.variant.pits))
     rate = np.interp(np.log(size), np.log(sizes), np.log(np.array([*_TIMED.values()]) / sizes))
     return float(size * np.exp(rate))
 

@@ -88,9 +88,10 @@ def test_evaluate_gives_the_gates_measurements_for_a_v1_model():
 def test_evaluate_scores_a_suite_and_a_match(tmp_path):
     outcomes = [margin and int(np.sign(margin)) for margin in plain.margins(ENDGAME)]
     (tmp_path / "one.jsonl").write_text(json.dumps({"pockets": ENDGAME, "outcomes": outcomes}))
-    (found,) = answers(
-        "evaluate", "--suite", tmp_path / "one.jsonl", "--against", "minimax:4", "--pairs", 20
-    )
+    suite = ["--suite", tmp_path / "one.jsonl", "--depth", 3]
+    (found,) = answers("evaluate", *suite, "--against", "minimax:4", "--pairs", 20)
+    assert (found["alphabeta_depth"], found["alphabeta_rows"]) == (3, found["puct_rows"])
+    assert (found["alphabeta"] is None) == (found["puct"] is None)
     assert found["value_rows"] == (max(one for one in outcomes if one is not None) != 0)
     assert found["pairs"] == 20 and found["score"] > 0.6
 
@@ -126,6 +127,8 @@ def test_evaluate_scores_a_suite_and_a_match(tmp_path):
         (["analyse", "--model", "models:/kalah-6-4@champion"], "no MLflow store"),
         (["convert", "nan.npz", "out.bin"], "NaN"),
         (["evaluate", "--suite", "cut.bin"], "cut.bin"),
+        (["evaluate", "--suite", "solved", "--depth", "9"], "--depth"),
+        (["publish"], "--to"),
         (["trian"], "No such command"),
     ],
 )

@@ -1,0 +1,93 @@
+"""`publish`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cluster.commands.options import Json, Model
+from common.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cluster.publishing import Publication
+
+REBUILD = "./gradlew compressWeights build"
+
+
+def publish(
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A checkout of the game client.")],
+    model: Model = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Play no match against the installed model.")
+    ] = False,
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Restore what the last publish replaced.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Run the checks and show the plan; change nothing.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Install a model in a checkout of the game client."""
+    if rollback and (model is not None or force):
+        raise InputError("--rollback restores what was replaced, so it takes no --model or --force")
+    from cluster.models import find_model
+    from cluster.publications import record_in_store
+    from cluster.publishing import check_client, publish_model, roll_back
+    from cluster.vetting import CLIENT
+
+    check_client(to)
+    if rollback:
+        done = roll_back(to, dry_run=dry_run)
+    else:
+        done = publish_model(find_model(model), to, force=force, dry_run=dry_run)
+    if not as_json:
+        print(*_describe(done, dry_run), sep="\n", flush=True)
+    registered = None
+    if not dry_run:
+        try:
+            registered = record_in_store(CLIENT.name, done.version, done.directory, model)
+        except RunError as error:
+            print(f"warning: not recorded in the registry: {error}", file=sys.stderr)
+    if as_json:
+        more = {"dry_run": dry_run, "registered": registered, "rebuild": REBUILD}
+        match = {"match": done.match and done.match._asdict()}
+        print(json.dumps(asdict(done) | match | more), flush=True)
+    elif registered:
+        print(f"The registry's alias `published` names {registered}.")
+
+
+def _describe(done: "Publication", dry_run: bool) -> list[str]:
+    def did(past: str, verb: str) -> str:
+        return f"Would {verb}" if dry_run else past
+
+    lines = []
+    if done.repaired:
+        lines.append(f"{did('Finished', 'finish')} an interrupted {done.repaired}.")
+    if done.action == "none":
+        lines.append("This model is installed already.")
+    elif done.action == "publish":
+        lines.append("The client can load the model, and it passes the regression position.")
+    if match := done.match:
+        lines.append(
+            f"Against the installed model it scored {match.score:.1%} ± "
+            f"{100 * match.margin_of_error:.1f} in {match.pairs} pairs of games."
+        )
+    elif done.unmatched:
+        lines.append(f"No match was played: {done.unmatched}.")
+    lines += [f"{did('Wrote', 'write')} {place}" for place in done.written]
+    lines += [f"{did('Removed', 'remove')} {place}" for place in done.removed]
+    if done.kept:
+        lines.append(f"{did('Kept', 'keep')} the old files in {done.kept}")
+    was = f" (was {done.replaced})" if done.replaced not in (None, done.version) else ""
+    lines.append(f"Client version: {done.version or 'none, as there is no model'}{was}")
+    if dry_run:
+        return [*lines, "This was a dry run, and nothing was changed."]
+    return [
+        *lines,
+        f"Rebuild the client, or browsers will keep their cached model: run `{REBUILD}` "
+        f"in {done.directory}",
+    ]
