@@ -13,7 +13,8 @@ from common.errors import InputError
 from gate.gate import Gate
 from gate.match import play_pairs
 from gate.statistics import summarise
-from mancala.forward import evaluator_of, network_of
+from mancala.forward import Network, evaluator_of
+from mancala.game import runnable
 from mancala.model import Model
 from mancala.opponents import SHIPPED
 from mancala.suite import alphabeta_score, read_suite, score
@@ -28,7 +29,9 @@ def evaluate(
     evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)
     files = read_opponents(game, [against] if against else [])
     if suite is not None:
-        found |= _suite_scores(model, suite, depth)
+        # The client's own precision, whatever the config asks of the fast path.
+        network = runnable(model, make_compiler(game, "float32"))
+        found |= _suite_scores(model, network, suite, depth)
     if against is not None:
         rng = np.random.default_rng(config.seed)
         opponent, openings = game.opponent(against, files, compiler), game.openings(pairs, rng)
@@ -51,9 +54,8 @@ def evaluate(
     return found
 
 
-def _suite_scores(model: Model, source: str, depth: int) -> dict[str, Any]:
-    # The client's own arithmetic, not the fast path's.
-    network, suite = network_of(model), read_suite(source, model.variant)
+def _suite_scores(model: Model, network: Network, source: str, depth: int) -> dict[str, Any]:
+    suite = read_suite(source, model.variant)
     scores = score(network, suite, model.variant)
     # The client never searches with a model that has no value head.
     share = alphabeta_score(network, suite, model.variant, depth) if model.has_value else None
