@@ -15,8 +15,10 @@ const EVEN_PRIOR = 0.1;
 const UNTRIED_PENALTY = 0.1;
 /** With at most this many stones in play, a leaf is solved in place of a network pass. */
 const LEAF_STONES = 10;
-/** With at most this many, the solver gets the second quarter of the time for the root. */
+/** With at most this many, the solver may spend up to a third of the time on the root's moves. */
 const ROOT_STONES = 34;
+/** Simulations that put those moves in order for it. */
+const FIRST_LOOK = 200;
 const MOST_NODES = 150_000;
 
 /** A final margin on the scale that training gives the value head. */
@@ -124,8 +126,7 @@ export class Search {
    * and `high` on its final margin, and `moves`: the `action`, `value` and bounds of each.
    */
   think(board, { milliseconds, simulations = Infinity }) {
-    const began = performance.now();
-    this.#deadline = began + milliseconds;
+    this.#deadline = performance.now() + milliseconds;
     if (this.#nodes.size > MOST_NODES) this.#nodes.clear();
     const root = this.#node(board.slice());
     if (!root.edges) this.#expand(root);
@@ -133,17 +134,17 @@ export class Search {
     root.update();
 
     let done = 0;
-    const simulateUntil = (time) => {
-      for (; done < simulations && !this.#settled(root) && performance.now() < time; done++) {
+    const simulate = (most) => {
+      for (; done < most && !this.#settled(root) && performance.now() < this.#deadline; done++) {
         this.#follow(root.select());
         root.update();
       }
     };
-    simulateUntil(began + milliseconds / 4);
-    if (done < simulations && root.stones <= ROOT_STONES) {
-      this.#prove(root, began + milliseconds / 2);
+    if (simulations > FIRST_LOOK && root.stones <= ROOT_STONES) {
+      simulate(FIRST_LOOK);
+      this.#prove(root, Math.min(performance.now() + milliseconds / 3, this.#deadline));
     }
-    simulateUntil(this.#deadline);
+    simulate(simulations);
 
     const best = bestEdge(root);
     return {
