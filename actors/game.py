@@ -25,7 +25,10 @@ class Player(Protocol):
 
 class Probes(Protocol):
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        """Shares from 0 to 1, higher being better, named `tactics/...` and `agreement/...`."""
+        """Shares from 0 to 1, higher being better, named `tactics/...` and `agreement/...`.
+
+        Breakdowns named `by_QUANTITY/NAME/FIRST-LAST` are plotted, and not scored.
+        """
 
 
 class Game(Protocol):

@@ -9,10 +9,10 @@ rates  One core's records and batches a second at the `cluster` preset.
 
 import os
 
-from cluster.environment import quieten_ray
+from cluster.environment import OFFLINE_RAY
 
-os.environ["OMP_NUM_THREADS"] = "1"
-quieten_ray(local=True)
+# Before Ray is imported, which `train` would otherwise see to.
+os.environ.update(OFFLINE_RAY, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", OMP_NUM_THREADS="1")
 
 import argparse
 import json

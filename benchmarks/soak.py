@@ -36,7 +36,12 @@ from cluster.tracking import connect
 from mancala.forward import network_of
 from mancala.suite import read_suite, score
 
-SETTINGS = {"gate.interval_seconds": 30, "learner.decay_share": 0.2, "learner.batch": 1024, "selfplay.games": 256}
+SETTINGS = {
+    "gate.interval_seconds": 30,
+    "learner.decay_share": 0.2,
+    "learner.batch": 1024,
+    "selfplay.games": 256,
+}
 CPUS, WORKERS = 2, 2
 
 
@@ -45,7 +50,11 @@ class Soak:
 
     def __init__(self, site: hosts.Site, seed: int) -> None:
         self.site, self.random = site, random.Random(seed)
-        self.nodes, self.settings, self._training = [site.host(), site.host()], SETTINGS, ExitStack()
+        self.nodes, self.settings, self._training = (
+            [site.host(), site.host()],
+            SETTINGS,
+            ExitStack(),
+        )
         site.start_mlflow()
         self._start_ray()
 

@@ -49,6 +49,8 @@ class Config(Settings):
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
     """The whole run's budget, which a restart does not renew."""
+    publish_to: str | None = None
+    """A checkout of the game client, to which each promotion is published."""
     kalah: KalahSettings = KalahSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()

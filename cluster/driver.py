@@ -17,6 +17,7 @@ from cluster.display import Display
 from cluster.judging import Judging
 from cluster.placement import Node
 from cluster.progress import Progress
+from cluster.publisher import Publisher
 from cluster.roles import Lesson
 from cluster.rundir import RunDirectory
 from cluster.saving import Saving
@@ -57,6 +58,7 @@ class Driver:
         self._judging = Judging(config, game, run, team, progress, schedule, display)
         self._staffing = Staffing(config, invocation, team, progress, self._judging.past)
         self._saving = Saving(run.checkpoints, team, progress.counters, display.warn)
+        self._publisher = Publisher(config.publish_to, run, progress, display)
 
     def take_up(self, checkpoint: Checkpoint | None) -> None:
         self._team.saved = checkpoint
@@ -65,7 +67,8 @@ class Driver:
         """Train until the budget is spent or a signal asks us to stop, and save."""
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
-        await race(self._live(), self._follow_nodes(), self._report(), stop.wait())
+        meanwhile = self._follow_nodes(), self._report(), self._publisher.follow()
+        await race(self._live(), stop.wait(), *meanwhile)
         if stop.is_set():
             self._display.say("Stopping: saving a checkpoint.")
             await self._saving.at_last(SAVE_SECONDS)
@@ -83,6 +86,7 @@ class Driver:
             self._display.warn("the budget was spent before the first step")
         else:
             await self._judging.judge_last(self._closing_seconds())
+        await self._publisher.caught_up()
 
     def _closing_seconds(self) -> float:
         return (

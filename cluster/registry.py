@@ -26,14 +26,19 @@ def register(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     number = str(facts["number"])
-    own = client.search_model_versions(f"run_id = '{run_id}'")
-    version = next((one for one in own if one.tags.get("promotion") == number), None)
+    version = promoted_version(client, run_id, facts["number"])
     if version is None:
         source = _upload(client, run_id, game, folder)
         tags = {"promotion": number, "steps": str(facts["steps"]), "score": str(facts["score"])}
         version = client.create_model_version(game.name, source, run_id, tags=tags)
     if _deserves_alias(client, version, game, compiler, (folder / game.weights_file).read_bytes()):
         client.set_registered_model_alias(game.name, ALIAS, version.version)
+
+
+def promoted_version(client: Any, run_id: str, number: int) -> Any:
+    """The version that a run's promotion became, or None."""
+    own = client.search_model_versions(f"run_id = '{run_id}'")
+    return next((one for one in own if one.tags.get("promotion") == str(number)), None)
 
 
 def _upload(client: Any, run_id: str, game: Game, folder: Path) -> str:

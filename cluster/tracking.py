@@ -149,7 +149,8 @@ class Mirror:
     def _send(self, event: Event) -> None:
         from mlflow.entities import Param
 
-        from cluster.registry import register
+        from cluster.publications import record_publication
+        from cluster.registry import promoted_version, register
 
         client, run_id, kind = self._client, self._run_id, event["kind"]
         if kind == "start":
@@ -175,6 +176,9 @@ class Mirror:
                 self._run.promotion(event["number"]),
                 event,
             )
+        elif kind == "publication" and "version" in event:
+            if version := promoted_version(client, run_id, event["promotion"]):
+                record_publication(client, version, event["version"], event["directory"])
         elif kind == "stop":
             client.set_terminated(run_id, _STATES[event["state"]])
 

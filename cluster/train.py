@@ -11,9 +11,10 @@ from actors.game import Game
 from cluster.checkpoints import load_checkpoint
 from cluster.config import Config, load_config
 from cluster.display import Display, building
-from cluster.games import make_compiler, make_game, read_opponents
+from cluster.games import make_compiler, make_game, read_run_files
 from cluster.placement import local_node
 from cluster.progress import Counters, Progress
+from cluster.publishing import check_client
 from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
 from cluster.session import joined_ray, local_ray
@@ -57,7 +58,9 @@ def _invoke(
     config: Config, run: RunDirectory, address: str | None, schedule: Schedule, display: Display
 ) -> None:
     changes, game = run.changes(config), make_game(config)
-    files = read_opponents(game, config.selfplay.fixed_opponents + config.gate.battery)
+    files = read_run_files(game, config)
+    if config.publish_to:
+        check_client(config.publish_to, game.name)
     saved = load_checkpoint(run.checkpoints, display.warn)
     counters = Counters(**saved.counters) if saved else Counters()
     if config.records and counters.records >= config.records:

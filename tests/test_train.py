@@ -5,15 +5,18 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from command import answers, refusal, selfplay
 from live import shrunk, training
 
+from cluster.checkpoints import load_checkpoint
 from cluster.config import presets
 from cluster.rundir import RunDirectory
 from cluster.tracking import connect
 from mancala.forward import network_of
 from mancala.model import Model
+from mancala.starts import encode_starts
 from mancala.suite import read_suite, score
 
 ROOT = Path(__file__).parents[1]
@@ -69,9 +72,9 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
     )
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"smoke", "cluster"}))
+@pytest.mark.parametrize("preset", sorted(set(presets()) - {"smoke", "champion", "cluster"}))
 def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
-    """`default` does so on one core, and with no C compiler. `cluster` runs on a cluster."""
+    """`default` does so on one core, and with no C compiler. The others have tests of their own."""
     lean = preset == "default"
     overrides = {"cluster.cpus": 1} if lean else {}
     variables = {"PYTHONPATH": str(installed)} | ({"CC": "no-such-compiler"} if lean else {})
@@ -81,3 +84,27 @@ def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     assert status["restarts"] == 0 and (not lean or status["inference"].startswith("torch"))
     assert set(status["games_by_opponent"]) >= set(live.run.config().selfplay.fixed_opponents)
     assert Model.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
+
+
+def test_a_run_starts_from_given_positions_and_publishes_its_champions(tmp_path, kalah):
+    """It is the `champion` preset, shrunk."""
+    client, starts = tmp_path / "client", tmp_path / "starts.jsonl"
+    start = np.array([[0, 6, 0, 5, 0, 10, 2, 9, 0, 8, 0, 7, 0, 1, 1]], np.uint8)
+    starts.write_bytes(encode_starts(start, kalah.variant))
+    options = shrunk({"publish_to": client, "selfplay.start_file": starts})
+    assert str(client) in refusal("train", "champion", *options, cwd=tmp_path)
+    (files := client / "src/commonMain/composeResources/files").mkdir(parents=True)
+    (client / "build.gradle.kts").touch()
+    with training(tmp_path, "champion", *options, "--set", "records=30000") as live:
+        assert live.process.wait(240) == 0
+    published = [event for event in live.events("publication") if "version" in event][-1]
+    assert live.events("publication")[-1]["promotion"] == live.run.promotions()[-1]
+    exported = live.run.promotion(published["promotion"]) / "mancala_weights.bin"
+    assert (files / "mancala_weights.bin").read_bytes() == exported.read_bytes()
+    store = connect(f"sqlite:///{tmp_path}/mlflow.db")
+    tags = store.get_model_version_by_alias("kalah-6-4", "published").tags
+    assert tags["promotion"] == str(published["promotion"])
+    records = (
+        load_checkpoint(live.run.checkpoints, pytest.fail).buffer["records"].view(kalah.record)
+    )
+    assert (records["position"][:, 0] == start).all(axis=1).sum() > 5
