@@ -57,6 +57,12 @@ class _Console(Console):
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
+    def _write_buffer(self) -> None:
+        try:
+            super()._write_buffer()
+        except OSError:  # Such as a terminal that has been closed.
+            self.on_broken_pipe()
+
     def on_broken_pipe(self) -> None:
         """Go on unheard. Ctrl-C ends a `tee` at once, and the run has yet to save."""
         self.quiet = True

@@ -77,7 +77,7 @@ class Driver:
     async def _live(self) -> None:
         progress, steps = self._progress, self._progress.counters.steps
         try:
-            await race(self._train(), self._watch_buffer(), self._keep_time())
+            await race(self._train(), self._watch_buffer(), self._move_learner(), self._keep_time())
         finally:
             self._staffing.arrange({})
         progress.state = "closing"
@@ -109,7 +109,7 @@ class Driver:
         self._schedule.begin_training()
         self._progress.state = "training"
         saving = self._saving.regularly(self._config.cluster.checkpoint_seconds)
-        await race(self._learn(), self._judge(), saving, self._move_learner())
+        await race(self._learn(), self._judge(), saving)
 
     async def _learn(self) -> None:
         team, seconds = self._team, 0.0  # The first stretch only fetches weights to play with.
@@ -124,6 +124,7 @@ class Driver:
         progress, counters = self._progress, self._progress.counters
         if lesson.weights is None:
             self._saving.roll_back(lesson.steps)
+            self._staffing.withdraw_weights()
             self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
             return
         self._staffing.hear(lesson)
@@ -176,10 +177,9 @@ class Driver:
         team = self._team
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
-            better = team.plan.learner
-            if better and better != team.learner.node and await self._saving.save():
+            if team.learner_is_misplaced and await self._saving.save():
                 team.learner.dismiss()
-                self._display.say(f"The learner moves to {better.address}.")
+                self._display.say("The cluster has changed, so the learner is placed again.")
 
     async def _report(self) -> None:
         progress, logged = self._progress, time.monotonic()

@@ -1,6 +1,7 @@
 """The cluster's nodes: which of them are there, and which are fit to work."""
 
 import asyncio
+import errno
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ from cluster.inspection import find_problem
 from cluster.placement import Node
 from cluster.roles import prepare_machine
 from cluster.supervision import describe
+from cluster.tasks import within
 from common.errors import RunError
 
 SILENT_SECONDS = 8.0
@@ -100,10 +102,11 @@ class Nodes:
             return False
         try:
             connection = asyncio.open_connection(node.address, self._ports[node])
-            _, writer = await asyncio.wait_for(connection, SILENT_SECONDS)
+            _, writer = await within(SILENT_SECONDS, connection)
+        except TimeoutError:
+            return node.id == self._own  # No link to it can be cut, so it is only busy.
         except OSError as error:
-            # There is no link to our own machine to be cut, so silence means that it is busy.
-            return node.id == self._own and isinstance(error, TimeoutError)
+            return error.errno not in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
         writer.close()
         return True
 
@@ -165,6 +168,6 @@ async def _listed() -> list[dict[str, Any]]:
 
     threading.Thread(target=ask, daemon=True).start()
     try:
-        return await asyncio.wait_for(asyncio.wrap_future(answer), HEAD_SECONDS)
+        return await within(HEAD_SECONDS, asyncio.wrap_future(answer))
     except (RayError, OSError) as error:
         raise RunError(_NO_HEAD.format("has no head that answers")) from error

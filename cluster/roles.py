@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import ray
 from filelock import FileLock
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
 from actors.buffer import ReplayBuffer
 from actors.game import Game
@@ -86,6 +86,8 @@ class WorkerRole:
         try:
             if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):
                 return delivery
+        except RayTaskError:
+            raise
         except RayError:
             pass  # The driver is replacing the buffer.
         return replace(delivery, games={}, records=0)
@@ -133,6 +135,8 @@ class LearnerRole:
             return None
         try:
             records = ray.get(self._buffer.sample.remote(count), timeout=BUFFER_SECONDS)
+        except RayTaskError:
+            raise
         except RayError:
             return None  # The driver is replacing the buffer.
         return None if records is None else self._game.batch(records, self._rng)

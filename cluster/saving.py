@@ -9,11 +9,13 @@ from pathlib import Path
 from cluster.checkpoints import Checkpoint, save_checkpoint
 from cluster.progress import Counters
 from cluster.supervision import Lost
+from cluster.tasks import within
 from cluster.team import Team
 from common.errors import RunError
 
 MOST_DIVERGENCES = 3
 """With no checkpoint that gets past them."""
+MOST_LOSSES = 8
 
 
 class Saving:
@@ -28,12 +30,18 @@ class Saving:
     async def regularly(self, seconds: float) -> None:
         while True:
             await asyncio.sleep(seconds)
+            before = self._losses()
             while not await self.save():
+                if self._losses() >= before + MOST_LOSSES:
+                    raise RunError(
+                        f"no checkpoint can be taken: the learner or the buffer was lost "
+                        f"{MOST_LOSSES} times while one was due"
+                    )
                 await asyncio.sleep(1)
 
     async def at_last(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            if await asyncio.wait_for(self.save(), seconds):
+            if await within(seconds, self.save()):
                 return
         if self._counters.steps > self._saved_steps():
             self._warn("no last checkpoint could be taken; the one before it stands")
@@ -75,6 +83,9 @@ class Saving:
         team.saved = team.saved and replace(team.saved, buffer={})
         team.learner.dismiss()
         team.buffer.dismiss()
+
+    def _losses(self) -> int:
+        return self._team.learner.losses + self._team.buffer.losses
 
     def _saved_steps(self) -> int:
         return int(self._team.saved.learner["steps"]) if self._team.saved else 0

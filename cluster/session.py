@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -60,9 +61,25 @@ def _connected(purpose: str, **options: Any) -> Iterator[None]:
         except SystemExit as error:  # From the handler of SIGTERM that Ray installs.
             raise Stopped from error
         stop_at_once()
-        yield
+        with _last_words():
+            yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _last_words() -> Iterator[None]:
+    """When this machine's raylet dies, Ray ends this process at once and prints nothing."""
+    message = (
+        "error: the run was killed, or Ray stopped on this machine; "
+        "the same command resumes from the last checkpoint"
+    )
+    command = ["sh", "-c", 'read _ || echo "$0" >&2', message]
+    witness = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield
+    finally:
+        witness.communicate(b"\n")
 
 
 @contextmanager

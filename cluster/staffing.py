@@ -19,7 +19,6 @@ from cluster.roles import Delivery, Lesson
 from cluster.supervision import Lost, Member, persist
 from cluster.tasks import race
 from cluster.team import Team
-from common.errors import InputError, RunError
 
 JOBS_IN_FLIGHT = 2
 """For each worker, so that it has the next job in hand when it finishes one."""
@@ -61,6 +60,10 @@ class Staffing:
         self._news.set()
         self._news.clear()
 
+    def withdraw_weights(self) -> None:
+        """Start no job until the learner has been heard from again."""
+        self._weights, self._published = None, -math.inf
+
     def arrange(self, wanted: dict[Node, int]) -> Counter[Node]:
         """Hire and dismiss to have these many workers on each node. Counts those at work."""
         working = Counter[Node]()
@@ -76,11 +79,8 @@ class Staffing:
                 self._staff[node] = staff
             for worker, task in staff.items():
                 working[node] += worker.ready is not None
-                try:
-                    if task.done():
-                        task.result()
-                except (InputError, RunError) as error:
-                    self._team.nodes.reject(node, error)
+                if task.done():
+                    task.result()
         return working
 
     async def _employ(self, worker: Member) -> None:

@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from cluster.placement import Node
+from cluster.tasks import within
 from common.errors import InputError, RunError
 
 MOST_FAILURES = 5
@@ -44,18 +45,21 @@ class Member:
         start: Callable[[Any], Awaitable[None]],
         patience: tuple[float, float],
         on_loss: Callable[[str], None],
+        on_despair: Callable[[Node, Exception], None],
     ) -> None:
         """`launch` makes an actor on some node, and `start` sets it up, bounding its own time.
 
-        `patience` is the least and the most seconds that a call is given.
+        `patience` is the least and the most seconds that a call is given. `on_despair` hears
+        of what another actor on that node would not mend, and raises if no other node would.
         """
         self.name, self._launch, self._start = name, launch, start
-        self._patience, self._on_loss = patience, on_loss
+        self._patience, self._on_loss, self._on_despair = patience, on_loss, on_despair
         self._starting = asyncio.Lock()
         self._actor: Any = None
         self._failures = 0
         self._deadlines: set[asyncio.Timeout] = set()
         self._durations: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=8))
+        self.losses = 0
         self.ready: Any = None
         """The handle of the actor, while one is set up."""
         self.node: Node | None = None
@@ -68,7 +72,7 @@ class Member:
                 self.dismiss()
                 actor, self.node = await self._launch()
                 self._actor = actor
-                await self._watch(actor, self._start(actor), None)
+                await self._watch(actor, self._start(actor))
                 self.ready = actor
             return self.ready
 
@@ -76,9 +80,9 @@ class Member:
         actor = await self.wake()
         (least, most), durations = self._patience, self._durations[method]
         seconds = min(max(SLOWDOWN * max(durations, default=most), least), most)
-        began = time.monotonic()
+        began, reply = time.monotonic(), getattr(actor, method).remote(*arguments)
         try:
-            result = await self._watch(actor, getattr(actor, method).remote(*arguments), seconds)
+            result = await self._watch(actor, within(seconds, reply))
         except Lost:
             if time.monotonic() - began >= seconds:  # It may only have been slow: allow double.
                 durations.append(2 * seconds / SLOWDOWN)
@@ -96,9 +100,9 @@ class Member:
             if not deadline.expired():
                 deadline.reschedule(0)
 
-    async def _watch(self, actor: Any, reply: Awaitable[Any], timeout: float | None) -> Any:
+    async def _watch(self, actor: Any, reply: Awaitable[Any]) -> Any:
         try:
-            async with asyncio.timeout(timeout) as deadline:
+            async with asyncio.timeout(None) as deadline:
                 self._deadlines.add(deadline)
                 try:
                     result = await reply
@@ -107,19 +111,23 @@ class Member:
             if actor is self._actor:
                 return result
         except (RayError, TimeoutError) as error:
-            if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
-                raise error.cause from None
             if actor is self._actor:  # Or else it was dismissed, or has been reported already.
-                self._fail(describe(error))
+                self._fail(error)
         raise Lost(self.name)
 
-    def _fail(self, fate: str) -> None:
-        cause = f"{self.name} on {self.node and self.node.address} {fate}"
+    def _fail(self, error: Exception) -> None:
+        node = self.node
+        assert node is not None
         self.dismiss()
-        self._failures += 1
-        if self._failures >= MOST_FAILURES:
-            raise RunError(f"{cause}, {self._failures} times in a row")
-        self._on_loss(cause)
+        self._failures, self.losses = self._failures + 1, self.losses + 1
+        cause = f"{self.name} on {node.address} {describe(error)}"
+        if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
+            self._on_despair(node, error.cause)
+        elif self._failures >= MOST_FAILURES:
+            self._failures = 0
+            self._on_despair(node, RunError(f"{cause}, {MOST_FAILURES} times in a row"))
+        else:
+            self._on_loss(cause)
 
 
 async def persist(attempt: Callable[[], Awaitable[Any]]) -> Any:

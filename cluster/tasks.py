@@ -1,8 +1,10 @@
-"""Running coroutines side by side."""
+"""Running coroutines side by side, and against the clock."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 async def race(*works: Coroutine[Any, Any, Any]) -> None:
@@ -16,3 +18,19 @@ async def race(*works: Coroutine[Any, Any, Any]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
+
+
+async def within(seconds: float, work: Awaitable[Result]) -> Result:
+    """Like `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation.
+
+    It waits in thirds, so that a pause of this process is not blamed on `work`.
+    """
+    task = asyncio.ensure_future(work)
+    try:
+        for _ in range(3):
+            if (await asyncio.wait([task], timeout=seconds / 3))[0]:
+                return task.result()
+        raise TimeoutError
+    finally:
+        if not task.cancel() and not task.cancelled():
+            task.exception()  # Or asyncio would print one that came with our own cancellation.

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from typing import Any
 
 import ray
@@ -15,11 +16,15 @@ from cluster.placement import Node, Plan, plan
 from cluster.progress import Progress
 from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, WorkerRole
 from cluster.supervision import Member
+from cluster.tasks import within
 
 PATIENCE_SECONDS = 15.0
 """The least that the learner or the buffer is given for a call."""
 Place = tuple[Node | None, float, float]
 """A node, if there is one yet, and the CPUs and GPUs to reserve on it."""
+MOST_BLAMED = 2
+"""Nodes left out because the learner or the gate failed there. After that the run is at fault."""
+_actor_class = cache(ray.remote)
 
 
 class Team:
@@ -39,6 +44,8 @@ class Team:
         self._timeout = config.cluster.timeout_seconds
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
         self._names = itertools.count(1)
+        self._blamed: set[Node] = set()
+        self._reserved = 0
         self.saved: Checkpoint | None = None
         """What a new buffer or learner takes up."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
@@ -58,6 +65,13 @@ class Team:
         """Plan again for the nodes that there are now."""
         await self.nodes.survey()
         self.plan = plan(self._config, self.nodes.usable, self.plan.learner)
+
+    @property
+    def learner_is_misplaced(self) -> bool:
+        """The plan has a better node for it, or gives workers some of the cores that it holds."""
+        wanted = self.plan
+        moved = wanted.learner != self.learner.node or wanted.learner_cpus < self._reserved
+        return bool(wanted.learner and self.learner.ready and moved)
 
     def new_worker(self, node: Node) -> Member:
         async def start(actor: Any) -> None:
@@ -85,16 +99,25 @@ class Team:
                         "num_gpus": gpus,
                         "scheduling_strategy": pinned(node),
                     }
-                    return ray.remote(role).options(**needs).remote(), node
+                    return _actor_class(role).options(**needs).remote(), node
                 await asyncio.sleep(0.2)
 
-        return Member(name, launch, start, (patience, self._timeout), self._on_loss)
+        def despair(node: Node, error: Exception) -> None:
+            if role is not WorkerRole:
+                self._blamed.add(node)
+                elsewhere = role is not BufferRole and set(self.nodes.usable) - {node}
+                if not elsewhere or len(self._blamed) > MOST_BLAMED:
+                    raise error
+            self.nodes.reject(node, error)
+
+        return Member(name, launch, start, (patience, self._timeout), self._on_loss, despair)
 
     def _own_node(self) -> Node | None:
         return next(iter(self.nodes.present), None)
 
     def _learners_place(self) -> Place:
-        return self.plan.learner, self.plan.learner_cpus, self.plan.learner_gpus
+        node, self._reserved = self.plan.learner, self.plan.learner_cpus
+        return node if node in self.nodes.usable else None, self._reserved, self.plan.learner_gpus
 
     def _gates_place(self) -> Place:
         return next(iter(self.nodes.usable), None), 0, 0
@@ -108,19 +131,17 @@ class Team:
     async def _start_buffer(self, actor: Any) -> None:
         state = self.saved and self.saved.buffer
         arguments = self._config, self._game.record, next(self._seeds), state
-        await asyncio.wait_for(actor.start.remote(*arguments), self._timeout)
+        await within(self._timeout, actor.start.remote(*arguments))
 
     async def _start_learner(self, actor: Any) -> None:
         state, planned = self.saved and self.saved.learner, self.plan
         arguments = self._config, planned.threads, next(self._seeds), state
-        device = await asyncio.wait_for(actor.start.remote(*arguments), self._timeout)
+        device = await within(self._timeout, actor.start.remote(*arguments))
         if planned.learner and planned.learner_gpus and device == "cpu":
             address = planned.learner.address
             self._on_problem(f"torch finds no GPU on {address}, so the learner uses one core")
         self._progress.learner = device
 
     async def _start_player(self, actor: Any) -> None:
-        inference = await asyncio.wait_for(
-            actor.start.remote(self._config, self._files), self._timeout
-        )
+        inference = await within(self._timeout, actor.start.remote(self._config, self._files))
         self._progress.inference = inference or self._progress.inference

@@ -1,23 +1,25 @@
-"""What befalls a run on one machine, done to real processes."""
+"""What befalls a run on one machine, done to real processes.
+
+The slowest faults are in benchmarks/test_long_faults.py.
+"""
 
 import ipaddress
 import os
 import shutil
 import signal
 import subprocess
-import time
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from command import answers, refusal, selfplay, wait_for
+from command import refusal, selfplay, wait_for
 from live import actors, exports_load, shrunk, training
 
 from cluster.checkpoints import load_checkpoint, save_checkpoint
 from cluster.rundir import RunDirectory
-from cluster.tracking import connect
 
 COMMAND = "smoke", *shrunk({"cluster.checkpoint_seconds": 1, "learner.optimiser": "adamw"})
 
@@ -72,10 +74,9 @@ def test_a_second_train_is_refused(live):
     assert "is using this directory" in refusal("train", "--run-dir", live.run.path)
 
 
-@pytest.mark.parametrize("harm", ["kill", "suspend"])
-def test_a_worker_that_is_killed_or_hangs_is_replaced_and_no_job_repeats(live, harm):
+def test_a_worker_that_is_killed_is_replaced_and_no_job_repeats(live):
     worker, before = actor(live, "Worker"), live.status()
-    getattr(worker, harm)()
+    worker.kill()
     status = replaced(live, worker)
     assert status["restarts"] == before["restarts"] + 1 and "worker" in status["last_error"]
     saved = wait_for(
@@ -95,7 +96,8 @@ def test_an_actor_that_is_killed_returns_with_its_state(live, role):
     live.reach(lambda now: now["candidates"] > status["candidates"])
     later = last_saved(live.run)
     assert later.learner["steps"] > saved.learner["steps"]
-    assert later.buffer["added"] > saved.buffer["added"]
+    # An empty buffer would have missed all that came before the fault.
+    assert later.counters["records"] - later.buffer["added"] < before["records"] / 2
     np.testing.assert_array_equal(later.learner["network/mean"], saved.learner["network/mean"])
     assert live.events("gate")[-1]["match"], "the gate knows its champion"
     assert live.status()["restarts"] == before["restarts"] + 1
@@ -123,47 +125,22 @@ def test_sigterm_saves_and_exits_with_0(live):
     assert len(list(live.run.checkpoints.iterdir())) == 2
 
 
+def test_a_closed_terminal_silences_the_display_and_no_more():
+    master, terminal = os.openpty()
+    script = "from cluster.display import Display; input(); Display().say('a'); Display().warn('b')"
+    streams = {"stdin": subprocess.PIPE, "stdout": terminal, "stderr": terminal}
+    with subprocess.Popen([sys.executable, "-c", script], **streams) as process:
+        os.close(master)
+        os.close(terminal)
+        process.communicate(b"\n")
+    assert process.returncode == 0
+
+
 def test_sigterm_during_start_up_exits_with_0(tmp_path):
     with training(tmp_path, *COMMAND) as live:
         wait_for(lambda: len(live.family()) > 3)
         live.process.terminate()
         assert live.process.wait(120) == 0 and "Traceback" not in live.output
-
-
-def kill_while_writing(live, folder):
-    deadline = time.monotonic() + 240
-    while not (folder.is_dir() and any(name.endswith(".partial") for name in os.listdir(folder))):
-        assert live.process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.0005)
-    live.process.kill()
-    live.process.wait()
-
-
-def test_a_driver_killed_in_a_promotion_and_in_a_checkpoint_resumes(tmp_path):
-    with training(tmp_path, *COMMAND) as live:
-        run = live.run
-        kill_while_writing(live, run.path / "promotions")
-    assert answers("status", run.path)[0]["state"] == "crashed"
-    with training(tmp_path, *COMMAND) as live:
-        live.reach(lambda status: status["promotions"] and status["steps"])
-        live.goes_on()
-        kill_while_writing(live, run.checkpoints)
-    assert answers("status", run.path)[0]["promotions"] == len(run.promotions())
-
-    # The newest checkpoint is corrupt as well, and the config has changed.
-    sorted(run.checkpoints.glob("0*.npz"))[-1].write_bytes(b"PK")
-    assert "network.width" in refusal("train", "smoke", "--run-dir", run.path)
-    with np.load(sorted(run.checkpoints.glob("0*.npz"))[-2]) as older:
-        steps, mean = int(older["learner/steps"]), older["learner/network/mean"]
-    with training(tmp_path, *COMMAND, "--set", "learner.batch=128") as live:
-        live.goes_on()
-        live.interrupt()
-    assert "is damaged" in live.output and f"at step {steps:,}" in live.output
-    assert live.events("start")[-1]["changes"] == {"learner.batch": [256, 128]}
-    np.testing.assert_array_equal(last_saved(run).learner["network/mean"], mean)
-    assert exports_load(run) and not list(run.path.rglob("*.partial"))
-    client = connect(f"sqlite:///{tmp_path}/mlflow.db")
-    assert len(client.search_runs([client.get_experiment_by_name("kalah-6-4").experiment_id])) == 1
 
 
 def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_path, stored, kalah):
@@ -178,19 +155,6 @@ def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_pat
     assert later.counters["steps"] > saved.counters["steps"] and later.counters["records"] >= budget
     assert np.isfinite(later.buffer["records"].view(kalah.record)["value"]).all()
     assert "already has" in selfplay("train", "--run-dir", stored.path).stdout
-
-
-def test_nan_that_comes_back_stops_the_run(tmp_path, stored):
-    saved, promoted = last_saved(stored), stored.promotions()
-    for name in saved.learner:
-        if name.endswith("exp_avg_sq"):
-            saved.learner[name][...] = -1  # Adam takes its square root.
-    save_checkpoint(stored.checkpoints, saved)
-    with training(tmp_path, *COMMAND, "--set", "gate.interval_seconds=600") as live:
-        assert live.process.wait(240) == 1
-    assert "error: the loss became NaN 4 times" in live.output and "Traceback" not in live.output
-    assert stored.promotions() == promoted and "NaN" in stored.status()["last_error"]
-    assert last_saved(stored).learner["steps"] == saved.learner["steps"]
 
 
 @pytest.fixture
