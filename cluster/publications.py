@@ -7,7 +7,7 @@ from typing import Any
 
 from cluster.models import registered_version
 from cluster.registry import download
-from cluster.tracking import connect, sqlite_path, tracking_uri, without_password
+from cluster.tracking import connect, describe_failure, holds_a_store, tracking_uri
 from common.errors import RunError
 from mancala.checkout import client_version
 from mancala.game import Kalah
@@ -39,13 +39,12 @@ def record_in_store(
     takes more than `seconds`.
     """
     uri = tracking_uri()
-    if (database := sqlite_path(uri)) and not database.exists():
-        return None
     outcomes: list[str | Exception | None] = []
 
     def record() -> None:
         try:
-            outcomes.append(_record(connect(uri), name, published, directory, source))
+            client = connect(uri) if holds_a_store(uri) else None
+            outcomes.append(client and _record(client, name, published, directory, source))
         except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
             outcomes.append(error)
 
@@ -55,8 +54,7 @@ def record_in_store(
     thread.join(seconds)
     outcome = outcomes[0] if outcomes else TimeoutError(f"no answer in {seconds:g} seconds")
     if isinstance(outcome, Exception):
-        cause = " ".join(f"MLflow at {uri}: {outcome}".split())
-        raise RunError(f"{without_password(cause):.300}")
+        raise RunError(describe_failure(uri, outcome))
     return outcome
 
 

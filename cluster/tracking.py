@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
@@ -28,6 +28,7 @@ FINISH_SECONDS = 60.0
 HURRIED_SECONDS = 4.0
 """The wait for the store at the end of a run that was stopped, or whose store is failing."""
 BATCH = 900
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
@@ -41,6 +42,27 @@ def sqlite_path(uri: str) -> Path | None:
 
 def without_password(text: str) -> str:
     return re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1:***@", text)
+
+
+def describe_failure(uri: str, error: Exception) -> str:
+    """One short line, whatever MLflow, its database or its artifact store raised."""
+    cause = " ".join(f"MLflow at {uri} failed: {error}".split())
+    return f"{without_password(cause):.300}"
+
+
+def holds_a_store(uri: str) -> bool:
+    """Ask before `connect`, which would create one. A server is taken at its word."""
+    parts = urlsplit(uri)
+    if parts.scheme in ("", "file"):
+        return Path(unquote(parts.path)).is_dir()
+    if parts.scheme.partition("+")[0] not in _DATABASES:
+        return True
+    import sqlalchemy
+
+    engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
+    if engine.name == "sqlite" and not Path(engine.url.database or "").is_file():
+        return False
+    return sqlalchemy.inspect(engine).has_table("runs")
 
 
 def ui_hint(uri: str) -> str:
@@ -61,6 +83,12 @@ def connect(uri: str) -> Any:
     cache_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / "mlflow.lock", timeout=FINISH_SECONDS):
         return MlflowClient(uri, uri)
+
+
+def mirrored_run(client: Any, experiments: list[str], own_id: str) -> Any:
+    """The MLflow run of the run directory with this id, or None."""
+    found = client.search_runs(experiments, f"tags.`selfplay.id` = '{int(own_id, 16):032x}'")
+    return found[0] if found else None
 
 
 class Mirror:
@@ -95,10 +123,8 @@ class Mirror:
                 self._failing = False
             except Exception as error:  # No fault of tracking may end the training.
                 if not self._failing:
-                    cause = " ".join(f"MLflow at {self.uri} failed: {error}".split())
-                    self._warn(
-                        f"{without_password(cause):.300}; its data waits in the run directory"
-                    )
+                    cause = describe_failure(self.uri, error)
+                    self._warn(f"{cause}; its data waits in the run directory")
                 self._failing, self._client = True, None
                 last = self._closing.is_set()
             if last:
@@ -122,11 +148,9 @@ class Mirror:
     def _attach(self) -> None:
         client, own_id = connect(self.uri), self._run.description()["id"]
         experiment_id = self._experiment(client)
-        found = client.search_runs(
-            [experiment_id], f"tags.`selfplay.id` = '{int(own_id, 16):032x}'"
-        )
+        found = mirrored_run(client, [experiment_id], own_id)
         tags, name = {"selfplay.id": own_id}, self._run.path.resolve().name
-        run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=name)
+        run = found or client.create_run(experiment_id, tags=tags, run_name=name)
         self._run_id, self._offset = run.info.run_id, int(run.data.tags.get("selfplay.offset", 0))
         self._client = client
 
