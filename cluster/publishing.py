@@ -1,14 +1,18 @@
 """`selfplay publish`: install a model in a checkout of the client, or take it out again."""
 
-from collections.abc import Callable
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cluster.signals import handlers_restored
 from cluster.vetting import CLIENT, Comparison, check_regression, client_files, compare
 from common.errors import InputError, RunError
 from common.reading import gunzip
 from mancala.checkout import PLACES, Checkout, Files, client_version
-from mancala.formats import SIZE_LIMIT
+from mancala.formats import MAGIC, SIZE_LIMIT
 from mancala.model import Model
 
 
@@ -38,19 +42,14 @@ def check_client(directory: Path | str, game: str = CLIENT.name) -> None:
     """Raise InputError unless `directory` is a client that can take the models of `game`."""
     if game != CLIENT.name:
         raise InputError(f"the client plays {CLIENT.name}, so {game} cannot be published")
-    Checkout(Path(directory).expanduser())
-
-
-def publish_file(weights: Path, directory: Path | str) -> Publication:
-    """`publish_model` for a weights file."""
-    return publish_model(Model.load(weights), directory)
+    _checkout(directory)
 
 
 def publish_model(
     model: Model, directory: Path | str, *, force: bool = False, dry_run: bool = False
 ) -> Publication:
     """Check `model` and install it. A refusal is an InputError, and a failed write a RunError."""
-    checkout = Checkout(Path(directory).expanduser())
+    checkout = _checkout(directory)
     files = client_files(model)
     with checkout.locked():
         repaired = checkout.interrupted()
@@ -66,8 +65,7 @@ def publish_model(
             plan = replace(plan, unmatched=rival)
         elif (match := compare(model, rival)).weaker:
             raise InputError(
-                f"the model is weaker than the one installed: it scored {match.score:.1%} ± "
-                f"{100 * match.margin_of_error:.1f} in {match.pairs} pairs of games; "
+                f"the model is weaker than the one installed: {match}; "
                 "publish --force installs it anyway"
             )
         else:
@@ -79,7 +77,7 @@ def publish_model(
 
 def roll_back(directory: Path | str, *, dry_run: bool = False) -> Publication:
     """Restore, byte for byte, what the last publish replaced."""
-    checkout = Checkout(Path(directory).expanduser())
+    checkout = _checkout(directory)
     with checkout.locked():
         repaired, before = checkout.interrupted(), checkout.installed()
         # Whoever repeats an interrupted rollback means that one, and not another after it.
@@ -94,9 +92,29 @@ def roll_back(directory: Path | str, *, dry_run: bool = False) -> Publication:
     return plan
 
 
+def _checkout(directory: Path | str) -> Checkout:
+    # Path.expanduser raises for an unknown user. This leaves a path that does not exist.
+    return Checkout(Path(os.path.expanduser(directory)))
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Signals to stop take effect after the block. A mask would not cover libraries' threads."""
+    held: list[int] = []
+    try:
+        with handlers_restored():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda caught, _: held.append(caught))
+            yield
+    finally:
+        for caught in held:
+            signal.raise_signal(caught)
+
+
 def _attempt(checkout: Checkout, change: Callable[[], None]) -> None:
     try:
-        change()
+        with _signals_held():
+            change()
     except OSError as error:
         advice = "; repeat the command to finish the job" if checkout.interrupted() else ""
         raise RunError(f"cannot write in {checkout.root}: {error}{advice}") from error
@@ -128,14 +146,26 @@ def _is_complete(found: Files, files: Files) -> bool:
 
 
 def _rival(found: Files, files: Files) -> Model | str:
-    """The model that the client plays now, or else why there is none to play against."""
+    """The model that the client plays now, or else why there is none to play against.
+
+    Raises InputError if the client may be playing one that cannot be matched here.
+    """
     suffix = next((one for one in (".bin", ".bin.gz") if one in found), None)
     if suffix is None:
         return "no model is installed"
+    data = found[suffix]
+    if suffix == ".bin.gz":
+        with suppress(InputError):
+            data = gunzip(data, SIZE_LIMIT)
     try:
-        rival = Model.from_bytes(found[suffix], suffix)
+        rival = Model.from_bytes(data, ".bin")
+        if rival.variant != CLIENT:
+            raise InputError(f"it is for {rival.variant.name}")
     except InputError as error:
-        return f"the installed model cannot be loaded ({error})"
-    if rival.variant != CLIENT:
-        return f"the installed model plays {rival.variant.name}"
+        if not data.startswith(MAGIC):
+            return f"the installed model cannot be loaded ({error})"
+        raise InputError(
+            f"no match can be played against the installed model ({error}), which may be the "
+            "stronger; publish --force replaces it anyway"
+        ) from error
     return "the installed model is the same" if rival.to_bytes(".bin") == files[".bin"] else rival

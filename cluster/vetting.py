@@ -13,8 +13,7 @@ from mancala import rules
 from mancala.checkout import PLACES, Files
 from mancala.client_alphabeta import DEEPEST, client_alphabeta
 from mancala.client_clock import timed_moves
-from mancala.features import features
-from mancala.forward import Network, forward
+from mancala.forward import Network
 from mancala.game import Kalah, runnable
 from mancala.model import Model
 from mancala.opponents import Opponent
@@ -45,16 +44,15 @@ class Comparison(NamedTuple):
     def weaker(self) -> bool:
         return self.score + self.margin_of_error < 0.5
 
+    def __str__(self) -> str:
+        error = 100 * self.margin_of_error
+        return f"it scored {self.score:.1%} ± {error:.1f} in {self.pairs} pairs of games"
+
 
 def client_files(model: Model) -> Files:
-    """The model's three files, once each has been read back as the same working network."""
+    """The model's three files, once each has been read back as the same network."""
     if model.variant != CLIENT:
         raise InputError(f"the model plays {model.variant.name}; the client plays {CLIENT.name}")
-    rows = features(np.concatenate([CLIENT.start(), REGRESSION]), CLIENT.total)
-    with np.errstate(all="ignore"):
-        outputs = np.column_stack(forward(model, rows))
-    if not np.isfinite(outputs).all():
-        raise InputError("the model's outputs overflow float32, so the client would play on NaN")
     files = {suffix: model.to_bytes(suffix) for suffix in PLACES}
     for suffix, data in files.items():
         if Model.from_bytes(data, suffix).to_bytes(".bin") != files[".bin"]:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from common.errors import InputError
 from common.files import write_atomically
@@ -30,6 +30,8 @@ PLACES = {
 }
 RECENT_SETS = 10
 """Kept beside the oldest, which is what the checkout held before any publish."""
+DISPLACED_SETS = 2 * RECENT_SETS
+"""More than rolling back every kept publish displaces."""
 
 Files = Mapping[str, bytes]
 """A set: contents by suffix. A file that does not exist has no entry."""
@@ -49,9 +51,19 @@ class _Versioned(BaseModel):
 class _State(_Versioned):
     kept: list[SetName] = []
     """What each publish replaced, oldest first."""
-    displaced: SetName | None = None
-    """What the last rollback or repair wrote over, in case it exists nowhere else."""
+    displaced: list[SetName] = []
+    """What rollbacks and repairs wrote over, oldest first, in case it exists nowhere else."""
     unfinished: _Change | None = None
+
+    @field_validator("displaced", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        """The format also allows one name, or null."""
+        return [] if value is None else [value] if isinstance(value, str) else value
+
+    def displace(self, files: Files) -> None:
+        name = _name(files)
+        self.displaced = [*(one for one in self.displaced if one != name), name][-DISPLACED_SETS:]
 
 
 def client_version(data: bytes) -> str:
@@ -117,7 +129,8 @@ class Checkout:
     def roll_back(self) -> None:
         self.repair()
         state, before, after = self._state(), self._on_disk(), self.previous()
-        state.kept, state.displaced = state.kept[:-1], _name(before)
+        state.kept.pop()
+        state.displace(before)
         self._change(state, before, after, rollback=True)
 
     def repair(self) -> None:
@@ -128,7 +141,7 @@ class Checkout:
             return
         found, before, after = self._on_disk(), *map(self._stored, (change.before, change.after))
         if any(found.get(one) not in (before.get(one), after.get(one)) for one in PLACES):
-            state.displaced = _name(found)  # Somebody has put other files there since.
+            state.displace(found)  # Somebody has put other files there since.
         self._change(state, found, after, change.rollback)
 
     def _change(self, state: _State, before: Files, after: Files, rollback: bool) -> None:
@@ -164,7 +177,7 @@ class Checkout:
             if path.exists():
                 path.unlink()
         state = self._state()
-        wanted = {*state.kept, state.displaced}
+        wanted = {*state.kept, *state.displaced}
         if state.unfinished:
             wanted |= {state.unfinished.before, state.unfinished.after}
         for folder in list(self._own.glob("sets/" + "[0-9a-f]" * 16)):

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import hashlib
 import itertools
@@ -9,19 +10,28 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import client_data
 import numpy as np
 import pytest
-from command import answers, refusal
+from command import answers
 
 from cluster.commands.publish import publish
+from cluster.config import checked
+from cluster.display import Display
+from cluster.models import find_model
+from cluster.progress import Counters, Progress
 from cluster.publications import record_in_store
-from cluster.publishing import check_client, publish_file, publish_model, roll_back
+from cluster.publisher import Publisher
+from cluster.publishing import check_client, publish_model, roll_back
+from cluster.rundir import RunDirectory
+from cluster.signals import handlers_restored
 from cluster.tracking import connect
 from cluster.vetting import check_regression, client_files, compare
 from common.errors import InputError, RunError
-from mancala.checkout import RECENT_SETS, Checkout
+from mancala import formats
+from mancala.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
 from mancala.model import Model
 from mancala.opponents import shipped_path
 
@@ -87,11 +97,14 @@ def client(tmp_path, monkeypatch):
 
 
 def test_the_command_installs_the_shipped_model_and_makes_no_store(client, tmp_path):
+    (decoy := tmp_path / "champion").mkdir()
+    GREEDY.save(decoy / "mancala_weights.bin")
     (done,) = answers("publish", "--to", client, cwd=tmp_path)
+    assert done["model"] == str(shipped_path("champion"))
     data = shipped_path("champion").read_bytes()
     assert installed(client) == data and done["version"] == hashlib.sha256(data).hexdigest()[:16]
     assert (done["replaced"], done["registered"], done["dry_run"]) == (None, None, False)
-    assert list(tmp_path.iterdir()) == [client]
+    assert sorted(tmp_path.iterdir()) == [decoy, client]
 
 
 def test_a_dry_run_shows_the_plan_that_a_real_one_carries_out(client, tmp_path, capsys):
@@ -103,6 +116,7 @@ def test_a_dry_run_shows_the_plan_that_a_real_one_carries_out(client, tmp_path, 
     publish(client, str(source))
     report = capsys.readouterr().out
     assert version_of(GREEDY) in plan and version_of(GREEDY) in report and "gradlew" in report
+    assert report.startswith(f"Model: {source}\n")
     before = everything(client)
     publish(client, rollback=True, dry_run=True)
     assert everything(client) == before and f"Would remove {BIN}" in capsys.readouterr().out
@@ -119,6 +133,7 @@ def test_rollbacks_restore_each_earlier_set_byte_for_byte(tmp_path):
     assert visible(client) == first and done.version == version_of(THOUGHTLESS)
     assert everything(tmp_path / done.kept)["mancala_weights.bin"] == b"put here by hand"
     assert roll_back(client).removed == (NPZ,) and visible(client) == own
+    assert b"put here by hand" in everything(client / ".selfplay").values()
     with pytest.raises(InputError, match="no publish to roll back"):
         roll_back(client)
 
@@ -132,6 +147,26 @@ def test_the_first_set_and_the_recent_ones_are_kept_out_of_gits_sight(tmp_path):
     for _ in range(RECENT_SETS + 1):
         checkout.roll_back()
     assert visible(tmp_path) == OLD
+
+
+def test_only_so_many_displaced_sets_are_kept(client):
+    (client / ".selfplay").mkdir()
+    (client / ".selfplay/state.json").write_text('{"format_version": 1, "displaced": null}')
+    checkout = Checkout(client)
+    for number in range(DISPLACED_SETS + 2):
+        checkout.install({".bin": b"%d" % number})
+        checkout.roll_back()
+    assert len(list(client.glob(".selfplay/sets/*"))) == DISPLACED_SETS
+
+
+@pytest.mark.parametrize(("place", "pack"), [(BIN, bytes), (GZ, gzip.compress)])
+def test_an_installed_model_that_only_the_client_may_load_needs_force(tmp_path, place, pack):
+    newer = formats.encode(GREEDY.arrays, {"format_version": "99"}, ".bin")
+    before = everything(make_client(tmp_path, {place: pack(newer)}))
+    with pytest.raises(InputError, match=r"format_version 99 is newer.*--force"):
+        publish_model(THOUGHTLESS, tmp_path)
+    assert everything(tmp_path) == before
+    assert publish_model(THOUGHTLESS, tmp_path, force=True).action == "publish"
 
 
 def test_publishing_the_installed_model_changes_nothing_unless_the_set_is_mixed(client):
@@ -178,10 +213,6 @@ def test_the_regression_position_is_searched_to_the_depth_that_the_time_allows()
     [
         (BLUNDERER, "regression position: having no value head it plays action 2"),
         (Model(GREEDY.arrays, {"variant": "kalah-6-6"}), "plays kalah-6-6; the client plays"),
-        (
-            Model(GREEDY.arrays | {"fe_w0": np.full((32, 32), 3e38)}, GREEDY.strings),
-            "overflow float32",
-        ),
     ],
 )
 def test_force_does_not_install_a_model_that_the_client_cannot_use(client, model, cause):
@@ -191,15 +222,23 @@ def test_force_does_not_install_a_model_that_the_client_cannot_use(client, model
     assert everything(client) == before
 
 
+def test_no_command_gets_a_model_whose_outputs_overflow(tmp_path):
+    huge = Model(GREEDY.arrays | {"fe_w0": np.full((32, 32), 3e38)}, GREEDY.strings)
+    huge.save(tmp_path / "huge.bin")
+    with pytest.raises(InputError, match=r"huge\.bin: the model's outputs overflow float32"):
+        find_model(str(tmp_path / "huge.bin"))
+
+
 def test_what_is_not_a_client_or_not_its_game_is_refused(client, tmp_path):
-    assert "it has no build.gradle.kts" in refusal("publish", "--to", tmp_path)
     np.savez(tmp_path / "other.npz", variant="backgammon", w=np.zeros(3))
     before = everything(tmp_path)
     for attempt, cause in [
+        (lambda: publish(tmp_path), "it has no build.gradle.kts"),
+        (lambda: check_client("~nobody9/x"), "no such directory"),
         (lambda: check_client(tmp_path / "nowhere"), "no such directory"),
         (lambda: check_client(client / "build.gradle.kts"), "not a directory"),
         (lambda: check_client(client, "kalah-4-3"), "kalah-4-3 cannot be published"),
-        (lambda: publish_file(tmp_path / "other.npz", client), "'backgammon'"),
+        (lambda: publish(client, str(tmp_path / "other.npz")), "'backgammon'"),
         (lambda: publish(client, "ppo", rollback=True), "takes no --model"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -240,6 +279,37 @@ def test_a_second_publisher_is_turned_away(client):
     with Checkout(client).locked(), pytest.raises(InputError, match="another publish"):
         publish_model(GREEDY, client)
     assert publish_model(GREEDY, client).action == "publish"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_between_the_renames_waits_for_the_last(tmp_path, monkeypatch, number):
+    rename = Path.replace
+
+    def rename_and_signal(path, target):
+        rename(path, target)
+        if target == tmp_path / NPZ:
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(Path, "replace", rename_and_signal)
+    with handlers_restored(), pytest.raises(KeyboardInterrupt):
+        signal.signal(number, signal.default_int_handler)
+        publish_model(GREEDY, make_client(tmp_path, OLD))
+    assert installed(tmp_path) == GREEDY.to_bytes(".bin") and not Checkout(tmp_path).interrupted()
+
+
+def test_a_resume_tries_again_what_was_not_published_and_waits_only_so_long(tmp_path, capsys):
+    with (run := RunDirectory(tmp_path)).claimed():
+        run.begin(checked({}))
+
+    def resume():
+        publisher = Publisher("there", run, Progress(Counters(), champion={"number": 1}), Display())
+        asyncio.run(publisher.caught_up(seconds=0.01))
+        return capsys.readouterr().err
+
+    run.journal.append("publication", promotion=1, to="there", refusal="No space left on device")
+    assert "champion 1 is not published after" in resume()
+    run.journal.append("publication", promotion=1, to="there", version="0", directory="/there")
+    assert resume() == ""
 
 
 KILLER = """
@@ -342,6 +412,7 @@ def test_the_registry_follows_what_the_client_holds(client, tmp_path, capsys):
         after("models:/kalah-6-4@nobody")
     assert after("models:/kalah-6-4@champion", dry_run=True) == (None, None)
     assert everything(client) == before
+    assert after("models:/kalah-6-4@champion", record=False) == (None, None)
     assert after("models:/kalah-6-4@champion") == ("models:/kalah-6-4/1", 1)
     assert after(tmp_path / "copy.npz") == ("models:/kalah-6-4/2", 2)
     tags = store.get_model_version("kalah-6-4", 2).tags

@@ -30,30 +30,35 @@ def publish(
         bool, typer.Option("--dry-run", help="Run the checks and show the plan; change nothing.")
     ] = False,
     as_json: Json = False,
+    # For a run, whose mirror records its publications.
+    record: Annotated[bool, typer.Option(hidden=True)] = True,
 ) -> None:
     """Install a model in a checkout of the game client."""
     if rollback and (model is not None or force):
         raise InputError("--rollback restores what was replaced, so it takes no --model or --force")
-    from cluster.models import find_model
+    from cluster.models import find_model, locate
     from cluster.publications import record_in_store
     from cluster.publishing import check_client, publish_model, roll_back
     from cluster.vetting import CLIENT
 
     check_client(to)
     if rollback:
-        done = roll_back(to, dry_run=dry_run)
+        source, done = None, roll_back(to, dry_run=dry_run)
     else:
-        done = publish_model(find_model(model), to, force=force, dry_run=dry_run)
+        source = locate(model)
+        done = publish_model(find_model(source), to, force=force, dry_run=dry_run)
     if not as_json:
+        if source:
+            print(f"Model: {'the shipped champion' if model is None else source}")
         print(*_describe(done, dry_run), sep="\n", flush=True)
     registered = None
-    if not dry_run:
+    if record and not dry_run:
         try:
             registered = record_in_store(CLIENT.name, done.version, done.directory, model)
         except RunError as error:
             print(f"warning: not recorded in the registry: {error}", file=sys.stderr)
     if as_json:
-        more = {"dry_run": dry_run, "registered": registered, "rebuild": REBUILD}
+        more = {"model": source, "dry_run": dry_run, "registered": registered, "rebuild": REBUILD}
         match = {"match": done.match and done.match._asdict()}
         print(json.dumps(asdict(done) | match | more), flush=True)
     elif registered:
@@ -71,11 +76,8 @@ def _describe(done: "Publication", dry_run: bool) -> list[str]:
         lines.append("This model is installed already.")
     elif done.action == "publish":
         lines.append("The client can load the model, and it passes the regression position.")
-    if match := done.match:
-        lines.append(
-            f"Against the installed model it scored {match.score:.1%} ± "
-            f"{100 * match.margin_of_error:.1f} in {match.pairs} pairs of games."
-        )
+    if done.match:
+        lines.append(f"Against the installed model {done.match}.")
     elif done.unmatched:
         lines.append(f"No match was played: {done.unmatched}.")
     lines += [f"{did('Wrote', 'write')} {place}" for place in done.written]
