@@ -1,5 +1,6 @@
 """Reading a user's file within a size limit."""
 
+import errno
 import gzip
 import io
 import stat
@@ -8,17 +9,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from common.errors import InputError
+from common.errors import InputError, RunError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Report an InputError or OSError of the block as one line that begins with `source`."""
+    """Report an InputError or OSError of the block as one line that begins with `source`.
+
+    It is an InputError, but for a full disk, which is no fault of the input: that is a RunError.
+    """
     try:
         yield
     except (InputError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(" ".join(f"{source}: {cause}".splitlines())) from error
+        kind = RunError if getattr(error, "errno", None) in _NO_ROOM else InputError
+        raise kind(" ".join(f"{source}: {cause}".splitlines())) from error
 
 
 def check_size(size: int, limit: int, what: str) -> None:

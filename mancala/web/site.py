@@ -8,6 +8,7 @@ from pathlib import Path
 
 from common.errors import InputError
 from common.files import write_atomically
+from common.reading import naming
 from mancala.model import Model
 from mancala.web.server import INDEX, MEDIA_TYPES, FileServer
 
@@ -34,21 +35,19 @@ def serve(model: Model, port: int, announce: Callable[[str], None]) -> None:
 def write_site(model: Model, folder: Path) -> None:
     """Write the site into `folder`, replacing no file but those of an earlier export."""
     files = site_files(model)
-    try:
+    with naming(f"cannot write the page to {folder}"):
         _check_replaceable(folder, list(files))
         folder.mkdir(parents=True, exist_ok=True)
         # The index goes first, so an interrupted export is recognised and can be run again.
         for name, content in files.items():
             write_atomically(folder / name, content)
-    except OSError as error:
-        raise InputError(f"cannot write the page to {folder}: {error.strerror}") from error
 
 
 def _check_replaceable(folder: Path, names: list[str]) -> None:
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"cannot write the page to {folder}: it is not a directory")
+        raise InputError("it is not a directory")
     index = folder / INDEX
     exported = index.is_file() and SIGNATURE in index.read_bytes()
     for path in (folder / name for name in names):
         if os.path.lexists(path) and not (exported and path.is_file()):
-            raise InputError(f"{path} is not from an earlier export; choose another directory")
+            raise InputError(f"{path.name} is not from an earlier export; choose another directory")
