@@ -1,6 +1,7 @@
 """`selfplay review`: its progress bar, and its findings as JSON or as text."""
 
 import json
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,16 +14,18 @@ from rich import progress as bars
 from rich.console import Console
 
 from cluster.games import make_compiler
+from cluster.signals import handlers_restored
 from cluster.studying import game_of
 from common.errors import InputError
 from common.files import write_atomically
-from common.reading import naming
+from common.reading import naming, read_file
 from mancala import rules
 from mancala.endgames import built_table
 from mancala.game import runnable
-from mancala.logs import Log, read_log
+from mancala.logs import SIZE_LIMIT, Log, read_log
 from mancala.model import Model
 from mancala.review import Mistake, Review, Reviewer
+from mancala.rules import Variant
 from mancala.settings import KalahSettings
 from mancala.starts import encode_starts
 
@@ -40,34 +43,49 @@ def review(
         raise InputError("this model has no value head, so it cannot judge moves")
     log = read_log(path, variant)
     if starts is not None:
-        _check_target(starts, path)
+        _check_target(starts, variant)
     for problem in log.problems:
         print(f"warning: skipped {problem}", file=sys.stderr)
-    with _progress(len(log.games)) as report:
+    with handlers_restored(), _progress(len(log.games)) as report:
+        # Python would hold Ctrl-C back until the solver returned, and there is nothing to save.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         network = runnable(model, make_compiler(game))
         table = built_table(variant.pits, game.table_stones)
         found = Reviewer(network, variant, table, solve_stones).review(log, report)
     if starts is not None:
-        positions = np.array([mistake.position for mistake, _ in found.losses], np.uint8)
-        with naming(starts):
-            data = encode_starts(positions.reshape(-1, variant.pockets + 1), variant)
-            write_atomically(starts, data)
-        print(f"Start positions written to {starts}: {len(positions):,}", file=sys.stderr)
+        print(_save_starts(starts, found, variant), file=sys.stderr)
     results = findings(log, found)
     print(json.dumps(results) if as_json else describe(results, top), flush=True)
 
 
-def _check_target(starts: Path, log: Path) -> None:
+def _save_starts(starts: Path, found: Review, variant: Variant) -> str:
+    """Returns what to tell the user."""
+    if not found.losses:
+        return f"There is no position where the model lost, so nothing was written to {starts}"
+    positions = np.array([mistake.position for mistake, _ in found.losses], np.uint8)
+    with naming(starts):
+        write_atomically(starts, encode_starts(positions, variant))
+    return f"Start positions written to {starts}: {len(positions):,}"
+
+
+def _check_target(starts: Path, variant: Variant) -> None:
     """Refuse before the work, not after it."""
     with naming(starts):
-        if starts.is_dir():
-            raise InputError("is a directory, not a file")
+        if starts.suffix.lower() != ".jsonl":
+            raise InputError("--save-starts takes a file that ends in .jsonl")
         if not starts.parent.is_dir():
             raise InputError("its folder does not exist")
-        if starts.exists() and not starts.is_file():
-            raise InputError("is not a regular file")
-        if starts.exists() and starts.samefile(log):
-            raise InputError("is the log itself: give --save-starts another file")
+        if starts.exists() and not _holds_only_starts(read_file(starts, SIZE_LIMIT), variant):
+            raise InputError("is not a file of start positions: give --save-starts another file")
+
+
+def _holds_only_starts(data: bytes, variant: Variant) -> bool:
+    """By their fields alone: a run may refuse a file that `review` wrote, as for its variant."""
+    fields = json.loads(encode_starts(variant.start(), variant)).keys()
+    try:
+        return all(json.loads(line).keys() == fields for line in data.splitlines() if line.strip())
+    except (ValueError, AttributeError, RecursionError):
+        return False
 
 
 @contextmanager
@@ -77,6 +95,7 @@ def _progress(games: int) -> Iterator[Callable[[int], None]]:
     if console.is_terminal:
         columns = *bars.Progress.get_default_columns(), bars.MofNCompleteColumn()
         with bars.Progress(*columns, console=console, transient=True) as bar:
+            console.show_cursor()  # Ctrl-C leaves no chance to bring it back.
             task = bar.add_task("Reviewing games", total=games)
             yield lambda done: bar.update(task, completed=done)
         return
@@ -143,6 +162,7 @@ def describe(found: Findings, top: int) -> str:
         _table(["thrown away by the", "proven", "estimated"], thrown),
         f"Moves with at most {found['solve_stones']} stones in play are proven. "
         "Earlier ones are estimated by search, and may be wrong.",
+        "Sides and actions count from 0: action 0 is the pit that the games call 1.",
         _listing("Mistakes", found["mistakes"], ["line", "game", "move", "by"], top),
         _listing("Positions where the model lost", found["losses"], ["games", "line", "game"], top),
     ]

@@ -1,13 +1,14 @@
 import json
 import random
 import re
+import signal
 from functools import cache
 
 import client_data
 import numpy as np
 import plain
 import pytest
-from command import answers, refusal
+from command import answers
 from hypothesis import given
 from hypothesis import strategies as st
 from training import new_trainer
@@ -243,6 +244,7 @@ def test_the_text_shows_progress_and_nothing_from_the_log(tmp_path, capsys):
     reviewing.review(tmp_path / "log", client_data.model(), 14, None, 3, as_json=False)
     out, err = capsys.readouterr()
     assert "Games read: 600. Entries skipped: 1." in out and "Mistakes, the first 3 of" in out
+    assert "actions count from 0" in out
     assert "bold" not in out and re.fullmatch("[ -~\n]+", out + err)
     assert "skipped line 601: 'winner' is" in err and "100% 600/600" in err
 
@@ -262,10 +264,38 @@ def test_review_writes_the_starts_that_a_run_reads(tmp_path, kalah):
     assert kalah.read_starts(files[str(starts)]).tolist() == lost[~held_out(lost, KALAH)].tolist()
 
 
-def test_the_log_is_never_overwritten_with_starts(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("games.jsonl", "not a file of start"), ("notes.jsonl", "not a file"), ("a.bin", "in .jsonl")],
+)
+def test_only_a_start_file_is_overwritten_with_starts(tmp_path, name, cause):
+    (tmp_path / name).write_text("mine")
     (log := tmp_path / "games.jsonl").write_text(DESKTOP)
-    assert "is the log itself" in refusal("review", log, "--save-starts", log)
-    assert log.read_text() == DESKTOP
+    before = (tmp_path / name).read_text()
+    with pytest.raises(InputError, match=cause):
+        reviewing.review(log, client_data.model(), 14, tmp_path / name, 3, as_json=False)
+    assert (tmp_path / name).read_text() == before
+
+
+def test_with_no_lost_position_an_earlier_start_file_stays(tmp_path, capsys):
+    won = entry(0, human_player=int(entry(0)["winner"] == 0))
+    (log := tmp_path / "games.jsonl").write_text(json.dumps(won))
+    (starts := tmp_path / "starts.jsonl").write_bytes(old := encode_starts(KALAH.start(), KALAH))
+    reviewing.review(log, client_data.model(), 14, starts, 3, as_json=False)
+    assert starts.read_bytes() == old and "nothing was written" in capsys.readouterr().err
+
+
+def test_ctrl_c_does_not_wait_for_the_solver(tmp_path, monkeypatch):
+    review, handlers = Reviewer.review, [signal.getsignal(signal.SIGINT)]
+
+    def watched(*arguments):
+        handlers.append(signal.getsignal(signal.SIGINT))
+        return review(*arguments)
+
+    monkeypatch.setattr(Reviewer, "review", watched)
+    (tmp_path / "log").write_text(DESKTOP)
+    reviewing.review(tmp_path / "log", client_data.model(), 14, None, 3, as_json=True)
+    assert handlers == [signal.getsignal(signal.SIGINT), signal.SIG_DFL]
 
 
 START = {"format_version": 1, "variant": "kalah-6-4", "side": 1}
