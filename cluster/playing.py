@@ -12,7 +12,7 @@ from mancala import rules
 from mancala.analysis import Analysis
 from mancala.endgames import built_table
 from mancala.game import runnable
-from mancala.levels import LEVELS, Engine
+from mancala.levels import LEVELS, Engine, valuing_by_stores
 from mancala.model import Model
 from mancala.rules import Positions, Variant
 from mancala.settings import KalahSettings
@@ -25,10 +25,14 @@ COMMANDS = "h hint, u undo, l N level, n new game, s new game in the other seat,
 
 
 def play(model: Model, side: int, level: int, seed: int | None) -> None:
+    if sys.stdin is None:
+        raise InputError("standard input is closed, so there is nowhere to read moves from")
     game, variant = game_of(model, KalahSettings()), model.variant
     if sys.stderr.isatty():
         print("Loading. The first time on a machine, this compiles the search.", file=sys.stderr)
     network = runnable(model, make_compiler(game))
+    if not model.has_value:
+        network = valuing_by_stores(network, variant)
     table = built_table(variant.pits, game.table_stones)
     engine = Engine(network, variant, table, np.random.default_rng(seed))
     sitting = Sitting(engine, variant, side, level, lambda text: print(text, flush=True))

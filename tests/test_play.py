@@ -21,9 +21,10 @@ from cluster.playing import Sitting, describe_hint, describe_move, draw
 from common.errors import InputError
 from mancala import rules
 from mancala.endgames import open_table
-from mancala.forward import network_of
+from mancala.features import features
+from mancala.forward import forward, network_of
 from mancala.game import Kalah, runnable
-from mancala.levels import LEVELS, Engine
+from mancala.levels import LEVELS, Engine, valuing_by_stores
 from mancala.model import Model
 from mancala.rules import Variant
 from mancala.settings import KalahSettings
@@ -144,6 +145,21 @@ def test_a_hint_gives_the_outcomes_that_brute_force_does():
     ]
 
 
+def test_a_low_level_draws_from_a_softmax_of_one_look_at_each_move():
+    model, level = find_model(None), LEVELS[2]
+    engine, after = new_engine(model), rules.play(KALAH.start(6), np.arange(6))
+    values = forward(model, features(after, 48))[1] * np.where(after[:, -1], -1, 1)
+    weights = np.exp(values / level.temperature)
+    counts = np.bincount([engine.move(KALAH.start(), level) for _ in range(1000)], minlength=6)
+    np.testing.assert_allclose(counts / 1000, weights / weights.sum(), atol=0.04)
+
+
+def test_without_a_value_head_the_stores_give_the_value():
+    boards = np.array([[4] * 6 + [own] + [3] * 6 + [6 - own, 0] for own in (1, 3, 5)], np.uint8)
+    _, values = valuing_by_stores(network_of(client_data.model()), KALAH)(features(boards, 48))
+    assert np.sign(values).tolist() == [-1, 0, 1]
+
+
 def test_a_higher_level_beats_a_lower_one():
     engine, wins = new_engine(find_model(None)), 0
     for game in range(20):
@@ -190,8 +206,18 @@ def test_on_a_terminal_it_ends_cleanly(ending, status):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"port": 8000}, "--port goes with --web"), ({"web": True, "level": 2}, "for the terminal")],
+    [
+        ({"port": 8000}, "--port goes with --web"),
+        ({"web": True, "level": 2}, "for the terminal"),
+        ({"web": True, "export": "site"}, "give one of them"),
+    ],
 )
 def test_options_that_would_be_ignored_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         play(**options)
+
+
+def test_a_closed_input_is_refused(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(InputError, match="standard input is closed"):
+        play()

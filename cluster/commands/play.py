@@ -31,8 +31,10 @@ def play(
     ] = None,
 ) -> None:
     """Play a game against a model, in the terminal or the browser."""
-    if port is not None and (export is not None or not web):
-        raise InputError("--port goes with --web, and not with --export")
+    if web and export is not None:
+        raise InputError("--web serves the page and --export writes it: give one of them")
+    if port is not None and not web:
+        raise InputError("--port goes with --web")
     if (web or export is not None) and (side, level, seed) != (None, None, None):
         raise InputError("--side, --level and --seed are for the terminal: the page has controls")
     from cluster.models import find_model
