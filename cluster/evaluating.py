@@ -1,6 +1,6 @@
 """`selfplay evaluate`: the gate's measurements, a suite's scores or a match, for any model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,11 @@ def evaluate(
 
 def _suite_scores(model: Model, network: Network, source: str, depth: int) -> dict[str, Any]:
     suite = read_suite(source, model.variant)
-    scores = score(network, suite, model.variant)
-    # The client never searches with a model that has no value head.
-    share = alphabeta_score(network, suite, model.variant, depth) if model.has_value else None
+    if model.has_value:
+        scores = score(network, suite, model.variant)
+        share = alphabeta_score(network, suite, model.variant, depth)
+    else:  # The client never searches with such a model.
+        alone = score(network, suite, model.variant, simulations=0)
+        scores, share = replace(alone, value=None, value_rows=0), None
     rows = 0 if share is None else scores.policy_rows
     return asdict(scores) | {"alphabeta": share, "alphabeta_depth": depth, "alphabeta_rows": rows}

@@ -8,6 +8,9 @@ import plain
 import pytest
 from command import SELFPLAY, SMALL_TABLE, answers, refusal, selfplay
 
+from cluster.cli import main
+from cluster.commands.models import evaluate
+from cluster.signals import handlers_restored
 from mancala.model import Model
 
 V2 = client_data.model_path("v2_32x2")
@@ -96,6 +99,19 @@ def test_evaluate_scores_a_suite_and_a_match(tmp_path):
     assert found["pairs"] == 20 and found["score"] > 0.6
 
 
+def test_a_model_with_no_value_head_is_scored_on_its_policy_alone(tmp_path, capsys):
+    model = client_data.model("v1_32_shared")
+    arrays = {name: array for name, array in model.arrays.items() if "value" not in name}
+    Model(arrays, model.strings).save(tmp_path / "policy.bin")
+    row = {"pockets": [4, 4, 4, 4, 4, 4, 0] * 2, "outcomes": [-1, -1, 1, -1, -1, -1]}
+    (tmp_path / "one.jsonl").write_text(json.dumps(row))
+    evaluate(str(tmp_path / "policy.bin"), str(tmp_path / "one.jsonl"), as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    for name in ("value", "puct", "alphabeta"):
+        assert (found[name], found[f"{name}_rows"]) == (None, 0)
+    assert found["policy_rows"] == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -120,6 +136,17 @@ def test_evaluate_scores_a_suite_and_a_match(tmp_path):
         (["train", "--set", "selfplay.opponents={minmax=1}"], "unknown opponent 'minmax'"),
         (["train", "--address", "somewhere"], "expected HOST:PORT"),
         (["train", "--run-dir", "."], "holds other files"),
+    ],
+)
+def test_a_bad_run_gets_one_line_and_leaves_nothing_behind(tmp_path, arguments, cause):
+    (tmp_path / "mine").touch()
+    assert cause in refusal(*arguments, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
         (["status", "nowhere"], "holds no run"),
         (["solve", "--board", "4,4,4"], "3 counts"),
         (["analyse", "--side", "2"], "--side"),
@@ -128,14 +155,24 @@ def test_evaluate_scores_a_suite_and_a_match(tmp_path):
         (["convert", "nan.npz", "out.bin"], "NaN"),
         (["evaluate", "--suite", "cut.bin"], "cut.bin"),
         (["evaluate", "--suite", "solved", "--depth", "9"], "--depth"),
+        (["evaluate", "--depth", "2"], "--depth goes with --suite"),
+        (["report", ".", "--out", "journal.jsonl"], "ends in .html"),
         (["publish"], "--to"),
         (["trian"], "No such command"),
     ],
 )
-def test_bad_input_gets_one_line_and_leaves_nothing_behind(tmp_path, arguments, cause):
+def test_bad_input_gets_one_line_and_leaves_nothing_behind(
+    tmp_path, monkeypatch, capfd, arguments, cause
+):
     (tmp_path / "cut.bin").write_bytes(V2.read_bytes()[:5000])
     np.savez(tmp_path / "nan.npz", **{**Model.load(V2).arrays, "proj_b": np.full(32, np.nan)})
-    assert cause in refusal(*arguments, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setattr("sys.argv", ["selfplay", *arguments])
+    with handlers_restored(), pytest.raises(SystemExit) as ended:
+        main()
+    out, err = capfd.readouterr()
+    assert (ended.value.code, out, err.count("\n")) == (2, "", 1) and cause in err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cut.bin", "nan.npz"]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cluster.commands.options import Board, Json, Model, Overrides, Seconds, Side, show
+from common.errors import InputError
 
 
 def evaluate(
@@ -22,18 +23,21 @@ def evaluate(
         int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")
     ] = 200,
     depth: Annotated[
-        int, typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite.")
-    ] = 2,
+        int | None,
+        typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite. Default: 2."),
+    ] = None,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Give the gate's measurements of a model, or score it on a suite or in a match."""
+    if depth is not None and suite is None:
+        raise InputError("--depth goes with --suite")
     from cluster.config import load_config
     from cluster.evaluating import evaluate
     from cluster.models import find_model
 
     config = load_config("default", overrides or [])
-    show(evaluate(find_model(model), config, suite, against, pairs, depth), as_json)
+    show(evaluate(find_model(model), config, suite, against, pairs, depth or 2), as_json)
 
 
 def analyse(
@@ -69,6 +73,6 @@ def convert(
     target: Annotated[Path, typer.Argument(metavar="OUT")],
 ) -> None:
     """Convert weights between .npz, .bin, .bin.gz and .safetensors, by extension."""
-    from cluster.models import find_model
+    from cluster.models import read_model
 
-    find_model(source).save(target)
+    read_model(source).save(target)
