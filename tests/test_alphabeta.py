@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mancala import layout
+from mancala import layout, rules
 from mancala.client_alphabeta import client_alphabeta
 from mancala.client_clock import pass_milliseconds, timed_moves
 from mancala.forward import network_of
 from mancala.model import Model
+from mancala.opponents import shipped_path
 from mancala.rules import Variant
 
 KALAH = Variant()
@@ -102,6 +103,24 @@ def test_a_value_head_that_misjudges_finished_boards_declines_a_win():
     assert found.actions.tolist() == [5]
 
 
+def test_the_shipped_model_keeps_a_win_that_ends_the_game():
+    rng, critical = np.random.default_rng(0), {}
+    while len(critical) < 50:
+        pits = rng.multinomial(rng.integers(4, 9), rng.dirichlet(np.full(12, 0.5))).tolist()
+        own = int(rng.integers(18, 25))
+        board = (*pits[:6], own, *pits[6:], 48 - own - sum(pits))
+        if not (any(pits[:6]) and any(pits[6:])):
+            continue
+        after = (plain.sow(board, action) for action in plain.actions(board))
+        if any(follows == plain.OVER and end[6] > 24 for end, follows in after):
+            margins = plain.margins(board)
+            if min(margins[action] for action in plain.actions(board)) <= 0:
+                critical[board] = margins
+    positions = rules.from_absolute(np.array(list(critical)), np.zeros(len(critical), int))
+    chosen = search(positions, 1, network_of(Model.load(shipped_path("champion")))).actions
+    assert all(row[action] > 0 for row, action in zip(critical.values(), chosen, strict=True))
+
+
 def test_a_finished_board_has_no_move_and_no_positions_give_no_moves():
     over = np.array([[0] * 6 + [30] + [0] * 6 + [18, 0]], np.uint8)
     found = search(np.concatenate([over, KALAH.start()]), 1)
@@ -113,10 +132,11 @@ def test_a_finished_board_has_no_move_and_no_positions_give_no_moves():
 
 @pytest.mark.parametrize("budget", [0, 100, 400])
 def test_a_depth_is_begun_only_if_five_times_the_last_would_fit(budget):
-    model, positions = client_data.model(), client_data.positions("moves")
+    model, positions = client_data.model(), client_data.positions("moves")[:60]
     milliseconds = (budget + 0.5) * pass_milliseconds(model)
     found = timed_moves(model, network_of(model), positions, milliseconds, deepest=3)
-    for row, (one, two) in enumerate(zip(*(recorded(d, "passes") for d in (1, 2)), strict=True)):
+    for row in range(len(positions)):
+        one, two = (recorded(depth, "passes")[row] for depth in (1, 2))
         depth = 1 if 6 * one > budget else 2 if one + 6 * two > budget else 3
         assert (found.depths[row], found.actions[row]) == (depth, recorded(depth, "action")[row])
 

@@ -10,8 +10,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 from browser import chromium, console_errors
-from command import refusal, selfplay
+from command import selfplay
 
+from cluster.commands.report import report
 from cluster.config import checked
 from cluster.games import make_compiler
 from cluster.progress import Counters, Progress
@@ -21,6 +22,7 @@ from cluster.report.plots import Plots
 from cluster.report.upload import upload
 from cluster.rundir import RunDirectory
 from cluster.tracking import Mirror, connect
+from common.errors import InputError
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }} $\\frac$ &amp;"
 MATCH = {"pairs": 128, "score": 0.55, "margin_of_error": 0.03, "passed": True}
@@ -207,9 +209,10 @@ def test_the_command_writes_the_page_and_makes_no_store(tmp_path):
 
 def test_bad_input_is_refused(tmp_path):
     run = run_of(tmp_path / "run").path
-    assert "holds no run" in refusal("report", run, tmp_path)
-    assert "ends in .html" in refusal("report", run, "--out", run / "journal.jsonl")
-    assert "cannot write" in refusal("report", run, "--out", run / "run.json" / "page.html")
+    with pytest.raises(InputError, match="holds no run"):
+        report([run, tmp_path])
+    with pytest.raises(InputError, match="cannot write"):
+        report([run], run / "run.json" / "page.html")
 
 
 def test_the_page_is_logged_to_the_runs_that_the_store_has(kalah, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -21,7 +22,7 @@ from browser import chromium, console_errors, run_script
 from command import SELFPLAY, environment
 from selenium.webdriver import ActionChains, Keys
 
-from common.errors import InputError
+from common.errors import InputError, RunError
 from mancala import layout
 from mancala.forward import forward
 from mancala.model import Model
@@ -32,6 +33,12 @@ from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS, serve, site_files, write_site
 
 START = (4, 4, 4, 4, 4, 4, 0) * 2
+CHAMPION = "champion.gz"
+HURRY = """{
+    const wait = setTimeout;
+    window.setTimeout = (then, delay) => wait(then, delay < 1000 ? delay / 20 : delay);
+}"""
+"""Shortens the pauses that are there for a person's eyes."""
 IMPORTS = """
     const rules = await import("./rules.js");
     const { Encoder } = await import("./features.js");
@@ -45,6 +52,14 @@ IMPORTS = """
 @cache
 def champion_files():
     return site_files(Model.load(shipped_path("champion")))
+
+
+@cache
+def small_files():
+    """For tests of the page alone: it loads sooner, and weighs up the person's turns briefly."""
+    files, full = site_files(client_data.model()), b"full: { milliseconds: %d }"
+    assert full % 600 in files["levels.js"]
+    return files | {"levels.js": files["levels.js"].replace(full % 600, full % 30)}
 
 
 def random_model(variant):
@@ -79,12 +94,14 @@ class Page:
     def __init__(self, browser):
         self.browser, self.devtools = browser, browser.execute_cdp_cmd
 
-    def open(self, url, *, motion=False, saved=None):
+    def open(self, url, *, motion=False, saved=None, hurried=True):
         """`saved` is what an earlier visit left in the tab."""
         preference = {"name": "prefers-reduced-motion", "value": "" if motion else "reduce"}
         self.devtools("Emulation.setEmulatedMedia", {"features": [preference]})
         source = f"sessionStorage.setItem('kalah /', JSON.stringify({json.dumps(saved)}))"
-        once = self.devtools("Page.addScriptToEvaluateOnNewDocument", {"source": source})
+        once = self.devtools(
+            "Page.addScriptToEvaluateOnNewDocument", {"source": f"{source};{HURRY * hurried}"}
+        )
         self.browser.get(url)
         self.devtools("Page.removeScriptToEvaluateOnNewDocument", once)
         return self.wait("human", "over", "failed")
@@ -106,7 +123,15 @@ class Page:
         return self.browser.find_element("css selector", selector)
 
     def click_pit(self, action):
-        self.browser.find_elements("css selector", "#board button")[action].click()
+        """With the mouse, at its middle. Selenium's own click takes several times as long."""
+        body = """
+            const pit = document.querySelectorAll("#board button")[args[0]];
+            const { x, y, width, height } = pit.getBoundingClientRect();
+            return { x: x + width / 2, y: y + height / 2 };
+        """
+        click = self.run(body, action) | {"button": "left", "clickCount": 1}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.devtools("Input.dispatchMouseEvent", click | {"type": kind})
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
@@ -179,15 +204,16 @@ def page(browser):
 
 @pytest.fixture(scope="module")
 def url():
-    """The champion's site, with other weights beside it for the scripts to load."""
+    """A small model's site, with other weights beside it for the scripts to load."""
     models = {name: client_data.model(name) for name in client_data.MODELS}
     models["kalah-8-8"] = random_model(Variant(8, 8))
     shared = client_data.model("v1_32_shared")
     arrays = {name: array for name, array in shared.arrays.items() if "value" not in name}
     models["no_value"] = Model(arrays, shared.strings)
     files = {f"{name}.gz": model.to_bytes(".bin.gz") for name, model in models.items()}
+    files[CHAMPION] = champion_files()[WEIGHTS]
     files["blank.html"] = b'<!doctype html><link rel="icon" href="icon.svg">'
-    with running(FileServer(champion_files() | files, 0)) as url:
+    with running(FileServer(small_files() | files, 0)) as url:
         yield url
 
 
@@ -258,7 +284,7 @@ def test_outputs_match_every_row_of_the_clients_vectors(script, simd):
 def test_the_champion_and_another_variant_match_numpy(script):
     rng = np.random.default_rng(0)
     champion = Model.load(shipped_path("champion"))
-    for file, model in ((WEIGHTS, champion), ("kalah-8-8.gz", random_model(Variant(8, 8)))):
+    for file, model in ((CHAMPION, champion), ("kalah-8-8.gz", random_model(Variant(8, 8)))):
         total, pockets = model.variant.total, model.variant.pockets
         boards = rng.multinomial(total, rng.dirichlet(np.full(pockets, 0.7), 100)).tolist()
         expected = np.column_stack(forward(model, np.array([plain.features(b) for b in boards])))
@@ -314,7 +340,7 @@ def test_the_solver_finds_the_suites_margins(script):
 
 def test_a_search_cut_short_claims_only_true_bounds(script):
     rows = solved_rows(15, 28, 60)
-    results = think(script, WEIGHTS, solved().positions[rows, :-1].tolist(), {"milliseconds": 8})
+    results = think(script, CHAMPION, solved().positions[rows, :-1].tolist(), {"milliseconds": 8})
     assert len(results) == 60
     for result, margins in zip(results, solved().margins[rows], strict=True):
         assert result["low"] <= np.nanmax(margins) <= result["high"]
@@ -325,7 +351,7 @@ def test_higher_levels_keep_the_best_result_more_often(script):
     rows = solved_rows(16, 44, 150)
     outcomes, shares = solved().outcomes[rows], []
     for level in ("beginner", "club", "expert"):
-        results = think(script, WEIGHTS, solved().positions[rows, :-1].tolist(), level)
+        results = think(script, CHAMPION, solved().positions[rows, :-1].tolist(), level)
         chosen = outcomes[np.arange(len(rows)), [result["action"] for result in results]]
         shares.append(np.mean(chosen == np.nanmax(outcomes, axis=1)))
     assert shares[0] < shares[1] < shares[2] and shares[2] > 0.92
@@ -373,12 +399,16 @@ def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page,
 def test_an_animated_game_on_another_board_ends_with_every_stone_in_place(page, tmp_path):
     with running(FileServer(site_files(random_model(Variant(2, 2))), 0)) as url:
         page.open(url, motion=True)
-        turns = page.play_out(page.click_pit)
+        page.devtools("Animation.setPlaybackRate", {"playbackRate": 5})
+        try:
+            turns = page.play_out(page.click_pit)
+        finally:
+            page.devtools("Animation.setPlaybackRate", {"playbackRate": 1})
     check_log(page, page.download(tmp_path), turns, start=(2, 2, 0, 2, 2, 0))
 
 
-def test_no_main_thread_task_takes_50_ms_while_it_thinks(page, url):
-    page.open(url, motion=True, saved={"level": "full"})
+def test_no_main_thread_task_takes_50_ms_while_it_thinks(page, champion_url):
+    page.open(champion_url, motion=True, saved={"level": "full"}, hurried=False)
     # The thread's own CPU time, which a busy machine does not stretch. No task can take longer
     # than all those between two readings.
     page.devtools("Performance.enable", {"timeDomain": "threadTicks"})
@@ -433,9 +463,16 @@ def small_endgame():
                 board, side = plain.turned(board), 1 - side
 
 
-def test_hint_bar_reload_and_undo_in_an_endgame(page, url):
+@pytest.fixture
+def champion_url():
+    """The site as it ships."""
+    with running(FileServer(champion_files(), 0)) as url:
+        yield url
+
+
+def test_hint_bar_reload_and_undo_in_an_endgame(page, champion_url):
     actions, (*_, previous, board) = small_endgame()
-    page.resume(url, actions)
+    page.resume(champion_url, actions)
     assert page.board() == board
 
     page.press("h")
@@ -506,7 +543,7 @@ def test_bad_weights_give_one_line_in_which_their_text_stays_text(page):
         ),
     }
     for cause, weights in cases.items():
-        with running(FileServer(champion_files() | {WEIGHTS: weights}, 0)) as url:
+        with running(FileServer(small_files() | {WEIGHTS: weights}, 0)) as url:
             assert page.open(url) == "failed"
         assert page.find("#status").text == f"Cannot load {WEIGHTS}\n{cause}"
 
@@ -557,6 +594,17 @@ def test_an_export_refuses_to_overwrite_somebody_elses_file(tmp_path, name):
         with pytest.raises(InputError, match="ot a directory"):
             write_site(client_data.model(), folder)
     assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_a_disk_with_no_room_is_a_failure_and_not_bad_input(tmp_path):
+    model, limits = client_data.model(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(RunError, match="cannot write the page"):
+            write_site(model, tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path) == {}
 
 
 # The server
