@@ -24,6 +24,10 @@ class Player(Protocol):
 
 
 class Probes(Protocol):
+    @property
+    def representative(self) -> bool:
+        """False if they reach too little of the game to say which of two networks is better."""
+
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
         """Shares from 0 to 1, higher being better, named `tactics/...` and `agreement/...`.
 
@@ -53,6 +57,10 @@ class Game(Protocol):
     @property
     def bytes_a_game(self) -> int:
         """Roughly the memory that each concurrent game of self-play needs."""
+
+    @property
+    def table_bytes(self) -> int:
+        """The memory that its tables need on each machine."""
 
     def prepare(self, progress: Callable[[int, int], None]) -> None:
         """Build the tables that this machine lacks, reporting work done and work in all."""
@@ -92,6 +100,9 @@ class Game(Protocol):
     def opponent_files(self, name: str) -> list[str]:
         """The user's files that an opponent needs. Raises InputError for an unknown name."""
 
+    def suits(self, name: str) -> bool:
+        """False for an opponent that the game ships for another of its variants."""
+
     def records(self, trace: Trace, rng: Generator) -> np.ndarray:
         """What is worth learning from games in which player 0 was an `explorer`."""
 
@@ -105,6 +116,12 @@ class Game(Protocol):
 
     def load(self, data: bytes) -> Weights:
         """The weights in an exported `weights_file`."""
+
+    def adopt(self, data: bytes) -> Weights:
+        """Weights to begin training from, out of any variant's `weights_file` that can serve.
+
+        They have the names that a network gives its own. Raises InputError.
+        """
 
     def reference(self, data: bytes) -> Evaluator:
         """An exported `weights_file` under a forward pass that shares no code with the learner."""

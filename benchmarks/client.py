@@ -26,10 +26,11 @@ from mancala.forward import Network
 from mancala.game import Kalah, runnable
 from mancala.model import Model
 from mancala.positions import MOST_SLIPS, ShallowPlayer
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
 from mancala.solver import ILLEGAL, Solver
 from mancala.suite import Suite, read_suite
+from mancala.variant import Variant
 
 VARIANT = Variant()
 Line = dict[str, Any]
@@ -38,7 +39,7 @@ Line = dict[str, Any]
 def ends_with_a_win(positions: Positions) -> NDArray[np.bool_]:
     """Which positions have a move that ends the game and wins it."""
     rows, actions = np.nonzero(rules.legal(positions))
-    after = rules.play(positions[rows], actions)
+    after = rules.play(positions[rows], actions, VARIANT)
     winning = rows[rules.finished(after) & (rules.margins(after) > 0)]
     return np.isin(np.arange(len(positions)), winning)
 
@@ -48,8 +49,8 @@ def endings(count: int) -> dict[str, Suite]:
 
     In most of them every move wins. `critical endings` are those where some move does not.
     """
-    rng, player = np.random.default_rng(0), ShallowPlayer(VARIANT.pits, 2)
-    solver, seen = Solver(open_table(VARIANT.pits, 12)), dict[bytes, Floats]()
+    rng, player = np.random.default_rng(0), ShallowPlayer(VARIANT, 2)
+    solver, seen = Solver(open_table(VARIANT, 12)), dict[bytes, Floats]()
     while True:
         positions, slips = VARIANT.start(8192), rng.uniform(0, MOST_SLIPS, 8192)
         while len(positions):
@@ -57,7 +58,7 @@ def endings(count: int) -> dict[str, Suite]:
             found[:, -1] = 0
             for position, signs in zip(found, solver.outcomes(found), strict=True):
                 seen[position.tobytes()] = np.where(signs == ILLEGAL, np.nan, signs)
-            positions = rules.play(positions, player.actions(positions, slips, rng))
+            positions = rules.play(positions, player.actions(positions, slips, rng), VARIANT)
             going = ~rules.finished(positions)
             positions, slips = positions[going], slips[going]
         boards = np.frombuffer(b"".join(seen), np.uint8).reshape(len(seen), -1)

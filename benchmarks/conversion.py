@@ -22,6 +22,7 @@ from mancala.rules import Positions
 from mancala.settings import KalahSettings
 from mancala.solver import UNKNOWN, Solver
 from mancala.suite import read_suite
+from mancala.variant import Variant
 
 
 class AlphaBeta:
@@ -60,7 +61,7 @@ def main() -> None:
                 slowest = max(slowest, time.monotonic() - began)
             else:
                 action = opponent.choose(position, 10 * options.seconds)
-            position = rules.play(position, np.array([action]))
+            position = rules.play(position, np.array([action]), Variant())
         results.append(float(game.points(position, start[-1:])[0]))
     counts = {
         name: results.count(points) for name, points in (("won", 1), ("drawn", 0.5), ("lost", 0))

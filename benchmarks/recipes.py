@@ -28,9 +28,9 @@ from mancala.endgames import open_table
 from mancala.forward import network_from
 from mancala.game import Kalah
 from mancala.probes import solved_positions
-from mancala.rules import Variant
 from mancala.solver import Solver
 from mancala.suite import Suite, score
+from mancala.variant import Variant
 
 STONES = range(9, 36)
 POSITIONS = 30_000
@@ -39,7 +39,7 @@ POSITIONS = 30_000
 def own_suite() -> Suite:
     path = cache_dir() / "recipe-positions.npz"
     if not path.exists():
-        solver, rng = Solver(open_table(6, 22), bits=23), np.random.default_rng(2026)
+        solver, rng = Solver(open_table(Variant(), 22), bits=23), np.random.default_rng(2026)
         suite = solved_positions(Variant(), solver, STONES, POSITIONS, rng)
         np.savez(path, **vars(suite))
     return Suite(**np.load(path))

@@ -25,19 +25,19 @@ from cluster.models import find_model
 from mancala import rules
 from mancala.logs import DRAW
 from mancala.positions import MOST_SLIPS, ShallowPlayer
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 CHECKED_STONES = 4
 
 
 def generated(count: int, variant: Variant) -> list[str]:
     """Lines of a log."""
-    rng, player = np.random.default_rng(0), ShallowPlayer(variant.pits, 3)
+    rng, player = np.random.default_rng(0), ShallowPlayer(variant, 3)
     positions, moves = variant.start(count), [list[int]() for _ in range(count)]
     slips = rng.uniform(0.05, MOST_SLIPS, count)
     while len(live := np.flatnonzero(~rules.finished(positions))):
         actions = player.actions(positions[live], slips[live], rng)
-        positions[live] = rules.play(positions[live], actions)
+        positions[live] = rules.play(positions[live], actions, Variant())
         for game, action in zip(live, actions.tolist(), strict=True):
             moves[game].append(action)
     stores = rules.to_absolute(positions)[:, [variant.pits, -1]]

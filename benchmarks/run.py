@@ -62,7 +62,7 @@ def main() -> None:
         "pss_megabytes": memory / 1e6,
         **{name: status[name] for name in ("games", "records", "samples", "steps", "champion")},
     }
-    for name in BUILT_IN:
+    for name in (name for name, variant in BUILT_IN.items() if variant == model.variant):
         report[name] = asdict(
             score(network_of(model), read_suite(name, model.variant), model.variant)
         )

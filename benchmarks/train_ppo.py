@@ -27,8 +27,9 @@ from mancala.forward import forward, network_of
 from mancala.model import Model
 from mancala.rules import Positions
 from mancala.suite import BUILT_IN, read_suite, score
+from mancala.variant import Variant
 
-KALAH = rules.Variant()
+KALAH = Variant()
 HIDDEN = [128, 128]
 GAMES, ROLLOUT = 1024, 16
 """Concurrent games, and the learner's moves in each between updates."""
@@ -54,7 +55,7 @@ def random_positions(games: int, rng: np.random.Generator) -> Positions:
     positions, seen = KALAH.start(games), []
     while len(positions):
         seen.append(positions)
-        positions = rules.play(positions, random_actions(positions, rng))
+        positions = rules.play(positions, random_actions(positions, rng), KALAH)
         positions = positions[~rules.finished(positions)]
     return np.concatenate(seen)
 
@@ -88,7 +89,7 @@ class KalahEnv(VecEnv):
 
     def __init__(self, games: int, rng: np.random.Generator) -> None:
         self._rng = rng
-        sample = features(random_positions(1000, rng), KALAH.total)
+        sample = features(random_positions(1000, rng), KALAH)
         self.mean, self.scale = sample.mean(axis=0), np.maximum(sample.std(axis=0), 0.02)
         self._held_out = HeldOut()
         self._history: deque[torch.nn.Module] = deque(maxlen=50)
@@ -106,7 +107,7 @@ class KalahEnv(VecEnv):
         self._frozen = {OLDER: older, LATEST: self._history[-1]}
 
     def observe(self, positions: Positions) -> Floats:
-        return (features(positions, KALAH.total) - self.mean) / self.scale
+        return (features(positions, KALAH) - self.mean) / self.scale
 
     def action_masks(self) -> NDArray[np.bool_]:
         return rules.legal(self._positions)
@@ -117,7 +118,7 @@ class KalahEnv(VecEnv):
         return self.observe(self._positions)
 
     def step_async(self, actions: Actions) -> None:
-        self._positions = rules.play(self._positions, actions)
+        self._positions = rules.play(self._positions, actions, KALAH)
 
     def step_wait(self) -> tuple[Floats, Floats, NDArray[np.bool_], list[dict[str, Any]]]:
         rewards, dones = self._play_for_others()
@@ -150,7 +151,9 @@ class KalahEnv(VecEnv):
             players = np.where(opening, RANDOM, np.where(own_turn, LATEST, self._opponents[rows]))
             others = opening | ~own_turn | self._held_out(positions)
             rows, positions = rows[others], positions[others]
-            self._positions[rows] = rules.play(positions, self._choose(positions, players[others]))
+            self._positions[rows] = rules.play(
+                positions, self._choose(positions, players[others]), KALAH
+            )
             self._opening[rows] -= 1
         return rewards, dones
 
@@ -158,7 +161,7 @@ class KalahEnv(VecEnv):
         # The largest logit plus Gumbel noise is a draw from the softmax.
         scores = self._rng.gumbel(size=(len(positions), KALAH.pits))
         if (greedy := players == GREEDY).any():
-            scores[greedy] += 1e4 * features(positions[greedy], KALAH.total)[:, STORE_GAINS]
+            scores[greedy] += 1e4 * features(positions[greedy], KALAH)[:, STORE_GAINS]
         for player, actor in self._frozen.items():
             if (rows := players == player).any():
                 scores[rows] += actor(torch.from_numpy(self.observe(positions[rows]))).numpy()
@@ -234,7 +237,7 @@ def v1_arrays(policy: MaskableActorCriticPolicy, env: KalahEnv) -> Weights:
 
 def check_export(model: Model, policy: MaskableActorCriticPolicy, env: KalahEnv) -> None:
     positions = random_positions(100, np.random.default_rng(0))
-    logits, values = forward(model, features(positions, KALAH.total))
+    logits, values = forward(model, features(positions, KALAH))
     with torch.no_grad():
         actor, critic = policy.mlp_extractor(torch.from_numpy(env.observe(positions)))
         np.testing.assert_allclose(logits, policy.action_net(actor), atol=1e-3)
@@ -246,9 +249,9 @@ def against_random(model: Model, seat: int, games: int = 5000) -> dict[str, int]
     positions, rng = KALAH.start(games), np.random.default_rng(seat)
     while (live := ~rules.finished(positions)).any():
         now = positions[live]
-        logits = np.where(rules.legal(now), forward(model, features(now, KALAH.total))[0], -np.inf)
+        logits = np.where(rules.legal(now), forward(model, features(now, KALAH))[0], -np.inf)
         actions = np.where(now[:, -1] == seat, logits.argmax(axis=1), random_actions(now, rng))
-        positions[live] = rules.play(now, actions)
+        positions[live] = rules.play(now, actions, KALAH)
     signs = np.sign(rules.margins(positions)) * np.where(positions[:, -1] == seat, 1, -1)
     counts = np.bincount(signs + 1, minlength=3).tolist()
     return dict(zip(("lost", "drawn", "won"), counts, strict=True))

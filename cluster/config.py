@@ -49,6 +49,8 @@ class Config(Settings):
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
     """The whole run's budget, which a restart does not renew."""
+    init: str | None = Field(default=None, min_length=1)
+    """A model whose weights and shape a new run begins from. `--init` overrides it."""
     publish_to: str | None = None
     """A checkout of the game client, to which each promotion is published."""
     kalah: KalahSettings = KalahSettings()

@@ -27,6 +27,7 @@ from cluster.staffing import Staffing
 from cluster.supervision import Lost, persist
 from cluster.tasks import race
 from cluster.team import Team
+from common.arrays import Weights
 
 STRETCH_SECONDS = 1.0
 SURVEY_SECONDS = 2.0
@@ -60,8 +61,8 @@ class Driver:
         self._saving = Saving(run.checkpoints, team, progress.counters, display.warn)
         self._publisher = Publisher(config.publish_to, run, progress, display)
 
-    def take_up(self, checkpoint: Checkpoint | None) -> None:
-        self._team.saved = checkpoint
+    def take_up(self, checkpoint: Checkpoint | None, initial: Weights | None) -> None:
+        self._team.saved, self._team.initial = checkpoint, initial
 
     async def run(self) -> None:
         """Train until the budget is spent or a signal asks us to stop, and save."""
@@ -106,6 +107,9 @@ class Driver:
         await asyncio.gather(
             persist(team.learner.wake), persist(team.gate.wake), self._staffing.first_worker.wait()
         )
+        if self._config.init and self._progress.champion is None:
+            # The first champion is the model itself, which later ones must then beat.
+            await persist(lambda: self._judging.judge(self._schedule.training_left))
         self._schedule.begin_training()
         self._progress.state = "training"
         saving = self._saving.regularly(self._config.cluster.checkpoint_seconds)

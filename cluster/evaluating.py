@@ -16,7 +16,6 @@ from gate.statistics import summarise
 from mancala.forward import Network, evaluator_of
 from mancala.game import runnable
 from mancala.model import Model
-from mancala.opponents import SHIPPED
 from mancala.suite import alphabeta_score, read_suite, score
 
 
@@ -43,9 +42,7 @@ def evaluate(
         found |= {"against": against, "pairs": len(points), "score": mean, "margin_of_error": error}
         found |= seats
     if suite is None and against is None:
-        battery = [
-            name for name in config.gate.battery if game.name == "kalah-6-4" or name not in SHIPPED
-        ]
+        battery = list(filter(game.suits, config.gate.battery))
         files = read_opponents(game, battery)
         with building("the endgame table") as report:
             game.prepare(report)

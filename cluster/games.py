@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from actors.game import Compiler, Game
-from cluster.config import Config
+from cluster.config import Config, checked
 from common.reading import naming, read_file
 from learner.inference import evaluator
 from mancala.formats import SIZE_LIMIT
@@ -22,6 +22,20 @@ def make_game(config: Config) -> Game:
 
 def make_compiler(game: Game, precision: str = "auto", device: str = "cpu") -> Compiler:
     return partial(evaluator, heads=game.layout.head_names, precision=precision, device=device)
+
+
+def for_variant(config: Config, game: Game, say: Callable[[str], None]) -> Config:
+    """The config without the shipped opponents of other variants, so that presets suit any."""
+    mix, battery = config.selfplay, config.gate.battery
+    unfit = {name for name in mix.fixed_opponents + battery if not game.suits(name)}
+    opponents = {name: share for name, share in mix.opponents.items() if name not in unfit}
+    if not unfit or not any(opponents.values()):  # A mix of nothing else is refused later.
+        return config
+    say(f"Leaving out the opponents that do not play {game.name}: {', '.join(sorted(unfit))}.")
+    table = config.model_dump(mode="json")
+    table["selfplay"]["opponents"] = opponents
+    table["gate"]["battery"] = [name for name in battery if name not in unfit]
+    return checked(table)
 
 
 def read_opponents(game: Game, names: list[str]) -> dict[str, bytes]:

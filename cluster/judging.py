@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 import ray
 
 from actors.game import Game
+from cluster import ladder
 from cluster.config import Config
 from cluster.display import Display
 from cluster.progress import Progress
@@ -15,9 +17,12 @@ from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
 from cluster.supervision import persist
 from cluster.team import Team
+from common.arrays import Weights
+from common.errors import InputError
 from common.reading import naming
 from common.seam import Candidate
-from gate.gate import Verdict
+from gate.gate import Rung, Verdict
+from gate.ratings import Pairing
 
 PAST_CHAMPIONS = 4
 """How many of the latest stay in the opponent mix."""
@@ -38,6 +43,7 @@ class Judging:
         self._progress, self._schedule, self._display = progress, schedule, display
         self._longest_match = config.cluster.timeout_seconds / 2
         self._champion: bytes | None = None
+        self._rated = frozenset(one.opponent for one in ladder.read_pairings(run))
         self.past: list[Any] = []
         """References to the latest champions' weights."""
         for number in run.promotions()[-PAST_CHAMPIONS:]:
@@ -60,21 +66,28 @@ class Judging:
         provenance = {f"training_{name}": str(count) for name, count in facts.items()}
         # A close match must not last so long that the gate is taken to have hung.
         left = min(seconds - (time.monotonic() - began), self._longest_match)
-        verdict, cpu = await self._team.gate.call(
-            "judge", candidate, self._champion, provenance, left
+        verdict, pairings, cpu = await self._team.gate.call(
+            "judge", candidate, self._champion, provenance, left, self._next_rung()
         )
         counters.candidates += 1
         counters.add_cpu("gate", cpu)
         self._schedule.note_gate(time.monotonic() - began)
-        self._record(verdict, facts)
+        self._record(verdict, pairings, facts)
 
-    def _record(self, verdict: Verdict, facts: dict[str, int]) -> None:
+    def _next_rung(self) -> Rung:
+        numbers, rivals = self._run.promotions(), {}
+        for number in ladder.rivals(numbers):
+            with suppress(InputError):  # An old champion's damaged file need not end the run.
+                rivals[ladder.champion_name(number)] = self._read(number)[0]
+        return Rung(ladder.champion_name(max(numbers, default=0) + 1), rivals, self._rated)
+
+    def _record(self, verdict: Verdict, pairings: list[Pairing], facts: dict[str, int]) -> None:
         self._progress.gate = verdict.measurements
         decision = "not promoted"
         if verdict.promoted:  # First, so that the journal never tells of a model that is not there.
-            number = self._run.promote(
-                verdict.files, {**facts, "score": verdict.measurements["score"]}
-            )
+            files = verdict.files | {ladder.FILE: ladder.encode_pairings(pairings)}
+            self._rated |= {one.opponent for one in pairings}
+            number = self._run.promote(files, {**facts, "score": verdict.measurements["score"]})
             self._crown(number)
             decision = f"promoted as champion {number}"
         self._run.journal.append(
@@ -87,10 +100,12 @@ class Judging:
         )
         self._display.say(f"Step {facts['steps']:,} {decision}: {verdict.reason}.")
 
+    def _read(self, number: int) -> tuple[bytes, Weights]:
+        with naming(path := self._run.promotion(number) / self._game.weights_file):
+            data = path.read_bytes()
+            return data, self._game.load(data)
+
     def _crown(self, number: int) -> None:
-        path = self._run.promotion(number) / self._game.weights_file
-        with naming(path):
-            self._champion = path.read_bytes()
-            weights = self._game.load(self._champion)
+        self._champion, weights = self._read(number)
         self.past[:] = [*self.past, ray.put(weights)][-PAST_CHAMPIONS:]
         self._progress.champion = self._run.promotion_facts(number)

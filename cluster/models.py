@@ -35,9 +35,7 @@ def find_model(source: str | None) -> Model:
     shares = rng.dirichlet(np.ones(variant.pockets), PROBES)
     positions[1:, :-1] = rng.multinomial(variant.total, shares)
     with naming(source), np.errstate(all="ignore"):
-        if not np.isfinite(
-            np.column_stack(forward(model, features(positions, variant.total)))
-        ).all():
+        if not np.isfinite(np.column_stack(forward(model, features(positions, variant)))).all():
             raise InputError("the model's outputs overflow float32, so it would play on NaN")
     return model
 

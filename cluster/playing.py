@@ -14,13 +14,15 @@ from mancala.endgames import built_table
 from mancala.game import runnable
 from mancala.levels import LEVELS, Engine, valuing_by_stores
 from mancala.model import Model
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
+from mancala.variant import Variant
 
 RULES = """\
 Sow a pit of your row, the lower one: its stones go anticlockwise, one a pocket, through your store
 on the right and never the model's. End in your store and you go again. End in an empty pit of
 yours and that stone takes any stones facing it. When a row is empty, the larger store wins."""
+EMPTY_CAPTURE = "In this variant you bank that stone even if nothing faces it."
 COMMANDS = "h hint, u undo, l N level, n new game, s new game in the other seat, ? help, q quit"
 
 
@@ -33,7 +35,7 @@ def play(model: Model, side: int, level: int, seed: int | None) -> None:
     network = runnable(model, make_compiler(game))
     if not model.has_value:
         network = valuing_by_stores(network, variant)
-    table = built_table(variant.pits, game.table_stones)
+    table = built_table(variant, game.table_stones)
     engine = Engine(network, variant, table, np.random.default_rng(seed))
     sitting = Sitting(engine, variant, side, level, lambda text: print(text, flush=True))
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as lines:
@@ -95,7 +97,8 @@ class Sitting:
             case ["l" | "level", *rest]:
                 self._choose_level(" ".join(rest))
             case ["?" | "help"]:
-                self._say(f"{RULES}\nBesides a pit's number: {COMMANDS}.")
+                rule = f"\n{EMPTY_CAPTURE}" * self._variant.empty_capture
+                self._say(f"{RULES}{rule}\nBesides a pit's number: {COMMANDS}.")
             case _ if self._over:
                 return False
             case ["h" | "hint"]:
@@ -134,7 +137,10 @@ class Sitting:
             self._say(describe_result(self._view()))
 
     def _move(self, who: str, action: int) -> None:
-        before, self._position = self._position, rules.play(self._position, np.array([action]))
+        before, self._position = (
+            self._position,
+            rules.play(self._position, np.array([action]), self._variant),
+        )
         self._say(f"{who} {describe_move(before, action, self._position)}.")
 
     def _undo(self) -> None:
@@ -194,6 +200,8 @@ def describe_move(before: Positions, action: int, after: Positions) -> str:
         return f"{text} and earned another move"
     dropped = (action + int(before[0, action]) - pits) // (2 * pits + 1) + 1
     captured = int(after[0, -2]) - int(before[0, pits]) - dropped
+    if captured == 1:
+        return f"{text} and banked its last stone"
     return f"{text} and captured {captured} stones" if captured else text
 
 

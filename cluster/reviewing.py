@@ -25,9 +25,9 @@ from mancala.game import runnable
 from mancala.logs import SIZE_LIMIT, Log, read_log
 from mancala.model import Model
 from mancala.review import Mistake, Review, Reviewer
-from mancala.rules import Variant
 from mancala.settings import KalahSettings
 from mancala.starts import encode_starts
+from mancala.variant import Variant
 
 OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
 QUIET_GAMES = 500
@@ -50,7 +50,7 @@ def review(
         # Python would hold Ctrl-C back until the solver returned, and there is nothing to save.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         network = runnable(model, make_compiler(game))
-        table = built_table(variant.pits, game.table_stones)
+        table = built_table(variant, game.table_stones)
         found = Reviewer(network, variant, table, solve_stones).review(log, report)
     if starts is not None:
         print(_save_starts(starts, found, variant), file=sys.stderr)

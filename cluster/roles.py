@@ -21,7 +21,8 @@ from cluster.games import make_compiler, make_game
 from common.arrays import Weights
 from common.files import cache_dir
 from common.seam import Batch, Candidate
-from gate.gate import Gate, Verdict
+from gate.gate import Gate, Rung, Verdict
+from gate.ratings import Pairing
 from learner.inference import choose_path
 
 Files = Mapping[str, bytes]
@@ -113,7 +114,14 @@ class BufferRole:
 
 
 class LearnerRole:
-    def start(self, config: Config, threads: int, seed: list[int], state: State | None) -> str:
+    def start(
+        self,
+        config: Config,
+        threads: int,
+        seed: list[int],
+        state: State | None,
+        initial: Weights | None,
+    ) -> str:
         """Returns the device that it trains on."""
         # Only this actor pays for importing torch.
         from learner.learner import Learner
@@ -126,6 +134,8 @@ class LearnerRole:
         )
         if state is not None:
             self._trainer.restore(state)
+        elif initial is not None:
+            self._trainer.network.load(initial)
         self._trainer.network.fused_library()  # Compiling in a step would look like a hang.
         self._learner = Learner(self._trainer, self._fetch)
         return str(self._trainer.device)
@@ -184,11 +194,16 @@ class GateRole:
         champion: bytes | None,
         provenance: Mapping[str, str],
         seconds: float,
-    ) -> tuple[Verdict, float]:
-        """The verdict, and this process's CPU seconds since the last one, start-up included."""
+        rung: Rung,
+    ) -> tuple[Verdict, list[Pairing], float]:
+        """The verdict, its ladder games, and the CPU seconds since the last, start-up included."""
+        deadline = time.monotonic() + seconds
         verdict = self._gate.judge(candidate, champion, provenance, seconds)
+        pairings = []
+        if verdict.promoted:
+            pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
         spent, self._counted = time.process_time() - self._counted, time.process_time()
-        return verdict, spent
+        return verdict, pairings, spent
 
 
 def _finite(arrays: Mapping[str, np.ndarray]) -> bool:

@@ -24,8 +24,10 @@ from common.reading import naming
 FORMAT_VERSION = 1
 FIXED_KEYS = (
     "game",
+    "init",
     "kalah.pits",
     "kalah.stones",
+    "kalah.empty_capture",
     "kalah.labels.margin_weight",
     "network.",
     "learner.optimiser",

@@ -28,6 +28,7 @@ def check_memory(config: Config, game: Game) -> None:
         "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
         "learner.batch": 12 * config.learner.batch * shape.width * (2 * shape.blocks + 3),
         "selfplay.games and the search's simulations": config.selfplay.games * game.bytes_a_game,
+        f"{config.game}.table_megabytes": game.table_bytes,
     }
     if sum(needs.values()) > memory:
         keys = max(needs, key=lambda name: needs[name])

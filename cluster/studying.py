@@ -5,6 +5,8 @@ import signal
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from cluster.config import Config
@@ -12,16 +14,17 @@ from cluster.display import building
 from cluster.games import make_compiler
 from common.errors import InputError, RunError
 from mancala import rules
-from mancala.analysis import Analyst
 from mancala.endgames import built_table
 from mancala.features import features
 from mancala.forward import forward
 from mancala.game import Kalah, runnable
 from mancala.model import Model
 from mancala.notation import parse_position
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
 from mancala.solver import ILLEGAL, UNKNOWN, Solver
+from mancala.study import Student
+from mancala.variant import Variant
 
 LINE_LIMIT = 4096
 Answer = dict[str, Any]
@@ -35,18 +38,18 @@ def game_of(model: Model, settings: KalahSettings) -> Kalah:
 def analyse(model: Model, board: str | None, side: int, seconds: float, as_json: bool) -> None:
     game, variant = game_of(model, KalahSettings()), model.variant
     network = runnable(model, make_compiler(game))
-    analyst = Analyst(network, variant, built_table(variant.pits, game.table_stones))
-    analyst.analyse(variant.start(), 0)  # Loads the kernels, outside any board's time.
+    student = Student(network, variant, built_table(variant, game.table_stones))
+    student.study(variant.start(), 0)  # Loads the kernels, outside any board's time.
 
     def answer(position: Positions) -> Answer:
-        inputs = features(position, variant.total)
+        inputs = features(position, variant)
         logits, values = forward(model, inputs)
         own = {
             "features": inputs[0].tolist(),
             "logits": logits[0].tolist(),
             "value": float(values[0]),
         }
-        return own | asdict(analyst.analyse(position, seconds))
+        return own | asdict(student.study(position, seconds))
 
     _answer_boards(board, side, variant, answer, json.dumps if as_json else _describe_analysis)
 
@@ -82,6 +85,8 @@ def _answer_boards(
     if board is not None:
         print(describe(answer(parse_position(board, side, variant))), flush=True)
         return
+    if sys.stdin is None:
+        raise InputError("standard input is closed: give a board with --board")
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as lines:
         for number, line in enumerate(iter(lambda: lines.readline(LINE_LIMIT), ""), start=1):
             try:
@@ -103,15 +108,16 @@ def _describe_analysis(answer: Answer) -> str:
     lines = [f"network's value {answer['value']:+.3f}"]
     if answer["action"] is None:
         return f"The game is over; {lines[0]}"
-    lines = [
-        f"play action {answer['action']}; {lines[0]}",
-        "action   logit  visits   value  proven",
-    ]
-    columns = zip(
-        *(answer[name] for name in ("logits", "visits", "values", "outcomes")), strict=True
-    )
-    for action, (logit, visits, value, outcome) in enumerate(columns):
-        shown = "-" if value is None else f"{value:+.3f}"
-        proven = {1: "win", 0: "draw", -1: "loss", None: "-"}[outcome]
-        lines.append(f"{action:6}{logit:8.2f}{visits:8}{shown:>8}  {proven}")
+    lines = [f"play action {answer['action']}; {lines[0]}", "action   logit   visits   value"]
+    names = "logits", "visits", "values", "outcomes", "margins"
+    for action, row in enumerate(zip(*(answer[name] for name in names), strict=True)):
+        logit, visits, value, outcome, margin = row
+        if value is None:
+            continue
+        status = "estimated" if outcome is None else f"proven {('draw', 'win', 'loss')[outcome]}"
+        status += f" by {abs(margin)}" if margin else ""
+        lines.append(f"{action:6}{logit:8.2f}{visits:9}{value:+8.3f}  {status}")
+    turns = groupby(zip(answer["line_sides"], answer["line"], strict=True), itemgetter(0))
+    line = " ".join("-".join(str(action) for _, action in turn) for _, turn in turns)
+    lines.append(f"main line, {'proven' if answer['line_proven'] else 'estimated'}: {line}")
     return "\n".join(lines)

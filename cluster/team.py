@@ -17,6 +17,7 @@ from cluster.progress import Progress
 from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, WorkerRole
 from cluster.supervision import Member
 from cluster.tasks import within
+from common.arrays import Weights
 
 PATIENCE_SECONDS = 15.0
 """The least that the learner or the buffer is given for a call."""
@@ -48,6 +49,8 @@ class Team:
         self._reserved = 0
         self.saved: Checkpoint | None = None
         """What a new buffer or learner takes up."""
+        self.initial: Weights | None = None
+        """What a learner begins from while there is no checkpoint."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
         # Checkpoints go to the driver, whose machine is also the one that the run cannot outlive.
         self.buffer = self._member(
@@ -135,7 +138,7 @@ class Team:
 
     async def _start_learner(self, actor: Any) -> None:
         state, planned = self.saved and self.saved.learner, self.plan
-        arguments = self._config, planned.threads, next(self._seeds), state
+        arguments = self._config, planned.threads, next(self._seeds), state, self.initial
         device = await within(self._timeout, actor.start.remote(*arguments))
         if planned.learner and planned.learner_gpus and device == "cpu":
             address = planned.learner.address

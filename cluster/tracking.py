@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from actors.game import Compiler, Game
+from cluster import ladder
 from cluster.environment import OFFLINE_MLFLOW, quieten_mlflow
 from cluster.journal import Event
 from cluster.rundir import RunDirectory
@@ -200,11 +201,23 @@ class Mirror:
                 self._run.promotion(event["number"]),
                 event,
             )
+            self._send_ladder(event)
         elif kind == "publication" and "version" in event:
             if version := promoted_version(client, run_id, event["promotion"]):
                 record_publication(client, version, event["version"], event["directory"])
         elif kind == "stop":
             client.set_terminated(run_id, _STATES[event["state"]])
+
+    def _send_ladder(self, promotion: Event) -> None:
+        """The whole ladder as it stood then, and the new champion's rating as metrics."""
+        ratings = ladder.ratings(self._run, promotion["number"])
+        if own := ratings.get(ladder.champion_name(promotion["number"])):
+            table = [{"player": name, **rating._asdict()} for name, rating in ratings.items()]
+            self._client.log_dict(self._run_id, {"ratings": table}, "ladder.json")
+            elo, error = own
+            values = {"ladder/elo": elo, "ladder/low": elo - error, "ladder/high": elo + error}
+            rounded = {name: round(value, 1) for name, value in values.items()}
+            self._client.log_batch(self._run_id, _metrics(promotion | {"values": rounded}))
 
 
 def _metrics(event: Event) -> list[Any]:

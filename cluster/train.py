@@ -9,9 +9,9 @@ from pathlib import Path
 
 from actors.game import Game
 from cluster.checkpoints import load_checkpoint
-from cluster.config import Config, load_config
+from cluster.config import Config, checked, load_config
 from cluster.display import Display, building
-from cluster.games import make_compiler, make_game, read_run_files
+from cluster.games import for_variant, make_compiler, make_game, read_run_files
 from cluster.placement import local_node
 from cluster.progress import Counters, Progress
 from cluster.publishing import check_client
@@ -21,6 +21,7 @@ from cluster.session import joined_ray, local_ray
 from cluster.signals import Stopped, handlers_restored, stop_at_once
 from cluster.sizes import check_memory, store_bytes
 from cluster.tracking import Mirror, ui_hint
+from cluster.warm_start import warm_start
 from common.errors import InputError, RunError
 from learner.inference import choose_path
 
@@ -32,6 +33,7 @@ def train(
     address: str | None = None,
     overrides: list[str] | None = None,
     began: float | None = None,
+    init: str | None = None,
 ) -> RunDirectory:
     """Train, or resume the run in `run_dir`. With no `source`, a run keeps the config it had.
 
@@ -44,24 +46,33 @@ def train(
         if run.exists and source is None
         else load_config(source or "default", overrides or [])
     )
+    if init is not None:
+        config = checked(config.model_dump(mode="json") | {"init": init})
     schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
     with handlers_restored(), run.claimed():
         try:
             stop_at_once()
-            _invoke(config, run, address, schedule, display)
+            _invoke(config, overrides or [], run, address, schedule, display)
         except Stopped:
             display.say("Stopped before training began.")
     return run
 
 
 def _invoke(
-    config: Config, run: RunDirectory, address: str | None, schedule: Schedule, display: Display
+    config: Config,
+    overrides: list[str],
+    run: RunDirectory,
+    address: str | None,
+    schedule: Schedule,
+    display: Display,
 ) -> None:
-    changes, game = run.changes(config), make_game(config)
+    game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn)
+    config, initial = warm_start(config, overrides, game, run, resuming=saved is not None)
+    config = for_variant(config, game, display.say)
+    changes = run.changes(config)
     files = read_run_files(game, config)
     if config.publish_to:
         check_client(config.publish_to, game.name)
-    saved = load_checkpoint(run.checkpoints, display.warn)
     counters = Counters(**saved.counters) if saved else Counters()
     if config.records and counters.records >= config.records:
         display.say(f"{run.path} already has its {config.records:,} records.")
@@ -74,11 +85,14 @@ def _invoke(
             display.say(f"Resuming {run.path} at step {counters.steps:,}, game {counters.games:,}.")
         else:
             display.say(f"Starting a new {game.name} run in {run.path}.")
+        if initial:
+            shape = f"{config.network.width}x{config.network.blocks}"
+            display.say(f"Beginning from the weights of {config.init}, a {shape} network.")
         for key, (before, after) in changes.items():
             display.say(f"Changed {key} from {before} to {after}.")
         with _recorded(config, game, run, progress, display):
             driver = Driver(config, game, files, run, progress, schedule, display, not address)
-            driver.take_up(saved)
+            driver.take_up(saved, initial)
             del saved
             asyncio.run(driver.run())
     if progress.champion:

@@ -18,8 +18,9 @@ from mancala.game import Kalah, runnable
 from mancala.model import Model
 from mancala.opponents import Opponent
 from mancala.positions import undecided
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
+from mancala.variant import Variant
 
 CLIENT = Variant(6, 4)
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import fmean
 
 import numpy as np
@@ -14,6 +15,7 @@ from common.seam import Candidate
 from common.settings import Settings
 from gate.export import checked_export
 from gate.match import play_match, play_pairs
+from gate.ratings import Pairing
 from gate.statistics import MatchResult
 
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
@@ -35,6 +37,19 @@ class GateSettings(Settings):
     """The cap on the match."""
     false_promotions: float = Field(default=0.05, gt=0, le=0.5)
     """The most often that a candidate no stronger than the champion passes the match."""
+    ladder_pairs: int = Field(default=64, ge=1, le=10_000)
+    """Pairs of games between a new champion and each of up to four past ones, for the ratings."""
+
+
+@dataclass(frozen=True)
+class Rung:
+    """Where on the ladder a candidate goes if it is promoted."""
+
+    name: str
+    rivals: Mapping[str, bytes]
+    """Past champions' weights files by name, the most telling first."""
+    rated: frozenset[str]
+    """The players who are on the ladder already."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +117,8 @@ class Gate:
     ) -> Verdict:
         """Test a candidate against the `champion`'s exported weights file, if there is one.
 
-        The match stops early rather than go past `seconds` from now.
+        The match stops early rather than go past `seconds` from now. It decides alone in a game
+        whose probes are not representative.
         """
         deadline = time.monotonic() + seconds
         game, settings, rng = self._game, self._settings, self._rng(2, candidate.steps)
@@ -123,14 +139,47 @@ class Gate:
                 false_promotions=settings.false_promotions,
                 deadline=deadline,
             )
-            improved = score > self._champion_score[1]
+            improved, decides = score > self._champion_score[1], self._probes.representative
             reason = (
-                f"score {score:.4f} {'beats' if improved else 'does not beat'} "
-                f"{self._champion_score[1]:.4f}; match {'passed' if match.passed else 'not passed'}"
+                f"match {'passed' if match.passed else 'not passed'}"
                 f" at {match.score:.1%} +- {match.margin_of_error:.1%} over {match.pairs} pairs"
             )
-            if not (improved and match.passed):
+            if decides:
+                reason = (
+                    f"score {score:.4f} {'beats' if improved else 'does not beat'} "
+                    f"{self._champion_score[1]:.4f}; {reason}"
+                )
+            if not match.passed or (decides and not improved):
                 return Verdict(measurements, match, reason, {})
         files = checked_export(game, candidate, provenance)
         self._champion_score = files[game.weights_file], score
         return Verdict(measurements, match, reason, files)
+
+    def place(
+        self, candidate: Candidate, verdict: Verdict, rung: Rung, seconds: float = float("inf")
+    ) -> list[Pairing]:
+        """The results that put a new champion on the ladder, its own first.
+
+        Its games against past champions are fresh, since the match that promoted it flatters it.
+        After `seconds` it plays no further rival.
+        """
+        deadline, game = time.monotonic() + seconds, self._game
+        rng, pairs, pairings = self._rng(3, candidate.steps), len(self._openings), []
+        for name in self._battery if pairs else ():
+            seats = (verdict.measurements[f"battery/{name}/seat_{seat}"] for seat in (0, 1))
+            pairings.append(Pairing(rung.name, name, pairs, fmean(seats)))
+        player = game.contender(self._compiler(candidate.weights))
+        openings = game.openings(self._settings.ladder_pairs, rng)
+        for name, data in rung.rivals.items() if len(openings) else ():
+            rival = game.contender(self._compiler(game.load(data)))
+            points = play_pairs(game, player, rival, openings, rng)
+            pairings.append(Pairing(rung.name, name, len(openings), float(points.mean())))
+            if time.monotonic() > deadline:
+                break
+        # Champions soon sweep the weaker fixed opponents, which says little about those.
+        for first, second in combinations(self._battery, 2) if pairs else ():
+            if not {first, second} <= rung.rated:
+                players = self._battery[first], self._battery[second]
+                points = play_pairs(game, *players, self._openings, rng)
+                pairings.append(Pairing(first, second, pairs, float(points.mean())))
+        return pairings

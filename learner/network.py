@@ -101,11 +101,15 @@ class Network(nn.Module):
         """Before training: standardise by these rows, and start units as the game's thresholds.
 
         A board game turns on exact counts, and gradient descent is slow to carve them out of a
-        random first layer.
+        random first layer. A first layer that was loaded keeps its function.
         """
+        linear, weight, bias = self.projection.linear, *self._folded()
         self.mean.copy_(features.mean(dim=0))
         self.deviation.copy_(features.std(dim=0, correction=0).clamp(min=0.01))
-        linear = self.projection.linear
+        if self.anchor.any():
+            self.anchor.copy_(linear.weight.copy_(weight * self.deviation))
+            linear.bias.copy_(bias + weight @ self.mean)
+            return
         levels = self.layout.thresholds[: int(THRESHOLD_SHARE * linear.out_features)]
         signs: dict[int, int] = {}
         for unit, (feature, level) in enumerate(levels):
@@ -143,9 +147,23 @@ class Network(nn.Module):
     def weights(self) -> Weights:
         """A copy as named arrays, with the standardisation folded into the first layer."""
         parts = self.parts()
-        parts["proj_w"] = parts["proj_w"] / self.deviation
-        parts["proj_b"] = parts["proj_b"] - parts["proj_w"] @ self.mean
+        parts["proj_w"], parts["proj_b"] = self._folded()
         return {name: part.cpu().numpy().T.copy() for name, part in parts.items()}
+
+    def _folded(self) -> tuple[Tensor, Tensor]:
+        """The first layer's weight and bias, for inputs that are not standardised."""
+        weight = self.projection.linear.weight / self.deviation
+        return weight, self.projection.linear.bias - weight @ self.mean
+
+    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        """Make a new network compute what `weights` do."""
+        # A head that no export holds starts silent, so that its first errors reach no other layer.
+        for parameter in self.heads.parameters():
+            parameter.zero_()
+        for name, part in self.parts().items():
+            part.copy_(torch.tensor(weights[name].T))
+        self.anchor.copy_(self.projection.linear.weight)
 
     @torch.no_grad()
     def evaluate(self, features: Floats) -> Floats:

@@ -10,15 +10,16 @@ from mancala import rules
 from mancala.endgames import Table
 from mancala.forward import Network
 from mancala.players import PLAY_TO_WIN, preference, utilities
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.search import Search
 from mancala.settings import LabelSettings
 from mancala.solver import UNKNOWN, Solver
+from mancala.variant import Variant
 
 FIRST_SIMULATIONS = 64
 WIDTH = 48
 SEARCH_SHARE = 0.6
-"""Of the time. The solver has the rest."""
+"""Of the time. The solver has the rest, on a board that it can take."""
 
 
 @dataclass(frozen=True)
@@ -34,33 +35,44 @@ class Analysis:
     """1, 0 or -1 where the solver proved it in time."""
 
 
+def ranked(position: Positions, visits: Floats, values: Floats) -> list[int]:
+    """The legal actions, in the order that a search prefers them."""
+    return [int(a) for a in np.argsort(-preference(visits, values)) if position[0, a]]
+
+
+def choose_action(order: list[int], values: Floats, outcomes: list[int | None]) -> int:
+    """An unproven move ranks above a proven draw only if the search expects it to win."""
+    standing = [
+        0.5 * np.sign(value) if outcome is None else outcome
+        for value, outcome in zip(values, outcomes, strict=True)
+    ]
+    return max(order, key=standing.__getitem__)
+
+
 class Analyst:
     def __init__(self, network: Network, variant: Variant, table: Table) -> None:
-        utility = utilities(variant, LabelSettings().margin_weight)
-        self._search = Search(
-            network, variant, table, utility, PLAY_TO_WIN._replace(width=WIDTH), cache_bits=18
-        )
-        self._solver, self._pits = Solver(table, bits=22), variant.pits
+        self._utility = utilities(variant, LabelSettings().margin_weight)
+        tuning = PLAY_TO_WIN._replace(width=WIDTH)
+        self._search = Search(network, variant, table, self._utility, tuning, cache_bits=18)
+        self._solver, self._variant = Solver(table, bits=22), variant
 
     def analyse(self, position: Positions, seconds: float) -> Analysis:
         """`position` has one row."""
-        began, pits = time.monotonic(), self._pits
+        began, pits = time.monotonic(), self._variant.pits
         if rules.finished(position)[0]:
             return Analysis(None, [0] * pits, [None] * pits, [None] * pits)
-        visits, values = self._deepen(position, began + SEARCH_SHARE * seconds)
-        order = [int(a) for a in np.argsort(-preference(visits, values)) if position[0, a]]
+        visits, values = self._deepen(position, began + self._search_share(position) * seconds)
+        order = ranked(position, visits, values)
         outcomes = self._prove(position, order, began + seconds)
-        # An unproven move ranks above a proven draw only if the search expects it to win.
-        standing = [
-            0.5 * np.sign(value) if outcome is None else outcome
-            for value, outcome in zip(values, outcomes, strict=True)
-        ]
         return Analysis(
-            max(order, key=standing.__getitem__),
+            choose_action(order, values, outcomes),
             visits.astype(int).tolist(),
             [float(value) if count else None for value, count in zip(values, visits, strict=True)],
             outcomes,
         )
+
+    def _search_share(self, position: Positions) -> float:
+        return SEARCH_SHARE if rules.stones_left(position)[0] <= self._solver.most_stones else 1
 
     def _deepen(self, position: Positions, deadline: float) -> tuple[Floats, Floats]:
         """Search afresh with ever more simulations. The cache makes the repeats nearly free."""
@@ -74,7 +86,7 @@ class Analyst:
 
     def _prove(self, position: Positions, order: list[int], deadline: float) -> list[int | None]:
         """Outcomes in `order`, for as long as there is time."""
-        outcomes: list[int | None] = [None] * self._pits
+        outcomes: list[int | None] = [None] * self._variant.pits
         for action in order:
             seconds = deadline - time.monotonic()
             outcome = self._solver.outcomes(position, seconds, action)[0, action]

@@ -21,7 +21,8 @@ from common.arrays import Floats
 from mancala import rules
 from mancala.features import features
 from mancala.forward import Network
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
+from mancala.variant import Variant
 
 VALUE_SHARE, MARGIN_SHARE = np.float32(0.85), np.float32(0.15)
 LOUD_GAIN, MOST_EXTENSIONS = 4, 2
@@ -148,7 +149,7 @@ def _answer(network: Network, questions: list[Question], variant: Variant) -> li
     pockets = np.frombuffer(b"".join(boards), np.uint8).reshape(len(boards), -1)
     asked = np.array(kinds)
     positions = rules.from_absolute(pockets, (asked == OTHER).astype(np.uint8))
-    logits, values = network(features(positions, variant.total))
+    logits, values = network(features(positions, variant))
     margins = rules.margins(positions).astype(np.float32) / np.float32(variant.total)
     answers: list[Any] = (VALUE_SHARE * values + MARGIN_SHARE * margins).tolist()
     if len(inner := np.flatnonzero(asked != LEAF)):
@@ -163,12 +164,12 @@ def _ordered_moves(positions: Positions, logits: Floats, variant: Variant) -> li
     order = np.argsort(-logits, axis=1, kind="stable")
     allowed = np.take_along_axis(rules.legal(positions), order, axis=1)
     actions = order[allowed]
-    after = rules.play(positions[np.nonzero(allowed)[0]], actions)
+    after = rules.play(positions[np.nonzero(allowed)[0]], actions, variant)
     boards = np.ascontiguousarray(rules.to_absolute(after))
     results = np.sign(boards[:, variant.pits].astype(np.float32) - boards[:, -1]).astype(object)
     results[~rules.finished(after)] = None
     # The third feature of each action is the true rise of the mover's store.
-    gains = features(after, variant.total)[:, variant.pockets + 2 :: 3][:, : variant.pits]
+    gains = features(after, variant)[:, variant.pockets + 2 :: 3][:, : variant.pits]
     moves = zip(
         actions.tolist(),
         boards.view(f"V{variant.pockets}")[:, 0].tolist(),

@@ -45,7 +45,7 @@ def timed_moves(
     """The client's iterative deepening on unfinished positions. `network` computes `model`."""
     actions, depths, spent = np.zeros((3, len(positions)), np.int64)
     if not model.has_value:
-        logits = network(features(positions, model.variant.total))[0]
+        logits = network(features(positions, model.variant))[0]
         return TimedMoves(np.where(rules.legal(positions), logits, -np.inf).argmax(axis=1), depths)
     budget, rows = milliseconds / pass_milliseconds(model), np.arange(len(positions))
     for depth in range(1, deepest + 1):

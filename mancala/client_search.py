@@ -15,7 +15,8 @@ from common.jit import helper, kernel
 from mancala.features import features
 from mancala.forward import Network
 from mancala.priors import tactical_priors
-from mancala.rules import OVER, PASSED, Positions, Variant, legal, step, store_margin
+from mancala.rules import OVER, PASSED, Positions, legal, step, store_margin
+from mancala.variant import Variant
 
 EXPLORATION = np.float32(1.5)
 VALUE_SHARE, MARGIN_SHARE = np.float32(0.7), np.float32(0.3)
@@ -139,7 +140,7 @@ def _absorb(
 
 
 @kernel
-def _descend(forest: _Forest, spent: Integers, budget: int, used: int) -> int:
+def _descend(forest: _Forest, spent: Integers, budget: int, used: int, empty_capture: bool) -> int:
     """Simulate in each tree until it adds a node or is done. Return the new count of nodes."""
     pits = forest.priors.shape[1]
     for tree in range(len(spent)):
@@ -157,7 +158,7 @@ def _descend(forest: _Forest, spent: Integers, budget: int, used: int) -> int:
             value = np.float32(0)
             if forest.proofs[node, action] == UNPROVEN and edges < LONGEST_PATH:
                 board = forest.boards[used]
-                result = step(forest.boards[node], board, pits, action)
+                result = step(forest.boards[node], board, pits, action, empty_capture)
                 if result == OVER:
                     margin = store_margin(board, pits)
                     forest.proofs[node, action] = (margin > 0) - (margin < 0)
@@ -172,7 +173,7 @@ def _descend(forest: _Forest, spent: Integers, budget: int, used: int) -> int:
     return used
 
 
-def _grow(network: Network, positions: Positions, total: int, budget: int) -> _Forest:
+def _grow(network: Network, positions: Positions, variant: Variant, budget: int) -> _Forest:
     """Search every position, with one network call for the newest node of all the trees."""
     trees, pits = legal(positions).shape
     nodes = trees * (budget + 1)
@@ -191,13 +192,13 @@ def _grow(network: Network, positions: Positions, total: int, budget: int) -> _F
     spent = np.zeros(trees, np.int32)
     expanded, used = 0, trees
     while expanded < used:
-        rows = features(forest.boards[expanded:used], total)
+        rows = features(forest.boards[expanded:used], variant)
         # Copies, so that the kernel is compiled for one kind of array whatever the network gives.
         logits, values = (np.array(part, np.float32, order="C") for part in network(rows))
         if logits.shape != (len(rows), pits) or values.shape != (len(rows),):
             raise ValueError(f"the network gave {logits.shape} and {values.shape} for {pits} pits")
-        _absorb(forest, expanded, rows, logits, values, total)
-        expanded, used = used, _descend(forest, spent, budget, used)
+        _absorb(forest, expanded, rows, logits, values, variant.total)
+        expanded, used = used, _descend(forest, spent, budget, used, variant.empty_capture)
     return forest
 
 
@@ -215,7 +216,7 @@ def client_puct(
     size = max(1, min(MOST_TREES, MOST_NODES // (simulations + 1)))
     for first in range(0, len(searched), size):
         group = searched[first : first + size]
-        forest = _grow(network, positions[group], variant.total, simulations)
+        forest = _grow(network, positions[group], variant, simulations)
         roots = np.arange(len(group))
         won = forest.proofs[roots] == WIN
         visits[group] = forest.visits[roots]

@@ -1,7 +1,8 @@
 """The endgame table: the exact future of every board with few stones in play.
 
 An entry is the *gain*: how much the mover's margin rises from here to the end under perfect play.
-It does not depend on the stores, so a table serves every variant with as many pits.
+It does not depend on the stores, so a table serves every variant with as many pits and the same
+capture rule.
 
 The file is bare int8 entries, in layers of 2, 3, ... stones. A layer is appended only once it is
 whole, so the file's length says how far it goes, and a small table is the start of a larger one.
@@ -25,6 +26,7 @@ from common.errors import RunError
 from common.files import cache_dir
 from common.jit import helper, int64, kernel
 from mancala.rules import AGAIN, OVER, Boards, step, store_margin
+from mancala.variant import Variant
 
 FORMAT_VERSION = 1
 MOST_STONES = 64
@@ -43,6 +45,8 @@ class Table(NamedTuple):
     """[pit, stones up to and in it]: that pit's term in the rank of a row."""
     blocks: Integers
     """[own stones, other stones]: where those boards begin."""
+    empty_capture: bool
+    """The rule that it was solved under, which whatever searches with it follows."""
 
 
 def entries(pits: int, stones: int) -> int:
@@ -93,7 +97,7 @@ def _fill(
                 for action in range(pits):
                     if board[action] == 0:
                         continue
-                    result = step(board, after, pits, action)
+                    result = step(board, after, pits, action, table.empty_capture)
                     gain = store_margin(after, pits)
                     if result != OVER:
                         index = table_index(after, pits, table)
@@ -109,8 +113,8 @@ def _rows(pits: int, stones: int) -> Boards:
     return (np.diff(bars, prepend=-1, append=stones + pits - 1) - 1).astype(np.uint8)
 
 
-def _indexed(pits: int, stones: int, gains: NDArray[np.int8]) -> Table:
-    counts = range(stones + 1)
+def _indexed(variant: Variant, stones: int, gains: NDArray[np.int8]) -> Table:
+    pits, counts = variant.pits, range(stones + 1)
     sizes = [comb(count + pits - 1, pits - 1) for count in counts]
     ranks = np.zeros((pits + 1, stones + 1), np.int64)
     ranks[:pits] = [[comb(count + pit, pit + 1) for count in counts] for pit in range(pits)]
@@ -121,15 +125,16 @@ def _indexed(pits: int, stones: int, gains: NDArray[np.int8]) -> Table:
             blocks[own, total - own] = start
             start += sizes[own] * sizes[total - own]
     gains.flags.writeable = False
-    return Table(stones, gains, ranks, blocks)
+    return Table(stones, gains, ranks, blocks, variant.empty_capture)
 
 
 def _mapped(path: Path, size: int) -> NDArray[np.int8]:
     return np.asarray(np.memmap(path, np.int8, "r", shape=size)) if size else np.empty(0, np.int8)
 
 
-def _stones_stored(path: Path, pits: int) -> int:
-    return stones_within(pits, path.stat().st_size if path.exists() else 0)
+def _stones_stored(variant: Variant) -> int:
+    path = table_path(variant)
+    return stones_within(variant.pits, path.stat().st_size if path.exists() else 0)
 
 
 @contextmanager
@@ -141,10 +146,11 @@ def _threads() -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _extend(path: Path, pits: int, stones: int, progress: Progress) -> None:
-    for total in range(_stones_stored(path, pits) + 1, stones + 1):
+def _extend(variant: Variant, stones: int, progress: Progress) -> None:
+    path, pits = table_path(variant), variant.pits
+    for total in range(_stones_stored(variant) + 1, stones + 1):
         start = done = entries(pits, total - 1)
-        table = _indexed(pits, total, _mapped(path, start))
+        table = _indexed(variant, total, _mapped(path, start))
         layer = np.empty(entries(pits, total) - start, np.int8)
         with _threads() as pool:
             for filled in pool.map(partial(_solve_split, table, layer), range(1, total // 2 + 1)):
@@ -166,36 +172,39 @@ def _solve_split(table: Table, layer: NDArray[np.int8], stones: int) -> int:
     return len(own) * len(other) * (1 if stones == rest else 2)
 
 
-def _build(path: Path, pits: int, stones: int, progress: Progress) -> None:
+def _build(variant: Variant, stones: int, progress: Progress) -> None:
     """Extend the table, or follow the progress of another process that is doing so."""
     for _ in range(LOCK_SECONDS):
-        with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=1):
-            _extend(path, pits, stones, progress)
-        if (stored := _stones_stored(path, pits)) >= stones:
+        with suppress(Timeout), FileLock(table_path(variant).with_suffix(".lock"), timeout=1):
+            _extend(variant, stones, progress)
+        if (stored := _stones_stored(variant)) >= stones:
             return
-        progress(entries(pits, stored), entries(pits, stones))
+        progress(entries(variant.pits, stored), entries(variant.pits, stones))
     raise TimeoutError(f"another process has been building it for {LOCK_SECONDS} seconds")
 
 
-def table_path(pits: int) -> Path:
-    return cache_dir() / f"endgames-{pits}-pits-v{FORMAT_VERSION}.table"
+def table_path(variant: Variant) -> Path:
+    rule = "-empty" * variant.empty_capture
+    return cache_dir() / f"endgames-{variant.pits}-pits{rule}-v{FORMAT_VERSION}.table"
 
 
-def open_table(pits: int, stones: int, progress: Progress = lambda done, total: None) -> Table:
+def open_table(
+    variant: Variant, stones: int, progress: Progress = lambda done, total: None
+) -> Table:
     """Map the table up to `stones`, first building whatever this machine lacks."""
-    path = table_path(pits)
-    if _stones_stored(path, pits) < stones:
+    path = table_path(variant)
+    if _stones_stored(variant) < stones:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _build(path, pits, stones, progress)
+            _build(variant, stones, progress)
         except OSError as error:
             raise RunError(
                 f"cannot build the endgame table in {path.parent}: {error} "
                 "(SELFPLAY_CACHE names another folder)"
             ) from error
-    return _indexed(pits, stones, _mapped(path, entries(pits, stones)))
+    return _indexed(variant, stones, _mapped(path, entries(variant.pits, stones)))
 
 
-def built_table(pits: int, stones: int) -> Table:
+def built_table(variant: Variant, stones: int) -> Table:
     """As much of the table up to `stones` as this machine has, without building any."""
-    return open_table(pits, min(stones, _stones_stored(table_path(pits), pits)))
+    return open_table(variant, min(stones, _stones_stored(variant)))

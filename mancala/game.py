@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from common.arrays import Evaluator, Floats, Weights
 from common.seam import Batch, Head, Layout, Trace
 from mancala import formats, rules
-from mancala.endgames import Progress, open_table, stones_within
+from mancala.endgames import Progress, entries, open_table, stones_within
 from mancala.features import feature_count, features
 from mancala.forward import Network, network_from, network_of, raw_outputs
 from mancala.model import Model
@@ -19,10 +19,12 @@ from mancala.players import Contender, Explorer
 from mancala.positions import balanced_openings, wander
 from mancala.probes import KalahProbes
 from mancala.records import Labeller, record_type
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
 from mancala.solver import Solver
 from mancala.starts import decode_starts
+from mancala.transfer import transferred
+from mancala.variant import Variant
 
 FILE_STEM = "mancala_weights"
 
@@ -32,7 +34,7 @@ class Kalah:
     serving_module = "mancala.serving"
 
     def __init__(self, settings: KalahSettings) -> None:
-        self.settings, self.variant = settings, Variant(settings.pits, settings.stones)
+        self.settings, self.variant = settings, settings.variant
         self.name, self.record = self.variant.name, record_type(settings.pits)
         self.layout = _layout(self.variant, settings)
         fitting = stones_within(settings.pits, settings.table_megabytes * 1e6)
@@ -40,14 +42,15 @@ class Kalah:
         search = settings.search
         nodes = search.simulations * max(search.endgame_boost.values(), default=1)
         self.bytes_a_game = 24 * settings.pits * nodes + 500 * self.variant.total
+        self.table_bytes = entries(settings.pits, self.table_stones)
         self._labeller = Labeller(settings)
 
     @cached_property
     def solver(self) -> Solver:
-        return Solver(open_table(self.variant.pits, self.table_stones))
+        return Solver(open_table(self.variant, self.table_stones))
 
     def prepare(self, progress: Progress) -> None:
-        open_table(self.variant.pits, self.table_stones, progress)
+        open_table(self.variant, self.table_stones, progress)
 
     def warm_up(self) -> None:
         rng, outputs = np.random.default_rng(0), self.variant.pits + 1
@@ -75,7 +78,7 @@ class Kalah:
         return np.asarray((results + 1) / 2, np.float32)
 
     def features(self, positions: Positions) -> Floats:
-        return features(positions, self.variant.total)
+        return features(positions, self.variant)
 
     def explorer(self, evaluator: Evaluator) -> Explorer:
         return Explorer(network_from(evaluator), self.settings, self.solver)
@@ -92,6 +95,9 @@ class Kalah:
         source = parse_opponent(name).model
         return [] if source is None or source in SHIPPED else [source]
 
+    def suits(self, name: str) -> bool:
+        return SHIPPED.get(parse_opponent(name).model or "", self.variant) == self.variant
+
     def records(self, trace: Trace, rng: Generator) -> np.ndarray:
         return self._labeller.records(trace, self.solver, rng)
 
@@ -107,6 +113,9 @@ class Kalah:
 
     def load(self, data: bytes) -> Weights:
         return dict(Model.from_bytes(data, self.weights_file).arrays)
+
+    def adopt(self, data: bytes) -> Weights:
+        return transferred(Model.from_bytes(data, self.weights_file), self.variant)
 
     def reference(self, data: bytes) -> Evaluator:
         model = Model.from_bytes(data, self.weights_file)

@@ -14,9 +14,10 @@ from mancala.analysis import Analysis, Analyst
 from mancala.endgames import Table, open_table
 from mancala.forward import Network
 from mancala.players import PLAY_TO_WIN, preference, utilities
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.search import Search, Tuning
 from mancala.settings import LabelSettings
+from mancala.variant import Variant
 
 
 class Level(NamedTuple):
@@ -58,7 +59,7 @@ class Engine:
         self._analyst, self._rng, self._seconds = Analyst(network, variant, table), rng, seconds
         utility = utilities(variant, LabelSettings().margin_weight)
         self._search, self._glance = (
-            Search(network, variant, open_table(variant.pits, 0), utility, tuning)
+            Search(network, variant, open_table(variant, 0), utility, tuning)
             for tuning in (PLAY_TO_WIN, _EACH_MOVE_ONCE)
         )
         self._analyst.analyse(variant.start(), 0)  # Loads the kernels, outside any move's time.

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from common.errors import InputError
 from common.reading import naming, read_file
 from mancala import rules
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
+from mancala.variant import Variant
 
 SIZE_LIMIT = 32 * 2**20
 """Bytes: about 130,000 games."""
@@ -195,7 +196,7 @@ def _replay(
             why = "the game is over" if rules.finished(positions[[row]])[0] else "that pit is empty"
             faults[int(game)] = f"move {played}, action {actions[row]}, is illegal: {why}"
         live, rows = live[allowed], rows[allowed]
-        positions[rows + 1] = rules.play(positions[rows], actions[rows])
+        positions[rows + 1] = rules.play(positions[rows], actions[rows], variant)
     finals = positions[firsts + lengths - 1]
     leads = rules.margins(finals)
     winners = np.where(leads == 0, DRAW, finals[:, -1].astype(int) ^ (leads < 0))

@@ -16,7 +16,7 @@ from common.errors import InputError
 from common.files import write_atomically
 from common.reading import naming, read_file
 from mancala import formats, layout
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 FORMAT_VERSION = 1
 """Of what this project puts in a weights file. The client's own files carry none."""
@@ -121,15 +121,7 @@ def _check_format(strings: Mapping[str, str]) -> None:
 
 
 def _variant_of(strings: Mapping[str, str]) -> Variant:
-    name = strings.get("variant", Variant().name)
-    match = re.fullmatch(r"kalah-([1-9][0-9]{0,2})-([1-9][0-9]{0,2})", name)
-    if not match:
-        raise InputError(f"the variant is {name!r:.40}, expected one like {Variant().name!r}")
-    variant = Variant(int(match[1]), int(match[2]))
-    most = np.iinfo(np.uint8).max
-    if variant.total > most:
-        raise InputError(f"the variant {name} has {variant.total} stones; the limit is {most}")
-    return variant
+    return Variant.named(strings.get("variant", Variant().name))
 
 
 def _as_floats(arrays: Mapping[str, NDArray[Any]]) -> Weights:

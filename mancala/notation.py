@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from common.errors import InputError
-from mancala.rules import Positions, Variant, from_absolute
+from mancala.rules import Positions, from_absolute
+from mancala.variant import Variant
 
 _IGNORED = str.maketrans(dict.fromkeys("[](){}\"'\ufeff", " "))
 

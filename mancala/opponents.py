@@ -23,10 +23,11 @@ from mancala.model import Model
 from mancala.players import decisions
 from mancala.positions import best_actions
 from mancala.rollouts import rollout_search
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.solver import Solver
+from mancala.variant import Variant
 
-SHIPPED = ("ppo", "champion")
+SHIPPED = {"ppo": Variant(6, 4), "champion": Variant(6, 4), "kalah66": Variant(6, 6)}
 NAMES = (
     "random, greedy, minimax:DEPTH, rollouts:N, MODEL, value:DEPTH:MODEL, alphabeta:DEPTH:MODEL "
     "or puct:N:MODEL"
@@ -48,10 +49,12 @@ class Choice:
 class Opponent:
     """Plays the legal action that `score` rates highest."""
 
+    variant: Variant
     score: Callable[[Positions, Generator], np.ndarray]
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
-        return decisions(positions, best_actions(self.score(positions, rng), positions, rng))
+        actions = best_actions(self.score(positions, rng), positions, rng)
+        return decisions(positions, actions, self.variant)
 
 
 def parse_opponent(name: str) -> Choice:
@@ -71,7 +74,8 @@ def parse_opponent(name: str) -> Choice:
         )
     if not known:
         raise InputError(
-            f"unknown opponent {name!r}: use {NAMES}; MODEL is ppo, champion or a weights file"
+            f"unknown opponent {name!r}: use {NAMES}; "
+            f"MODEL is {', '.join(SHIPPED)} or a weights file"
         )
     return choice
 
@@ -89,13 +93,15 @@ def make_opponent(
         with naming(choice.model):
             return _with_model(choice, _model(choice.model, variant, files), run)
     if choice.kind == "random":
-        return Opponent(lambda positions, _: np.zeros((len(positions), variant.pits)))
+        return Opponent(variant, lambda positions, _: np.zeros((len(positions), variant.pits)))
     if choice.kind == "greedy":
-        return Opponent(lambda positions, _: _store_after(positions))
+        return Opponent(variant, lambda positions, _: _store_after(positions, variant))
     if choice.kind == "rollouts":
-        return Opponent(lambda positions, rng: rollout_search(positions, choice.effort, rng))
-    solver = Solver(open_table(variant.pits, 0), bits=16)
-    return Opponent(lambda positions, _: solver.minimax(positions, choice.effort))
+        return Opponent(
+            variant, lambda positions, rng: rollout_search(positions, variant, choice.effort, rng)
+        )
+    solver = Solver(open_table(variant, 0), bits=16)
+    return Opponent(variant, lambda positions, _: solver.minimax(positions, choice.effort))
 
 
 def _model(source: str, variant: Variant, files: Mapping[str, bytes]) -> Model:
@@ -113,7 +119,7 @@ def _with_model(choice: Choice, model: Model, run: Callable[[Model], Network]) -
 
     def score(positions: Positions, _: Generator) -> np.ndarray:
         if choice.kind == "policy":
-            return network(features(positions, variant.total))[0]
+            return network(features(positions, variant))[0]
         if choice.kind == "puct":
             actions = client_puct(network, positions, variant, choice.effort).actions
             return np.eye(variant.pits)[actions]
@@ -125,14 +131,14 @@ def _with_model(choice: Choice, model: Model, run: Callable[[Model], Network]) -
             [value_minimax(network, part, variant, choice.effort) for part in parts]
         )
 
-    return Opponent(score)
+    return Opponent(variant, score)
 
 
-def _store_after(positions: Positions) -> np.ndarray:
+def _store_after(positions: Positions, variant: Variant) -> np.ndarray:
     """The mover's store after each action."""
     pits = rules.pits_of(positions)
     rows, actions = np.nonzero(rules.legal(positions))
-    after, stores = rules.play(positions[rows], actions), np.zeros((len(positions), pits))
+    after, stores = rules.play(positions[rows], actions, variant), np.zeros((len(positions), pits))
     stores[rows, actions] = np.where(
         after[:, -1] == positions[rows, -1], after[:, pits], after[:, -2]
     )
@@ -142,12 +148,12 @@ def _store_after(positions: Positions) -> np.ndarray:
 def value_minimax(network: Network, positions: Positions, variant: Variant, depth: int) -> Floats:
     """(n, pits): each action's minimax value for the mover, `depth` moves deep; -inf if illegal."""
     rows, actions = np.nonzero(rules.legal(positions))
-    after = rules.play(positions[rows], actions)
+    after = rules.play(positions[rows], actions, variant)
     values, going = np.sign(rules.margins(after)).astype(np.float32), ~rules.finished(after)
     if depth > 1:
         values[going] = value_minimax(network, after[going], variant, depth - 1).max(axis=1)
     else:
-        values[going] = network(features(after[going], variant.total))[1]
+        values[going] = network(features(after[going], variant))[1]
     scores = np.full((len(positions), variant.pits), -np.inf, np.float32)
     scores[rows, actions] = np.where(after[:, -1] == positions[rows, -1], values, -values)
     return scores

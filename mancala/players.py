@@ -12,10 +12,11 @@ from mancala import rules
 from mancala.endgames import open_table
 from mancala.forward import Network
 from mancala.positions import ShallowPlayer, best_actions
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.search import Search, Tuning
 from mancala.settings import KalahSettings
 from mancala.solver import Solver
+from mancala.variant import Variant
 
 MARGIN_SCALE = 10
 FIRST_PLAY = 0.1
@@ -31,10 +32,10 @@ def note_type(pits: int) -> np.dtype:
     return np.dtype([("visits", "f4", pits), ("values", "f4", pits), ("action", "i4")])
 
 
-def decisions(positions: Positions, actions: NDArray[np.integer]) -> Decisions:
+def decisions(positions: Positions, actions: NDArray[np.integer], variant: Variant) -> Decisions:
     notes = np.zeros(len(positions), note_type(rules.pits_of(positions)))
     notes["action"] = actions
-    return Decisions(rules.play(positions, actions), notes)
+    return Decisions(rules.play(positions, actions, variant), notes)
 
 
 def utilities(variant: Variant, margin_weight: float) -> Floats:
@@ -60,10 +61,11 @@ class Explorer:
     def __init__(self, network: Network, settings: KalahSettings, solver: Solver) -> None:
         self._settings, self._solver = settings.search, solver
         self._solve_stones = solved_stones(settings, solver) if settings.labels.exact_policy else 0
-        variant, search = Variant(settings.pits, settings.stones), settings.search
+        self._variant = variant = settings.variant
+        search = settings.search
         utility = utilities(variant, settings.labels.margin_weight)
         tuning = Tuning(search.exploration, FIRST_PLAY, search.noise_weight, search.tactical_priors)
-        self._shallow = ShallowPlayer(variant.pits, search.detour_depth)
+        self._shallow = ShallowPlayer(variant, search.detour_depth)
         self.search = Search(network, variant, solver.table, utility, tuning, search.cache_bits)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
@@ -84,7 +86,7 @@ class Explorer:
         # Strong play keeps to a narrow kind of position, and a model's opponents do not.
         if (astray := rng.random(len(positions)) < self._settings.detours).any():
             notes["action"][astray] = self._shallow.actions(positions[astray], DETOUR_SLIPS, rng)
-        return Decisions(rules.play(positions, notes["action"]), notes)
+        return Decisions(rules.play(positions, notes["action"], self._variant), notes)
 
     def _simulations(self, positions: Positions) -> NDArray[np.int64]:
         stones, factors = rules.stones_left(positions), np.ones(len(positions), np.int64)
@@ -108,15 +110,12 @@ class Contender:
     """A network under our search, with no noise and no table: the network must know endgames."""
 
     def __init__(self, network: Network, settings: KalahSettings) -> None:
-        variant, self._simulations = (
-            Variant(settings.pits, settings.stones),
-            settings.search.gate_simulations,
-        )
+        self._variant = variant = settings.variant
+        self._simulations = settings.search.gate_simulations
         utility = utilities(variant, settings.labels.margin_weight)
-        self._search = Search(network, variant, open_table(variant.pits, 0), utility, PLAY_TO_WIN)
+        self._search = Search(network, variant, open_table(variant, 0), utility, PLAY_TO_WIN)
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         found = self._search.run(positions, np.full(len(positions), self._simulations))
-        return decisions(
-            positions, best_actions(preference(found.visits, found.values), positions, rng)
-        )
+        actions = best_actions(preference(found.visits, found.values), positions, rng)
+        return decisions(positions, actions, self._variant)

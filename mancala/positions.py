@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from mancala import rules
 from mancala.endgames import open_table
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.solver import Solver
 from mancala.suite import BUILT_IN, read_suite
+from mancala.variant import Variant
 
 MOST_SLIPS = 0.35
 """Each game has its own share of random moves, up to this."""
@@ -34,8 +35,8 @@ def undecided(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
 class ShallowPlayer:
     """Minimax at `depth` or one less, which plays a given share of its moves at random."""
 
-    def __init__(self, pits: int, depth: int) -> None:
-        self._solver, self._depth = Solver(open_table(pits, 0), bits=10), depth
+    def __init__(self, variant: Variant, depth: int) -> None:
+        self._solver, self._depth = Solver(open_table(variant, 0), bits=10), depth
 
     def actions(self, positions: Positions, slips: ArrayLike, rng: Generator) -> NDArray[np.int64]:
         careful = rng.random(len(positions)) >= np.asarray(slips)
@@ -49,9 +50,10 @@ class ShallowPlayer:
 def wander(variant: Variant, moves: NDArray[np.int64], rng: Generator, depth: int = 2) -> Positions:
     """A position for each number of `moves`, stopping short of any move that decides the game."""
     positions, left = variant.start(len(moves)), moves.copy()
-    player, slips = ShallowPlayer(variant.pits, depth), rng.uniform(0, MOST_SLIPS, len(moves))
+    player, slips = ShallowPlayer(variant, depth), rng.uniform(0, MOST_SLIPS, len(moves))
     while len(rows := np.flatnonzero(left > 0)):
-        after = rules.play(positions[rows], player.actions(positions[rows], slips[rows], rng))
+        actions = player.actions(positions[rows], slips[rows], rng)
+        after = rules.play(positions[rows], actions, variant)
         going = undecided(after, variant)
         positions[rows[going]] = after[going]
         left[rows] = np.where(going, left[rows] - 1, 0)
@@ -68,7 +70,8 @@ def _pit_keys(positions: Positions) -> NDArray[np.uint64]:
 
 @cache
 def _suite_keys(variant: Variant) -> NDArray[np.uint64]:
-    suites = [read_suite(name, variant) for name in BUILT_IN if BUILT_IN[name] == variant]
+    """Of every suite with as many pits, since one variant's weights can start another's run."""
+    suites = [read_suite(name, own) for name, own in BUILT_IN.items() if own.pits == variant.pits]
     positions = np.concatenate([variant.start(0), *(suite.positions for suite in suites)])
     return np.unique(_pit_keys(positions[rules.stones_left(positions) > SMALL_ENDGAME]))
 
@@ -89,5 +92,5 @@ def distinct(positions: Positions, variant: Variant, rng: Generator) -> Position
 def balanced_openings(variant: Variant, count: int, rng: Generator) -> Positions:
     """The `count` of many early positions that a short minimax finds closest to level."""
     early = distinct(wander(variant, rng.integers(4, 13, 4 * count + 64), rng), variant, rng)
-    best = Solver(open_table(variant.pits, 0), bits=14).minimax(early, 4).max(axis=1)
+    best = Solver(open_table(variant, 0), bits=14).minimax(early, 4).max(axis=1)
     return early[rng.permutation(np.argsort(np.abs(best), kind="stable")[:count])]

@@ -10,9 +10,10 @@ from mancala.features import features
 from mancala.forward import network_from
 from mancala.players import SOLVER_REACH
 from mancala.positions import distinct, wander
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.solver import ILLEGAL, Solver
 from mancala.suite import Suite, score
+from mancala.variant import Variant
 
 LARGE_CAPTURE = 3
 BAND = 4
@@ -47,9 +48,9 @@ def _captured(positions: Positions) -> NDArray[np.int64]:
 def tactical_moves(positions: Positions, variant: Variant) -> dict[str, NDArray[np.bool_]]:
     """By theme, (n, pits): the actions that capture, begin a chain, or leave no large capture."""
     pits, legal = variant.pits, rules.legal(positions)
-    chains = features(positions, variant.total)[:, 5 * pits + 2 : 6 * pits + 2]
+    chains = features(positions, variant)[:, 5 * pits + 2 : 6 * pits + 2]
     rows, actions = np.nonzero(legal)
-    after, exposed = rules.play(positions[rows], actions), np.zeros_like(legal)
+    after, exposed = rules.play(positions[rows], actions, variant), np.zeros_like(legal)
     passed = after[:, -1] != positions[rows, -1]
     exposed[rows, actions] = passed & (_captured(after).max(axis=1) >= LARGE_CAPTURE)
     return {
@@ -68,7 +69,7 @@ class KalahProbes:
 
     def __init__(self, variant: Variant, solver: Solver, count: int, rng: Generator) -> None:
         most = solver.table.stones + SOLVER_REACH
-        self._variant = variant
+        self._variant, self.representative = variant, variant.total <= solver.most_stones
         self.suite = solved_positions(variant, solver, range(most + 1), count, rng)
         outcomes = self.suite.outcomes
         best = outcomes == np.nanmax(outcomes, axis=1, keepdims=True)

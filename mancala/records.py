@@ -12,7 +12,7 @@ from mancala import rules
 from mancala.features import features
 from mancala.players import preference, proven_logits, solved_stones, utilities
 from mancala.positions import held_out, undecided
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.settings import KalahSettings
 from mancala.solver import ILLEGAL, Solver
 
@@ -42,7 +42,7 @@ def record_type(pits: int) -> np.dtype:
 
 class Labeller:
     def __init__(self, settings: KalahSettings) -> None:
-        self._settings, self._variant = settings, Variant(settings.pits, settings.stones)
+        self._settings, self._variant = settings, settings.variant
         self._utility = utilities(self._variant, settings.labels.margin_weight)
 
     def records(self, trace: Trace, solver: Solver, rng: Generator) -> np.ndarray:
@@ -110,4 +110,4 @@ class Labeller:
             "value": np.ones((len(records), 1), np.float32),
             "margins": records["trust"] / np.float32(SURE_VISITS),
         }
-        return Batch(features(positions, self._variant.total), targets, weights)
+        return Batch(features(positions, self._variant), targets, weights)

@@ -20,10 +20,11 @@ from mancala.forward import Network
 from mancala.logs import DRAW, Log, LoggedGame
 from mancala.players import PLAY_TO_WIN, SOLVER_REACH, preference, utilities
 from mancala.positions import undecided
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
 from mancala.search import Search
 from mancala.settings import LabelSettings
 from mancala.solver import Solver
+from mancala.variant import Variant
 
 GLANCE, STUDY = 32, 192
 """Simulations for every position, and for those on either side of a suspect move."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from common.arrays import Floats
 from common.jit import helper, int64, kernel
 from mancala.rules import OVER, PASSED, Boards, Positions, copy_board, pits_of, step, store_margin
+from mancala.variant import Variant
 
 EXPLORATION = 1.4
 _NODE = np.dtype([("parent", "i8"), ("sign", "f8"), ("visits", "f8"), ("total", "f8")])
@@ -37,6 +38,7 @@ def _best_action(board: Boards, nodes: np.ndarray, node: int, children: NDArray[
 @kernel
 def _search(
     positions: Positions,
+    empty_capture: bool,
     nodes: np.ndarray,
     children: NDArray[np.int64],
     board: Boards,
@@ -60,7 +62,7 @@ def _search(
                     action = _best_action(board, nodes, node, children[node])
                 else:
                     action = _random_action(board, pits, state)
-                result = step(board, board, pits, action)
+                result = step(board, board, pits, action, empty_capture)
                 sign = -1 if result == PASSED else 1
                 if not in_tree:
                     view *= sign
@@ -79,12 +81,13 @@ def _search(
             out[row, action] = nodes[children[0, action]].visits if children[0, action] else 0
 
 
-def rollout_search(positions: Positions, playouts: int, rng: Generator) -> Floats:
+def rollout_search(positions: Positions, variant: Variant, playouts: int, rng: Generator) -> Floats:
     """(n, pits): each action's visits after `playouts` from each unfinished position."""
     pits = pits_of(positions)
     out = np.empty((len(positions), pits), np.float32)
     _search(
         np.array(positions, order="C"),
+        variant.empty_capture,
         np.empty(playouts + 1, _NODE),
         np.empty((playouts + 1, pits), np.int64),
         np.empty(2 * pits + 2, np.uint8),

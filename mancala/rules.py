@@ -1,7 +1,8 @@
-"""Kalah as the game client plays it.
+"""The rules of Kalah.
 
-A last stone in an empty own pit captures only if the facing pit holds stones. The game ends when
-either row is empty, and each side banks its own row. There is no swap rule.
+A last stone in an empty own pit captures only if the facing pit holds stones, unless the variant
+has `empty_capture`. The game ends when either row is empty, and each side banks its own row. There
+is no swap rule.
 
 A *board* is `2 * pits + 2` counts (uint8) in the mover's view: own pits, own store, other pits,
 other store. A *position* is a board followed by the side to move, 0 or 1. An *action* is an own
@@ -9,12 +10,11 @@ pit, from 0. A *margin* is the mover's store minus the other's. Kernels that tak
 board ignore anything after the board, so they take positions too.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from common.jit import helper, int64, kernel
+from mancala.variant import Variant
 
 Boards = NDArray[np.uint8]
 Positions = NDArray[np.uint8]
@@ -23,31 +23,6 @@ Actions = tuple[int, ...]
 
 PASSED, AGAIN, OVER = 0, 1, 2
 """What follows a move: the other side's turn, an extra turn, or the end of the game."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    """`pits` a side, each starting with `stones`."""
-
-    pits: int = 6
-    stones: int = 4
-
-    @property
-    def name(self) -> str:
-        return f"kalah-{self.pits}-{self.stones}"
-
-    @property
-    def pockets(self) -> int:
-        return 2 * self.pits + 2
-
-    @property
-    def total(self) -> int:
-        return 2 * self.pits * self.stones
-
-    def start(self, count: int = 1) -> Positions:
-        """`count` copies of the start position."""
-        row = [self.stones] * self.pits + [0]
-        return np.tile(np.array([*row, *row, 0], np.uint8), (count, 1))
 
 
 @helper
@@ -84,7 +59,7 @@ def turn_round(board: Boards, pits: int) -> None:
 
 
 @helper
-def sow(board: Boards, pits: int, action: int) -> int:
+def sow(board: Boards, pits: int, action: int, empty_capture: bool) -> int:
     """Play a legal `action` in place, keeping the view. Return PASSED, AGAIN or OVER."""
     last = action
     stones = board[action]
@@ -93,7 +68,7 @@ def sow(board: Boards, pits: int, action: int) -> int:
         last = last + 1 if last < 2 * pits else 0
         board[np.uintp(last)] += 1
     facing = 2 * pits - last
-    if last < pits and board[last] == 1 and board[facing] > 0:
+    if last < pits and board[last] == 1 and (board[facing] > 0 or empty_capture):
         board[pits] += board[facing] + 1
         board[last] = board[facing] = 0
     own, other = row_stones(board, int64(0), pits), row_stones(board, pits + 1, pits)
@@ -107,22 +82,28 @@ def sow(board: Boards, pits: int, action: int) -> int:
 
 
 @helper
-def step(board: Boards, after: Boards, pits: int, action: int) -> int:
+def step(board: Boards, after: Boards, pits: int, action: int, empty_capture: bool) -> int:
     """Write the board that `action` leads to into `after`. Return PASSED, AGAIN or OVER.
 
     `after` is in the next mover's view; a finished board stays in the last mover's.
     """
     copy_board(board, after, pits)
-    result = sow(after, pits, action)
+    result = sow(after, pits, action, empty_capture)
     if result == PASSED:
         turn_round(after, pits)
     return result
 
 
 @kernel
-def _play(positions: Positions, actions: NDArray[np.int64], pits: int, after: Positions) -> None:
+def _play(
+    positions: Positions,
+    actions: NDArray[np.int64],
+    pits: int,
+    empty_capture: bool,
+    after: Positions,
+) -> None:
     for row in range(len(positions)):
-        result = step(positions[row], after[row], pits, actions[row])
+        result = step(positions[row], after[row], pits, actions[row], empty_capture)
         after[row, -1] = positions[row, -1] ^ (result == PASSED)
 
 
@@ -130,10 +111,11 @@ def pits_of(positions: Positions) -> int:
     return (positions.shape[-1] - 3) // 2
 
 
-def play(positions: Positions, actions: NDArray[np.integer]) -> Positions:
+def play(positions: Positions, actions: NDArray[np.integer], variant: Variant) -> Positions:
     """The positions after one legal action each."""
     after = np.empty(positions.shape, np.uint8)
-    _play(np.array(positions, order="C"), actions.astype(np.int64), pits_of(positions), after)
+    rows = np.array(positions, order="C")
+    _play(rows, actions.astype(np.int64), pits_of(positions), variant.empty_capture, after)
     return after
 
 

@@ -23,12 +23,12 @@ from mancala.rules import (
     Actions,
     Boards,
     Positions,
-    Variant,
     copy_board,
     step,
     stones_in_play,
     store_margin,
 )
+from mancala.variant import Variant
 
 BLOCK = 1024
 """Trees grown together. More would fall out of the processor's cache, and fill no batch better."""
@@ -165,7 +165,7 @@ def _descend(forest: _Forest, tree: int, tuning: Tuning, table: Table, utility: 
     value = edges[node, MEAN, action]
     if child == _UNTRIED:
         after = boards[new]
-        result = step(boards[node], after, pits, action)
+        result = step(boards[node], after, pits, action, table.empty_capture)
         sign = -1 if result == PASSED else 1
         if stones_in_play(after, pits) > table.stones:
             nodes[new].parent, nodes[new].action, nodes[new].sign = node, action, sign
@@ -277,6 +277,7 @@ class Search:
         self._cache = _Cache(
             np.zeros(slots, np.uint64), np.empty((slots, variant.pits + 1), np.float32)
         )
+        self._edges = np.empty((0, 0, 4, variant.pits), np.float32)
         self.simulations = 0
         """Run so far."""
         self.passes = 0
@@ -293,6 +294,13 @@ class Search:
         roots = [self._grow(positions[rows], simulations[rows], noise[rows]) for rows in blocks]
         self.simulations += int(simulations.sum())
         return Searched(*np.concatenate(roots).swapaxes(0, 1).copy())
+
+    def line(self, action: int) -> list[int]:
+        """`action`, and then the most visited ones, in the tree of the last position searched."""
+        edges, node, line = self._edges[-1], 0, [action]
+        while (node := int(edges[node, CHILD, line[-1]])) > 0 and edges[node, VISITS].max() > 1:
+            line.append(int(edges[node, VISITS].argmax()))
+        return line
 
     def _grow(
         self, positions: Positions, simulations: NDArray[np.integer], noise: Floats
@@ -313,7 +321,7 @@ class Search:
         answers = np.empty((len(leaves), pits + 1), np.float32)
         shared = self._tuning, self._table, self._utility, self._cache
         while count := _advance(forest, answers, *shared, leaves):
-            inputs = features(leaves[:count], self._variant.total)
+            inputs = features(leaves[:count], self._variant)
             logits, values = map(np.ascontiguousarray, self._network(inputs))
             _answer(
                 leaves[:count],
@@ -325,4 +333,5 @@ class Search:
                 answers,
             )
             self.passes += count
+        self._edges = forest.edges
         return forest.edges[:, 0, :CHILD].copy()

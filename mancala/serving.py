@@ -29,7 +29,7 @@ class Predictor:
                 parse_position(",".join(map(str, row[:pockets])), int(row[pockets:].sum()), variant)
                 for row in table
             ]
-            table = features(np.concatenate([variant.start(0), *positions]), variant.total)
+            table = features(np.concatenate([variant.start(0), *positions]), variant)
         elif width != feature_count(variant.pits):
             raise InputError(
                 f"a row has {width} numbers; expected {pockets} counts, those and the side, "

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from common.settings import Settings
+from mancala.variant import PITS, STONES, Variant
 
 
 class SearchSettings(Settings):
@@ -51,12 +52,18 @@ class LabelSettings(Settings):
 
 
 class KalahSettings(Settings):
-    pits: int = Field(default=6, ge=4, le=8)
-    stones: int = Field(default=4, ge=1, le=8)
+    pits: int = Field(default=6, ge=PITS[0], le=PITS[-1])
+    stones: int = Field(default=4, ge=STONES[0], le=STONES[-1])
     """In each pit at the start."""
+    empty_capture: bool = False
+    """A last stone in an empty own pit is banked even if the facing pit is empty."""
     table_megabytes: float = Field(default=600, ge=0, le=64_000)
     """The endgame table is the largest that fits: 22 stones of six pits in 600 MB."""
     opening_moves: int = Field(default=16, ge=0, le=200)
     """Self-play starts after up to this many moves by shallow players that slip at random."""
     search: SearchSettings = SearchSettings()
     labels: LabelSettings = LabelSettings()
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.pits, self.stones, self.empty_capture)

@@ -86,7 +86,7 @@ def _enter(board: Boards, pits: int, ply: int, table: Table, work: _Work) -> Non
         move.urgency = -1
         if board[action] == 0 or frame.best >= frame.target:
             continue
-        result = step(board, after, pits, action)
+        result = step(board, after, pits, action, table.empty_capture)
         move.sign = -1 if result == PASSED else 1
         move.gain = move.sign * store_margin(after, pits) - store_margin(board, pits)
         depth = frame.depth - (result == PASSED and frame.depth != TO_THE_END)
@@ -180,7 +180,7 @@ def _search(
         for action in range(pits):
             if out[row, action] != _WANTED:
                 continue
-            result = step(positions[row], after, pits, action)
+            result = step(positions[row], after, pits, action, table.empty_capture)
             left = depth - (result == PASSED and depth != TO_THE_END)
             lead, stones = store_margin(after, pits), stones_in_play(after, pits)
             low, high, guess = -stones, stones, -lead if signs else 0
@@ -216,17 +216,20 @@ class Solver:
             np.zeros(1, np.bool_),
         )
 
-    def margins(self, positions: Positions, seconds: float | None = None) -> Margins:
+    def margins(
+        self, positions: Positions, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
         """(n, pits): the mover's exact final margin after each action.
 
         An entry is ILLEGAL, or UNKNOWN if it was not proven within `seconds` for the whole call.
+        `action` picks one column to work on.
         """
-        return self._run(positions, TO_THE_END, False, seconds)
+        return self._run(positions, TO_THE_END, False, seconds, action)
 
     def outcomes(
         self, positions: Positions, seconds: float | None = None, action: int | None = None
     ) -> Margins:
-        """The signs of `margins`, which take fewer tests to prove. `action` picks one column."""
+        """The signs of `margins`, which take fewer tests to prove."""
         return self._run(positions, TO_THE_END, True, seconds, action)
 
     def minimax(self, positions: Positions, depth: int, seconds: float | None = None) -> Margins:

@@ -14,7 +14,8 @@ from common.reading import naming
 from mancala import rules
 from mancala.notation import check_board
 from mancala.positions import held_out
-from mancala.rules import Positions, Variant
+from mancala.rules import Positions
+from mancala.variant import Variant
 
 FORMAT_VERSION = 1
 

@@ -17,9 +17,10 @@ from mancala.client_search import client_puct
 from mancala.features import features
 from mancala.forward import Network
 from mancala.notation import check_board
-from mancala.rules import Positions, Variant, legal
+from mancala.rules import Positions, legal
+from mancala.variant import Variant
 
-BUILT_IN = {"solved": Variant(6, 4), "openings": Variant(6, 4)}
+BUILT_IN = {"solved": Variant(6, 4), "openings": Variant(6, 4), "solved_6_6": Variant(6, 6)}
 
 SIZE_LIMIT = 64 * 2**20
 """Bytes, before and after decompression: about 600,000 rows."""
@@ -74,7 +75,7 @@ def read_suite(name_or_path: Path | str, variant: Variant) -> Suite:
                 raise InputError(f"this suite is for {BUILT_IN[source].name}, not {variant.name}")
             data = (resources.files("mancala") / "suites" / f"{source}.jsonl.gz").read_bytes()
         elif not Path(source).exists():
-            raise InputError(f"no such file; the built-in suites are {' and '.join(BUILT_IN)}")
+            raise InputError(f"no such file; the built-in suites are {', '.join(BUILT_IN)}")
         else:
             data = read_file(Path(source), SIZE_LIMIT)
         if source in BUILT_IN or source.lower().endswith(".gz"):
@@ -88,7 +89,7 @@ def score(network: Network, suite: Suite, variant: Variant, simulations: int = 2
     values = np.empty(len(suite), np.float32)
     for first in range(0, len(suite), BATCH):
         rows = slice(first, first + BATCH)
-        logits[rows], values[rows] = network(features(suite.positions[rows], variant.total))
+        logits[rows], values[rows] = network(features(suite.positions[rows], variant))
     best = np.nanmax(suite.outcomes, axis=1)
     critical = suite.critical()
     top = np.where(legal(suite.positions), logits, -np.inf).argmax(axis=1)

@@ -5,6 +5,7 @@ from cluster.config import load_config
 from cluster.environment import quieten_mlflow
 from mancala.endgames import open_table
 from mancala.game import Kalah
+from mancala.variant import Variant
 
 quieten_mlflow()
 settings.register_profile(
@@ -19,7 +20,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def table():
-    return open_table(6, 12)
+    return open_table(Variant(), 12)
 
 
 @pytest.fixture(scope="session")

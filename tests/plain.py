@@ -1,6 +1,7 @@
 """Slow, obvious Kalah for any board size, to check the compiled code against.
 
 A board is a sequence of counts in the mover's view: own pits, own store, other pits, other store.
+`empty` is the empty-capture rule.
 """
 
 from functools import cache
@@ -28,7 +29,7 @@ def last_pocket(board, action):
     return (action + int(board[action])) % (len(board) - 1)
 
 
-def sow(board, action):
+def sow(board, action, empty=False):
     """The board after `action`, still in the same view, and PASSED, AGAIN or OVER."""
     pits, after = pits_of(board), [int(count) for count in board]
     stones, after[action] = after[action], 0
@@ -36,7 +37,7 @@ def sow(board, action):
         after[(action + stone) % (2 * pits + 1)] += 1
     last = last_pocket(board, action)
     facing = 2 * pits - last
-    if last < pits and after[last] == 1 and after[facing]:
+    if last < pits and after[last] == 1 and (after[facing] or empty):
         after[pits] += after[last] + after[facing]
         after[last] = after[facing] = 0
     if any(after[:pits]) and any(after[pits + 1 : -1]):
@@ -45,12 +46,12 @@ def sow(board, action):
     return (*empty, sum(after[: pits + 1]), *empty, sum(after[pits + 1 :])), OVER
 
 
-def _gain(board, action):
+def _gain(board, action, empty):
     pits = pits_of(board)
-    return sow(board, action)[0][pits] - board[pits]
+    return sow(board, action, empty)[0][pits] - board[pits]
 
 
-def _move_features(board, total):
+def _move_features(board, total, empty):
     pits, row = pits_of(board), []
     for action in range(pits):
         if not board[action]:
@@ -58,60 +59,66 @@ def _move_features(board, total):
             continue
         last = last_pocket(board, action)
         facing = board[2 * pits - last]
-        capture = facing + 1 if last < pits and board[last] == 0 and facing else 0
-        row += [float(last == pits), capture / total, _gain(board, action) / total]
+        capture = facing + 1 if last < pits and board[last] == 0 and (facing or empty) else 0
+        row += [float(last == pits), capture / total, _gain(board, action, empty) / total]
     return row
 
 
-def _chain(board, action):
+def _chain(board, action, empty):
     def into_store(now):
         return [pit for pit in actions(now) if last_pocket(now, pit) == pits_of(now)]
 
     if action not in into_store(board):
         return 0
     for length in range(1, 6):
-        board = sow(board, action)[0]
-        gains = {pit: _gain(board, pit) for pit in into_store(board)}
+        board = sow(board, action, empty)[0]
+        gains = {pit: _gain(board, pit, empty) for pit in into_store(board)}
         if not gains:
             return length
         action = max(gains, key=gains.get)
     return 6
 
 
-def features(board):
+def features(board, empty=False):
     board = tuple(map(int, board))
     total = sum(board)
     return [
         *(count / total for count in board),
-        *_move_features(board, total),
-        *(_chain(board, action) / 6 for action in range(pits_of(board))),
-        *_move_features(turned(board), total),
+        *_move_features(board, total, empty),
+        *(_chain(board, action, empty) / 6 for action in range(pits_of(board))),
+        *_move_features(turned(board), total, empty),
     ]
 
 
-def margin(board):
+def margin(board, empty=False):
     """The mover's final store minus the other's under perfect play, by brute force."""
     board, pits = tuple(map(int, board)), pits_of(board)
-    return board[pits] - board[-1] + _still_to_gain((*board[:pits], 0, *board[pits + 1 : -1], 0))
+    return (
+        board[pits]
+        - board[-1]
+        + _still_to_gain((*board[:pits], 0, *board[pits + 1 : -1], 0), empty)
+    )
 
 
-def margins(board):
+def margins(board, empty=False):
     """`margin` after each action, for the mover; None where it is illegal."""
     result = [None] * pits_of(board)
     for action in actions(board):
-        after, follows = sow(board, action)
-        result[action] = -margin(turned(after)) if follows == PASSED else margin(after)
+        after, follows = sow(board, action, empty)
+        result[action] = (
+            -margin(turned(after), empty) if follows == PASSED else margin(after, empty)
+        )
     return result
 
 
 @cache
-def _still_to_gain(board):
+def _still_to_gain(board, empty):
     """Stores do not affect play, so the cache is keyed on boards with empty ones."""
-    return max((value for value in margins(board) if value is not None), default=0)
+    return max((value for value in margins(board, empty) if value is not None), default=0)
 
 
 @st.composite
-def boards(draw, sizes=(1, 2, 3, 4, 6, 8)):
+def boards(draw, sizes=(4, 5, 6, 7, 8)):
     """Unfinished boards of at most 255 stones, rich in empty pits, extra turns and laps."""
     pits = draw(st.sampled_from(sizes))
     lap = 2 * pits + 1

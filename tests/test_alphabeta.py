@@ -13,7 +13,7 @@ from mancala.client_clock import pass_milliseconds, timed_moves
 from mancala.forward import network_of
 from mancala.model import Model
 from mancala.opponents import shipped_path
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 KALAH = Variant()
 

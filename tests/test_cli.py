@@ -48,6 +48,14 @@ def test_analyse_defaults_to_the_shipped_model_which_knows_a_winning_first_move(
     assert answer["action"] in (2, 5) and answer["value"] > 0
 
 
+def test_analyse_tells_a_proof_from_an_estimate():
+    boards = f"{typed(ENDGAME)}\n{typed([4] * 6 + [0] + [4] * 6 + [0])}\n"
+    ending, opening = selfplay("analyse", "--seconds", 0.5, stdin=boards).stdout.split("play")[1:]
+    assert "main line, proven" in ending and "estimated" not in ending
+    assert f"by {abs(plain.margin(ENDGAME))}" in ending
+    assert opening.count("estimated") == 7 and "proven" not in opening
+
+
 def test_solve_answers_each_line_as_it_arrives():
     command = [*SELFPLAY, "solve", "--json", "--side", "1", *SMALL_TABLE]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -134,6 +142,7 @@ def test_a_model_with_no_value_head_is_scored_on_its_policy_alone(tmp_path, caps
             "GB of memory",
         ),
         (["train", "--set", "selfplay.opponents={minmax=1}"], "unknown opponent 'minmax'"),
+        (["train", "--set", "kalah.pits=7", "--init", "champion"], "needs one of 7 pits"),
         (["train", "--address", "somewhere"], "expected HOST:PORT"),
         (["train", "--run-dir", "."], "holds other files"),
     ],

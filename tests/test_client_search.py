@@ -8,7 +8,8 @@ from mancala import client_search
 from mancala.client_search import client_puct
 from mancala.forward import network_of
 from mancala.priors import tactical_priors
-from mancala.rules import Variant, legal
+from mancala.rules import legal
+from mancala.variant import Variant
 
 
 def indifferent(pits):

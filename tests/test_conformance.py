@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from toy import Pig
 from training import candidate_of, new_trainer, new_worker, train
 
@@ -128,6 +129,14 @@ def test_an_export_reproduces_the_trained_network(game, trainer):
     data = checked_export(game, candidate, {})[game.weights_file]
     reloaded = make_compiler(game, "float32")(game.load(data))
     np.testing.assert_allclose(reloaded(candidate.features), candidate.outputs, atol=1e-3)
+
+
+def test_an_export_can_start_a_network_that_computes_the_same(game, trainer):
+    candidate, network = candidate_of(game, trainer), new_trainer(game, seed=1).network
+    network.load(game.adopt(game.export(candidate.weights, {})[game.weights_file]))
+    np.testing.assert_allclose(network.evaluate(candidate.features), candidate.outputs, atol=1e-3)
+    network.adapt_to(torch.tensor(candidate.features))
+    np.testing.assert_allclose(network.evaluate(candidate.features), candidate.outputs, atol=1e-3)
 
 
 def test_training_beats_the_untrained_network(game, trainer, rng):

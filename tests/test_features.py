@@ -1,19 +1,26 @@
+from fractions import Fraction
+
 import client_data
 import numpy as np
 import plain
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mancala.features import feature_count, features
+from mancala.variant import Variant
 
 
-def encoded(board):
-    return features(np.array([[*board, 0]], np.uint8), sum(board))[0]
+def encoded(board, empty=False):
+    """The board may hold any number of stones."""
+    pits = plain.pits_of(board)
+    variant = Variant(pits, Fraction(sum(board), 2 * pits), empty)
+    return features(np.array([[*board, 0]], np.uint8), variant)[0]
 
 
 def test_features_are_the_clients_bit_for_bit():
     expected = client_data.column("vectors", "features", np.float32)
-    np.testing.assert_array_equal(features(client_data.positions("vectors"), 48), expected)
+    np.testing.assert_array_equal(features(client_data.positions("vectors"), Variant()), expected)
 
 
 def test_the_plain_features_are_the_clients_too():
@@ -22,11 +29,11 @@ def test_the_plain_features_are_the_clients_too():
 
 
 @settings(max_examples=500)
-@given(plain.boards())
-def test_features_match_the_plain_version_at_any_size(board):
-    row = encoded(board)
+@given(plain.boards(), st.booleans())
+def test_features_match_the_plain_version_at_any_size_and_either_rule(board, empty):
+    row = encoded(board, empty)
     assert len(row) == feature_count(plain.pits_of(board))
-    np.testing.assert_allclose(row, plain.features(board), atol=1e-7)
+    np.testing.assert_allclose(row, plain.features(board, empty), atol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +59,8 @@ def test_features_do_not_say_which_side_moves():
     positions = client_data.positions("vectors")
     flipped = positions.copy()
     flipped[:, -1] ^= 1
-    np.testing.assert_array_equal(features(flipped, 48), features(positions, 48))
+    np.testing.assert_array_equal(features(flipped, Variant()), features(positions, Variant()))
 
 
 def test_no_positions_give_no_rows():
-    assert features(np.empty((0, 15), np.uint8), 48).shape == (0, 56)
+    assert features(np.empty((0, 15), np.uint8), Variant()).shape == (0, 56)

@@ -15,7 +15,7 @@ from common.errors import InputError
 from mancala import formats
 from mancala.formats import SUFFIXES
 from mancala.model import Model
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 
 def refusal(path):
@@ -146,7 +146,8 @@ def test_a_damaged_byte_gives_a_model_or_one_line(suffix):
         ({"strings": {"format_version": "2"}, "proj_w": None}, "format_version 2 is newer"),
         ({"strings": {"format_version": "one"}}, "format_version is 'one'"),
         ({"strings": {"variant": "oware"}}, "'oware'"),
-        ({"strings": {"variant": "kalah-6-40"}}, "480 stones"),
+        ({"strings": {"variant": "kalah-6-40"}}, "40 stones a pit; the limits are 1 and 8"),
+        ({"strings": {"variant": "kalah-9-4"}}, "9 pits a side; the limits are 4 and 8"),
         ({"strings": {"variant": "kalah-4-4"}}, "'proj_w'.*expected.*38, 32"),
         ({"name": "v1_32_shared", "n_layers": 1}, "too small"),
         ({"name": "v1_32_shared", "value_b": None}, "'value_b' is missing"),

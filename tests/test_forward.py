@@ -7,7 +7,7 @@ from mancala.features import features
 from mancala.forward import forward, network_from, network_of
 from mancala.layout import HEAD_WIDTH, v2_shapes
 from mancala.model import Model
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 ROWS = client_data.column("vectors", "features", np.float32)
 
@@ -84,10 +84,10 @@ def test_a_learners_weights_become_a_labelled_model_of_any_variant():
     assert model.strings == {"steps": "7", "variant": "kalah-4-3", "format_version": "1"}
     assert [model.arrays[name] for name in ("version", "hidden_dim", "num_blocks")] == [2, 16, 3]
     assert model.variant == variant and "margin_w1" not in model.arrays
-    assert forward(model, features(variant.start(2), variant.total))[0].shape == (2, 4)
+    assert forward(model, features(variant.start(2), variant))[0].shape == (2, 4)
 
 
 def test_an_evaluators_further_heads_are_ignored():
     network = network_from(lambda rows: np.arange(7, dtype=np.float32)[None])
-    logits, values = network(features(Variant(4, 3).start(), 24))
+    logits, values = network(features(Variant(4, 3).start(), Variant(4, 3)))
     assert logits.tolist() == [[0, 1, 2, 3]] and values == pytest.approx(np.tanh(4))

@@ -2,7 +2,8 @@ import pytest
 
 from common.errors import InputError
 from mancala.notation import parse_position
-from mancala.rules import Variant, finished
+from mancala.rules import finished
+from mancala.variant import Variant
 
 BOARD = "0,1,0,0,1,0,19,0,0,1,11,0,8,7"
 

@@ -10,7 +10,7 @@ from mancala import rules
 from mancala.forward import forward, network_of
 from mancala.opponents import value_minimax
 from mancala.probes import tactical_moves
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 V1, V2 = (str(client_data.model_path(name)) for name in ("v1_14_split", "v2_32x2"))
 

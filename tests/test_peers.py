@@ -13,12 +13,13 @@ from mancala import rules
 from mancala.features import features
 from mancala.forward import forward
 from mancala.model import Model
+from mancala.variant import Variant
 
 for package in ("jax", "mctx", "pyspiel"):
     pytest.importorskip(package, reason="needs the `peers` extra")
 
 TESTS = Path(__file__).parent
-KALAH = rules.Variant()
+KALAH = Variant()
 MODEL = Model.load(TESTS / "data" / "client" / "models" / "v2_32x2.bin")
 WEIGHTS = dict(MODEL.arrays)
 
@@ -45,20 +46,20 @@ def moves() -> Moves:
             positions.append(position[0])
             actions.append(action)
             histories.append(history)
-            position, history = rules.play(position, np.array([action])), [*history, action]
+            position, history = rules.play(position, np.array([action]), KALAH), [*history, action]
     return np.array(positions), np.array(actions), histories
 
 
 @pytest.fixture(scope="module")
 def inputs(moves: Moves) -> Floats:
-    return features(moves[0][:40], KALAH.total)
+    return features(moves[0][:40], KALAH)
 
 
 def test_jax_rules_agree_with_ours_on_random_games(moves: Moves) -> None:
     positions, actions, _ = moves
     step = peer_mctx.jax.jit(peer_mctx.step)
     boards, passed, over = step(positions[:, :-1].astype(np.int32), actions)
-    after = rules.play(positions, actions)
+    after = rules.play(positions, actions, KALAH)
     np.testing.assert_array_equal(boards, after[:, :-1])
     np.testing.assert_array_equal(passed, after[:, -1] != positions[:, -1])
     np.testing.assert_array_equal(over, rules.finished(after))

@@ -26,8 +26,8 @@ from mancala.forward import forward, network_of
 from mancala.game import Kalah, runnable
 from mancala.levels import LEVELS, Engine, valuing_by_stores
 from mancala.model import Model
-from mancala.rules import Variant
 from mancala.settings import KalahSettings
+from mancala.variant import Variant
 
 KALAH = Variant()
 OPENING = [4, 4, 4, 4, 4, 4, 0] * 2
@@ -35,7 +35,7 @@ OPENING = [4, 4, 4, 4, 4, 4, 0] * 2
 
 def new_engine(model=None):
     network = runnable(model or client_data.model(), make_compiler(Kalah(KalahSettings())))
-    return Engine(network, KALAH, open_table(6, 0), np.random.default_rng(0), seconds=0.05)
+    return Engine(network, KALAH, open_table(Variant(), 0), np.random.default_rng(0), seconds=0.05)
 
 
 def transcript(lines, side=0, level=3):
@@ -65,7 +65,7 @@ def check_game(text, variant, side):
     expected = [board]
     for who, pit in re.findall(r"^(You|The model) sowed pit ([0-9])", text, re.MULTILINE):
         assert (who == "You") == mine and board[int(pit) - 1]
-        board, follows = plain.sow(board, int(pit) - 1)
+        board, follows = plain.sow(board, int(pit) - 1, variant.empty_capture)
         expected.append(list(board if mine else plain.turned(board)))
         if follows == plain.PASSED:
             board, mine = plain.turned(board), not mine
@@ -96,7 +96,7 @@ def test_a_whole_game_follows_the_rules_from_either_seat(side, level):
 def test_a_move_is_told_with_its_capture_or_extra_turn(board):
     position, pits = np.array([[*board, 0]], np.uint8), plain.pits_of(board)
     for action in plain.actions(board):
-        told = describe_move(position, action, rules.play(position, np.array([action])))
+        told = describe_move(position, action, rules.play(position, np.array([action]), KALAH))
         (after, follows), last = plain.sow(board, action), plain.last_pocket(board, action)
         assert ("another move" in told, "ended" in told) == (follows == 1, follows == 2)
         sown = [(action + stone + 1) % (2 * pits + 1) for stone in range(board[action])]
@@ -135,7 +135,9 @@ def test_the_level_and_seat_can_change_between_games():
 
 def test_a_hint_gives_the_outcomes_that_brute_force_does():
     board = [0, 2, 0, 1, 2, 1, 19, 1, 0, 0, 2, 0, 0, 20]
-    engine = Engine(network_of(client_data.model()), KALAH, open_table(6, 12), None, seconds=0.5)
+    engine = Engine(
+        network_of(client_data.model()), KALAH, open_table(Variant(), 12), None, seconds=0.5
+    )
     hint = describe_hint(engine.advise(np.array([[*board, 1]], np.uint8)))
     outcomes = {pit + 1: np.sign(plain.margins(board)[pit]) for pit in plain.actions(board)}
     assert len(set(outcomes.values())) > 1
@@ -147,8 +149,8 @@ def test_a_hint_gives_the_outcomes_that_brute_force_does():
 
 def test_a_low_level_draws_from_a_softmax_of_one_look_at_each_move():
     model, level = find_model(None), LEVELS[2]
-    engine, after = new_engine(model), rules.play(KALAH.start(6), np.arange(6))
-    values = forward(model, features(after, 48))[1] * np.where(after[:, -1], -1, 1)
+    engine, after = new_engine(model), rules.play(KALAH.start(6), np.arange(6), KALAH)
+    values = forward(model, features(after, Variant()))[1] * np.where(after[:, -1], -1, 1)
     weights = np.exp(values / level.temperature)
     counts = np.bincount([engine.move(KALAH.start(), level) for _ in range(1000)], minlength=6)
     np.testing.assert_allclose(counts / 1000, weights / weights.sum(), atol=0.04)
@@ -156,7 +158,9 @@ def test_a_low_level_draws_from_a_softmax_of_one_look_at_each_move():
 
 def test_without_a_value_head_the_stores_give_the_value():
     boards = np.array([[4] * 6 + [own] + [3] * 6 + [6 - own, 0] for own in (1, 3, 5)], np.uint8)
-    _, values = valuing_by_stores(network_of(client_data.model()), KALAH)(features(boards, 48))
+    _, values = valuing_by_stores(network_of(client_data.model()), KALAH)(
+        features(boards, Variant())
+    )
     assert np.sign(values).tolist() == [-1, 0, 1]
 
 
@@ -166,7 +170,7 @@ def test_a_higher_level_beats_a_lower_one():
         position = KALAH.start()
         while not rules.finished(position)[0]:
             level = LEVELS[3 if position[0, -1] == game % 2 else 1]
-            position = rules.play(position, np.array([engine.move(position, level)]))
+            position = rules.play(position, np.array([engine.move(position, level)]), KALAH)
         wins += rules.to_absolute(position)[0, 6 + 7 * (game % 2)] > 24
     assert wins >= 15
 

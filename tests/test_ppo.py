@@ -9,6 +9,7 @@ from mancala import rules
 from mancala.features import features
 from mancala.forward import forward
 from mancala.model import Model
+from mancala.variant import Variant
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def model() -> Model:
 
 
 def test_it_is_a_v1_network_with_a_value_head(model: Model) -> None:
-    assert (model.version, model.has_value, model.variant) == (1, True, rules.Variant())
+    assert (model.version, model.has_value, model.variant) == (1, True, Variant())
 
 
 @pytest.mark.parametrize("seat", [0, 1])
@@ -26,9 +27,9 @@ def test_it_beats_random_play_from_either_seat(model: Model, seat: int) -> None:
     positions, rng = model.variant.start(200), np.random.default_rng(seat)
     while (live := ~rules.finished(positions)).any():
         now = positions[live]
-        logits, _ = forward(model, features(now, model.variant.total))
+        logits, _ = forward(model, features(now, model.variant))
         scores = np.where(now[:, -1:] == seat, logits, rng.random(logits.shape))
         actions = np.where(rules.legal(now), scores, -np.inf).argmax(axis=1)
-        positions[live] = rules.play(now, actions)
+        positions[live] = rules.play(now, actions, Variant())
     margins = rules.margins(positions) * np.where(positions[:, -1] == seat, 1, -1)
     assert (margins > 0).mean() > 0.95

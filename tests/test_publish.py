@@ -212,6 +212,7 @@ def test_the_regression_position_is_searched_to_the_depth_that_the_time_allows()
     ("model", "cause"),
     [
         (BLUNDERER, "regression position: having no value head it plays action 2"),
+        (Model(GREEDY.arrays, {"variant": "kalah-6-4-empty"}), "plays kalah-6-4-empty; the client"),
         (Model(GREEDY.arrays, {"variant": "kalah-6-6"}), "plays kalah-6-6; the client plays"),
     ],
 )

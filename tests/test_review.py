@@ -25,9 +25,9 @@ from mancala.game import runnable
 from mancala.logs import parse_log, read_log
 from mancala.positions import held_out
 from mancala.review import Reviewer
-from mancala.rules import Variant
 from mancala.starts import decode_starts, encode_starts
 from mancala.suite import read_suite
+from mancala.variant import Variant
 
 KALAH, SMALL = Variant(), Variant(4, 1)
 DESKTOP = (
@@ -43,7 +43,7 @@ def replayed(variant, choose):
     board, side, steps = tuple(variant.start()[0, :-1].tolist()), 0, []
     while plain.actions(board):
         steps.append((board, side, choose(board)))
-        board, follows = plain.sow(board, steps[-1][2])
+        board, follows = plain.sow(board, steps[-1][2], variant.empty_capture)
         if follows == plain.PASSED:
             board, side = plain.turned(board), 1 - side
     lead = board[variant.pits] - board[-1]
@@ -181,7 +181,7 @@ def test_a_file_that_is_no_log_is_refused(tmp_path, monkeypatch, data, cause):
 
 @pytest.mark.parametrize(("variant", "games", "stones"), [(SMALL, 300, 8), (KALAH, 150, 9)])
 def test_the_proven_mistakes_are_those_that_brute_force_finds(variant, games, stones):
-    reviewer = Reviewer(blank, variant, open_table(variant.pits, 0), stones)
+    reviewer = Reviewer(blank, variant, open_table(variant, 0), stones)
     found = reviewer.review(parse_log(log_of(range(games), variant), variant))
     proven = [mistake for mistake in found.mistakes if mistake.proven]
     expected = true_mistakes(range(games), variant, stones)
@@ -210,7 +210,9 @@ def test_estimates_are_marked_as_such_and_mostly_agree_with_the_solver(kalah, ta
 
 def test_results_are_by_seat_and_losses_are_the_models_mistakes_in_lost_games():
     seeds = range(200)
-    found = Reviewer(blank, SMALL, open_table(4, 0)).review(parse_log(log_of(seeds, SMALL), SMALL))
+    found = Reviewer(blank, SMALL, open_table(Variant(4), 0)).review(
+        parse_log(log_of(seeds, SMALL), SMALL)
+    )
     for seat in (0, 1):
         winners = [random_game(seed, SMALL)[1] for seed in seeds if seed % 2 != seat]
         assert found.seats[seat] == tuple(map(winners.count, (seat, -1, 1 - seat)))

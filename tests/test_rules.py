@@ -5,9 +5,10 @@ import numpy as np
 import plain
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mancala import rules
-from mancala.rules import Variant
+from mancala.variant import Variant
 
 
 def drawn(picture, side=0):
@@ -17,7 +18,7 @@ def drawn(picture, side=0):
 
 def check(before, action, after, next_side):
     """Side 0 plays `action`. Both pictures are in side 0's view."""
-    played = rules.play(drawn(before), np.array([action]))
+    played = rules.play(drawn(before), np.array([action]), Variant())
     assert rules.to_absolute(played).tolist() == drawn(after)[:, :-1].tolist()
     assert (None if rules.finished(played)[0] else played[0, -1]) == next_side
 
@@ -161,7 +162,7 @@ def test_every_move_is_the_clients():
         legal = np.flatnonzero(rules.legal(position)).tolist()
         assert legal == [move["action"] for move in row["moves"]]
         for move in row["moves"]:
-            after = rules.play(position, np.array([move["action"]]))
+            after = rules.play(position, np.array([move["action"]]), Variant())
             assert rules.to_absolute(after)[0].tolist() == move["pockets"]
             assert rules.finished(after)[0] == (move["next"] is None)
             side, margin = int(after[0, -1]), rules.margins(after)[0]
@@ -171,14 +172,23 @@ def test_every_move_is_the_clients():
                 assert side == move["next"]
 
 
-@settings(max_examples=300)
-@given(plain.boards())
-def test_moves_match_the_plain_rules_at_any_size(board):
+@pytest.mark.parametrize(("empty", "after"), [(False, [0, 1, 0, 2, 0]), (True, [0, 0, 0, 2, 1])])
+def test_a_last_stone_that_faces_nothing_is_banked_only_under_empty_capture(empty, after):
+    before = np.array([[1, 0, 0, 2, 0, 3, 2, 0, 0, 0, 0]], np.uint8)
+    played = rules.play(before, np.array([0]), Variant(4, 1, empty))
+    assert played.tolist() == [[3, 2, 0, 0, 0, *after, 1]]
+
+
+@settings(max_examples=500)
+@given(plain.boards(), st.booleans())
+def test_moves_match_the_plain_rules_at_any_size_and_either_rule(board, empty):
     pits, actions = plain.pits_of(board), plain.actions(board)
     positions = np.array([[*board, 1]] * len(actions), np.uint8)
     assert rules.stones_left(positions)[0] == sum(board) - board[pits] - board[-1]
-    for action, played in zip(actions, rules.play(positions, np.array(actions)), strict=True):
-        after, follows = plain.sow(board, action)
+    for action, played in zip(
+        actions, rules.play(positions, np.array(actions), Variant(pits, 4, empty)), strict=True
+    ):
+        after, follows = plain.sow(board, action, empty)
         expected = [*plain.turned(after), 0] if follows == plain.PASSED else [*after, 1]
         assert played.tolist() == expected
 
@@ -190,5 +200,5 @@ def test_random_games_end_with_every_stone_in_a_store(variant):
         live = ~rules.finished(positions)
         allowed = rules.legal(positions[live])
         actions = (random.random(allowed.shape) + allowed).argmax(axis=1)
-        positions[live] = rules.play(positions[live], actions)
+        positions[live] = rules.play(positions[live], actions, variant)
     assert (positions[:, variant.pits] + positions[:, -2] == variant.total).all()

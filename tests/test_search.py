@@ -9,17 +9,19 @@ from mancala.endgames import open_table
 from mancala.forward import network_of
 from mancala.players import Explorer, utilities
 from mancala.positions import distinct, wander
-from mancala.rules import Variant
 from mancala.search import Search, Tuning
 from mancala.settings import KalahSettings, SearchSettings
 from mancala.solver import Solver
+from mancala.variant import Variant
 
 VARIANT, PLAIN = Variant(), Tuning(exploration=1.5, first_play=0.0)
 NETWORK = network_of(client_data.model())
 
 
 def search(network=NETWORK, stones=0, tuning=PLAIN, **options):
-    return Search(network, VARIANT, open_table(6, stones), utilities(VARIANT, 0), tuning, **options)
+    return Search(
+        network, VARIANT, open_table(Variant(), stones), utilities(VARIANT, 0), tuning, **options
+    )
 
 
 def positions_with(stones, count=3000):
@@ -158,7 +160,7 @@ def test_tactical_priors_are_the_clients():
 
 def explorer(**settings):
     whole = KalahSettings(search=SearchSettings(detours=0, **settings), labels={"solve_stones": 0})
-    return Explorer(NETWORK, whole, Solver(open_table(6, 0), bits=4))
+    return Explorer(NETWORK, whole, Solver(open_table(Variant(), 0), bits=4))
 
 
 def test_endgames_get_extra_simulations():

@@ -5,16 +5,16 @@ import sys
 import numpy as np
 import plain
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from common.errors import RunError
 from mancala import rules
 from mancala.endgames import built_table, entries, open_table, stones_within, table_path
-from mancala.rules import Variant
 from mancala.settings import KalahSettings
 from mancala.solver import ILLEGAL, UNKNOWN, Solver
 from mancala.suite import read_suite
+from mancala.variant import Variant
 
 
 def position(board):
@@ -27,44 +27,52 @@ def listed(margins):
 
 @st.composite
 def endgames(draw):
-    pits = draw(st.sampled_from([4, 5, 6, 8]))
+    pits = draw(st.sampled_from([4, 5, 6, 7, 8]))
     rows = [draw(st.lists(st.integers(0, pits - 1), min_size=1, max_size=4)) for _ in range(2)]
     own, other = (np.bincount(row, minlength=pits).tolist() for row in rows)
     return (*own, draw(st.integers(0, 9)), *other, draw(st.integers(0, 9)))
 
 
-@given(endgames(), st.sampled_from([0, 5, 8]))
-def test_margins_agree_with_brute_force_whatever_the_table_covers(board, stones):
-    solver = Solver(open_table(plain.pits_of(board), stones), bits=4)
-    expected = plain.margins(board)
+@settings(max_examples=300)
+@given(endgames(), st.booleans(), st.sampled_from([0, 5, 8]))
+def test_margins_agree_with_brute_force_whatever_the_table_covers(board, empty, stones):
+    solver = Solver(open_table(Variant(plain.pits_of(board), 4, empty), stones), bits=4)
+    expected = plain.margins(board, empty)
     assert listed(solver.margins(position(board))) == expected
     signs = [margin and int(np.sign(margin)) for margin in expected]
     assert listed(solver.outcomes(position(board))) == signs
 
 
-def plain_minimax(board, action, depth):
-    after, follows = plain.sow(board, action)
+def plain_minimax(board, action, depth, empty):
+    after, follows = plain.sow(board, action, empty)
     depth -= follows == plain.PASSED
     if follows == plain.OVER or depth == 0:
         return after[plain.pits_of(after)] - after[-1]
     sign, after = (-1, plain.turned(after)) if follows == plain.PASSED else (1, after)
-    return sign * max(plain_minimax(after, reply, depth) for reply in plain.actions(after))
+    return sign * max(plain_minimax(after, reply, depth, empty) for reply in plain.actions(after))
 
 
-@given(plain.boards(sizes=(4, 6)), st.integers(1, 2))
-def test_minimax_agrees_with_a_plain_version(board, depth):
-    found = Solver(open_table(plain.pits_of(board), 0), bits=8).minimax(position(board), depth)
-    assert all(
-        found[0, action] == plain_minimax(board, action, depth) for action in plain.actions(board)
-    )
+@given(plain.boards(), st.booleans(), st.integers(1, 2))
+def test_minimax_agrees_with_a_plain_version(board, empty, depth):
+    solver = Solver(open_table(Variant(plain.pits_of(board), 4, empty), 0), bits=8)
+    found = solver.minimax(position(board), depth)[0]
+    for action in plain.actions(board):
+        assert found[action] == plain_minimax(board, action, depth, empty)
 
 
 def test_every_margin_of_the_solved_suite():
     suite = read_suite("solved", Variant())
     rows = ~np.isnan(suite.margins).all(axis=1)
-    found = Solver(open_table(6, 16), bits=22).margins(suite.positions[rows])
+    found = Solver(open_table(Variant(), 16), bits=22).margins(suite.positions[rows])
     assert rows.sum() == 4000
     assert (found == np.nan_to_num(suite.margins[rows], nan=ILLEGAL)).all()
+
+
+def test_every_outcome_of_the_six_stone_suite_up_to_24_stones():
+    suite = read_suite("solved_6_6", Variant(6, 6))
+    rows = rules.stones_left(suite.positions) <= 24
+    found = Solver(open_table(Variant(6, 6), 16), bits=22).outcomes(suite.positions[rows])
+    assert rows.sum() > 300 and (found == np.nan_to_num(suite.outcomes[rows], nan=ILLEGAL)).all()
 
 
 def test_what_is_not_proven_in_time_is_unknown_and_the_solver_goes_on(table):
@@ -89,7 +97,7 @@ def test_the_default_table_is_under_a_gigabyte():
 @pytest.fixture
 def reference(tmp_path, monkeypatch):
     """A table from the usual cache, which is then swapped for an empty one."""
-    gains = open_table(5, 13).gains
+    gains = open_table(Variant(5), 13).gains
     monkeypatch.setenv("SELFPLAY_CACHE", str(tmp_path))
     return gains
 
@@ -100,30 +108,32 @@ def test_an_interrupted_build_goes_on_from_its_last_whole_layer(reference):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        open_table(5, 13, interrupt)
-    assert 10 <= built_table(5, 13).stones < 13
-    with table_path(5).open("ab") as file:
+        open_table(Variant(5), 13, interrupt)
+    assert 10 <= built_table(Variant(5), 13).stones < 13
+    with table_path(Variant(5)).open("ab") as file:
         file.write(b"half of a layer")
     reports = []
-    assert (open_table(5, 13, lambda *report: reports.append(report)).gains == reference).all()
+    assert (
+        open_table(Variant(5), 13, lambda *report: reports.append(report)).gains == reference
+    ).all()
     assert reports[0][0] > entries(5, 10) and reports[-1] == (len(reference), len(reference))
 
 
 def test_simultaneous_builds_make_one_table(tmp_path):
-    reference = open_table(5, 13).gains
+    reference = open_table(Variant(5), 13).gains
     # The kernels are loaded from the usual cache before it is swapped.
     script = (
-        "import os, sys; from mancala.endgames import open_table; "
-        "os.environ['SELFPLAY_CACHE'] = sys.argv[1]; print(open_table(5, 13).gains.sum())"
+        "import os, sys; from mancala.endgames import Variant, open_table; "
+        "os.environ['SELFPLAY_CACHE'] = sys.argv[1]; print(open_table(Variant(5), 13).gains.sum())"
     )
     command = [sys.executable, "-c", script, os.fspath(tmp_path)]
     builders = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
     assert {int(builder.communicate()[0]) for builder in builders} == {reference.sum()}
-    assert (tmp_path / table_path(5).name).read_bytes() == reference.tobytes()
+    assert (tmp_path / table_path(Variant(5)).name).read_bytes() == reference.tobytes()
 
 
 def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("SELFPLAY_CACHE", str(tmp_path / "file" / "cache"))
     with pytest.raises(RunError, match="SELFPLAY_CACHE"):
-        open_table(4, 4)
+        open_table(Variant(4), 4)

@@ -9,8 +9,9 @@ import pytest
 from common.errors import InputError
 from mancala import suite as suites
 from mancala.forward import network_of
-from mancala.rules import Variant, stones_left
+from mancala.rules import stones_left
 from mancala.suite import Scores, Suite, alphabeta_score, read_suite, score
+from mancala.variant import Variant
 
 SMALL = Variant(2, 2)
 

@@ -72,7 +72,9 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
     )
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"smoke", "champion", "cluster"}))
+@pytest.mark.parametrize(
+    "preset", sorted(set(presets()) - {"smoke", "champion", "kalah66", "cluster"})
+)
 def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     """`default` does so on one core, and with no C compiler. The others have tests of their own."""
     lean = preset == "default"

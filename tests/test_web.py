@@ -27,8 +27,9 @@ from mancala import layout
 from mancala.forward import forward
 from mancala.model import Model
 from mancala.opponents import shipped_path
-from mancala.rules import Variant, stones_left
+from mancala.rules import stones_left
 from mancala.suite import read_suite
+from mancala.variant import Variant
 from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS, serve, site_files, write_site
 
@@ -107,7 +108,11 @@ class Page:
         return self.wait("human", "over", "failed")
 
     def resume(self, url, actions):
-        game = {"variant": {"pits": 6, "stones": 4}, "human": 0, "actions": actions}
+        game = {
+            "variant": {"pits": 6, "stones": 4, "emptyCapture": False},
+            "human": 0,
+            "actions": actions,
+        }
         return self.open(url, saved={"game": game})
 
     def run(self, body, *arguments):
@@ -167,14 +172,14 @@ class Page:
         return json.loads(line)
 
 
-def check_log(page, log, turns, start=START):
+def check_log(page, log, turns, start=START, empty=False):
     """The log, replayed by the plain rules, is the game that was on the screen."""
     board, side, seen = start, 0, []
     for action in log["moves"]:
         assert action in plain.actions(board)
         if side == log["human_player"]:
             seen.append((board, action))
-        board, follows = plain.sow(board, action)
+        board, follows = plain.sow(board, action, empty)
         if follows == plain.PASSED:
             board, side = plain.turned(board), 1 - side
     assert follows == plain.OVER and seen == turns
@@ -206,7 +211,7 @@ def page(browser):
 def url():
     """A small model's site, with other weights beside it for the scripts to load."""
     models = {name: client_data.model(name) for name in client_data.MODELS}
-    models["kalah-8-8"] = random_model(Variant(8, 8))
+    models["kalah-8-8"] = random_model(Variant(8, 8, True))
     shared = client_data.model("v1_32_shared")
     arrays = {name: array for name, array in shared.arrays.items() if "value" not in name}
     models["no_value"] = Model(arrays, shared.strings)
@@ -235,7 +240,7 @@ def test_rules_and_features_match_every_row_of_the_clients_vectors(script):
         return args[0].map(([pockets, side]) => {
             const board = rules.viewOf({ board: Uint8Array.from(pockets), side: 0 }, side);
             const moves = rules.legalActions(board).map((action) => {
-                const { after, follows, sown } = rules.play({ board, side }, action);
+                const { after, follows, sown } = rules.play({ board, side }, action, {});
                 const over = follows === rules.OVER;
                 return {
                     action,
@@ -284,10 +289,11 @@ def test_outputs_match_every_row_of_the_clients_vectors(script, simd):
 def test_the_champion_and_another_variant_match_numpy(script):
     rng = np.random.default_rng(0)
     champion = Model.load(shipped_path("champion"))
-    for file, model in ((CHAMPION, champion), ("kalah-8-8.gz", random_model(Variant(8, 8)))):
+    for file, model in ((CHAMPION, champion), ("kalah-8-8.gz", random_model(Variant(8, 8, True)))):
         total, pockets = model.variant.total, model.variant.pockets
         boards = rng.multinomial(total, rng.dirichlet(np.full(pockets, 0.7), 100)).tolist()
-        expected = np.column_stack(forward(model, np.array([plain.features(b) for b in boards])))
+        rows = [plain.features(board, model.variant.empty_capture) for board in boards]
+        expected = np.column_stack(forward(model, np.array(rows)))
         np.testing.assert_allclose(outputs(script, file, boards), expected, rtol=0, atol=2e-4)
 
 
@@ -322,6 +328,15 @@ def test_endgames_are_played_exactly_whatever_the_network(script, file):
     assert len(results) == 40
     for result, margins in zip(results, solved().margins[rows], strict=True):
         assert result["low"] == result["high"] == margins[result["action"]] == np.nanmax(margins)
+
+
+def test_endgames_are_played_exactly_under_empty_capture(script):
+    rng = np.random.default_rng(0)
+    rows = rng.multinomial(3, np.full(8, 1 / 8), (20, 2)).tolist()
+    boards = [[*own, 61, *other, 61] for own, other in rows]
+    results = think(script, "kalah-8-8.gz", boards, {"milliseconds": 60_000})
+    assert [result["low"] for result in results] == [plain.margin(one, True) for one in boards]
+    assert any(plain.margin(one, True) != plain.margin(one) for one in boards)
 
 
 def test_the_solver_finds_the_suites_margins(script):
@@ -397,14 +412,15 @@ def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page,
 
 
 def test_an_animated_game_on_another_board_ends_with_every_stone_in_place(page, tmp_path):
-    with running(FileServer(site_files(random_model(Variant(2, 2))), 0)) as url:
+    with running(FileServer(site_files(random_model(Variant(4, 1, True))), 0)) as url:
         page.open(url, motion=True)
+        assert page.find("#empty-capture").get_attribute("hidden") is None
         page.devtools("Animation.setPlaybackRate", {"playbackRate": 5})
         try:
             turns = page.play_out(page.click_pit)
         finally:
             page.devtools("Animation.setPlaybackRate", {"playbackRate": 1})
-    check_log(page, page.download(tmp_path), turns, start=(2, 2, 0, 2, 2, 0))
+    check_log(page, page.download(tmp_path), turns, start=(1, 1, 1, 1, 0) * 2, empty=True)
 
 
 def test_no_main_thread_task_takes_50_ms_while_it_thinks(page, champion_url):

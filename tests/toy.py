@@ -52,6 +52,7 @@ class Rule:
 
 class Pig:
     name, weights_file, serving_module, bytes_a_game = "pig-20", "pig.npz", "toy", 1000
+    table_bytes, representative = 0, True
     layout = Layout(3, (Head("value", 1, "tanh"),))
     record = np.dtype([("position", POSITION), ("result", "f4")])
 
@@ -109,6 +110,9 @@ class Pig:
             raise InputError(f"unknown opponent {name!r}")
         return []
 
+    def suits(self, name):
+        return True
+
     def records(self, trace, rng):
         own = trace.players == 0
         records = np.zeros(own.sum(), self.record)
@@ -137,6 +141,8 @@ class Pig:
 
     def load(self, data):
         return dict(np.load(io.BytesIO(data)))
+
+    adopt = load
 
     def reference(self, data):
         w = self.load(data)

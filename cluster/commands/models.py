@@ -47,7 +47,7 @@ def analyse(
     seconds: Seconds = 0.05,
     as_json: Json = False,
 ) -> None:
-    """Give a network's view of a board, and the best move that search finds."""
+    """Give each move's value, proven or estimated, and the main line."""
     from cluster.models import find_model
     from cluster.studying import analyse
 

@@ -13,7 +13,7 @@ def train(
     config: Annotated[
         str | None,
         typer.Argument(
-            help="A preset (default, smoke, classic, champion, cluster) or a TOML file."
+            help="A preset (default, smoke, classic, champion, kalah66, cluster) or a TOML file."
         ),
     ] = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
@@ -24,6 +24,10 @@ def train(
     address: Annotated[
         str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto.")
     ] = None,
+    init: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Begin from these weights: a v2 with as many pits."),
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Train a model, or resume the run in the run directory."""
@@ -33,7 +37,7 @@ def train(
     began = time.monotonic() - min(max(time.time() - psutil.Process().create_time(), 0), 5)
     from cluster.train import train
 
-    train(config, run_dir, minutes, address, overrides, began)
+    train(config, run_dir, minutes, address, overrides, began, init)
 
 
 def status(directory: Path, as_json: Json = False) -> None:

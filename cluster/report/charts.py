@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
-Scale = Literal["share", "count", "loss"]
+Scale = Literal["share", "count", "loss", "elo"]
 MOST_POINTS = 200
 MOST_DOTS = 40
 MOST_RULES = 20
@@ -91,7 +91,7 @@ def svg(chart: Chart) -> bytes:
         axes.xaxis.set_label_coords(0.5, 0)
         axes.yaxis.set_label_coords(0, 0.5)
         for line in chart.lines:
-            _plot(axes, line)
+            _plot(axes, line, chart.scale)
         if chart.level is not None:
             axes.axhline(chart.level, color=_INK, linewidth=0.9, zorder=1)
         if len(chart.rules) <= MOST_RULES:
@@ -104,11 +104,12 @@ def svg(chart: Chart) -> bytes:
     return file.getvalue()
 
 
-def _plot(axes: Axes, line: Line) -> None:
+def _plot(axes: Axes, line: Line, scale: Scale) -> None:
     x, y, *errors = line.points.T
     for error in errors:
         # As one broken line: `errorbar` would write an element for each.
-        ends = np.column_stack([y - error, y + error, np.full_like(y, np.nan)]).clip(0, 1)
+        ends = np.column_stack([y - error, y + error, np.full_like(y, np.nan)])
+        ends = ends.clip(0, 1) if scale == "share" else ends
         axes.plot(x.repeat(3), ends.ravel(), color=line.colour, linewidth=1, alpha=0.6)
     if line.marks in ("filled", "hollow"):
         face = line.colour if line.marks == "filled" else "none"
@@ -142,7 +143,7 @@ def _mark_y(axes: Axes, chart: Chart) -> None:
     elif chart.scale == "count":
         axes.set_ylim(0, 1.1 * most if most > 0 else 1)
         axes.yaxis.set_major_formatter(ticker.EngFormatter(sep="") if most >= 1000 else "{x:g}")
-    else:
+    elif chart.scale == "loss":
         if most > 5 * least > 0:
             axes.set_yscale("log")
             axes.minorticks_off()

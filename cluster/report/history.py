@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cluster import ladder
 from cluster.journal import Event
 from cluster.rundir import FORMAT_VERSION, RunDirectory
 from common.errors import InputError
@@ -62,6 +63,9 @@ class History:
         self.decisions: list[Decision] = []
         self.incidents: list[Incident] = []
         self.resumed: list[float] = []
+        self.ratings = ladder.ratings(run)
+        self.promoted_at: dict[str, float] = {}
+        """By the champion's name on the ladder."""
         self._cpu_counters: dict[str, float] = {}
         self._steps = 0.0
         self._latest: float | None = None
@@ -93,7 +97,7 @@ class History:
             self._start(event, moment)
             return
         # Events of other kinds need not come from a running driver, so they do not move the clock.
-        if kind in ("metrics", "gate", "fault", "stop") and self._latest is not None:
+        if kind in ("metrics", "gate", "promotion", "fault", "stop") and self._latest is not None:
             self.seconds += max(moment - self._latest, 0)
             self._latest = moment
         if kind == "metrics":
@@ -101,6 +105,8 @@ class History:
         elif kind == "gate":
             self.decisions.append(_decision(self.seconds, event))
             self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
+        elif kind == "promotion":
+            self.promoted_at[ladder.champion_name(event["number"])] = self.seconds
         elif kind == "fault":
             self._note("fault", str(event["cause"]))
         elif kind == "stop":

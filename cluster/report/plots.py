@@ -77,6 +77,14 @@ class Plots:
         charts = self._timed("Match against the champion", lines, "share")
         return [replace(chart, level=0.5) for chart in charts]
 
+    def ladder(self) -> list[Chart]:
+        lines = []
+        for index, history in enumerate(self._histories):
+            times, ratings = history.promoted_at, history.ratings
+            if rows := [[times[name], *ratings[name]] for name in times if name in ratings]:
+                lines.append(Line("", sampled(self._points(rows, 3)), colour(index), marks="dots"))
+        return [replace(chart, level=0) for chart in self._timed("Champions' Elo", lines, "elo")]
+
     def seats(self) -> list[Chart]:
         def by_seat(found: Mapping[str, float]) -> dict[str, float]:
             shares = defaultdict(list)

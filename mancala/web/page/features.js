@@ -9,7 +9,9 @@ export const featureCount = (pits) => 9 * pits + 2;
 const endsInStore = (board, pit) => board[pit] > 0 && lastPocket(board, pit) === pitsOf(board);
 
 export class Encoder {
-  constructor({ pits, stones }) {
+  constructor(variant) {
+    const { pits, stones } = variant;
+    this.variant = variant;
     this.pits = pits;
     this.total = 2 * pits * stones;
     this.row = new Float32Array(featureCount(pits));
@@ -41,14 +43,15 @@ export class Encoder {
       const facing = board[2 * pits - last];
       if (last === pits) row[at] = 1;
       // The client reads both pits before sowing, so it is wrong for a move that wraps.
-      if (last < pits && board[last] === 0 && facing > 0) row[at + 1] = (facing + 1) / total;
+      const captures = facing > 0 || this.variant.emptyCapture;
+      if (last < pits && board[last] === 0 && captures) row[at + 1] = (facing + 1) / total;
       row[at + 2] = this.#gain(board, action) / total;
     }
   }
 
   #gain(board, action) {
     this.trial.set(board);
-    sow(this.trial, action);
+    sow(this.trial, action, this.variant);
     return this.trial[this.pits] - board[this.pits];
   }
 
@@ -57,7 +60,7 @@ export class Encoder {
     const now = this.view;
     now.set(board);
     for (let length = 1; length < LONGEST_CHAIN; length++) {
-      sow(now, action);
+      sow(now, action, this.variant);
       let most = 0;
       for (let pit = 0; pit < this.pits; pit++) {
         const gain = endsInStore(now, pit) ? this.#gain(now, pit) : 0;

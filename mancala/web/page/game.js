@@ -38,7 +38,7 @@ export class Game {
   }
 
   play(action) {
-    this.moves.push(play(this.position, action));
+    this.moves.push(play(this.position, action, this.variant));
     if (this.finished) this.#ended = new Date().toISOString();
     return this.moves.at(-1);
   }

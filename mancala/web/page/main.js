@@ -150,7 +150,8 @@ async function start() {
   engine = new Engine();
   const { variant, shape } = await engine.load(new URL(WEIGHTS, import.meta.url));
   $("about").textContent = `A ${shape} network, running in your browser`;
-  $("pit-keys").textContent = `1–${Math.min(variant.pits, 9)}`;
+  $("pit-keys").textContent = `1–${variant.pits}`;
+  $("empty-capture").hidden = !variant.emptyCapture;
 
   const saved = recall();
   for (const radio of document.getElementsByName("level")) {

@@ -40,10 +40,10 @@ export function turnRound(board) {
 }
 
 /**
- * Play a legal action in place, keeping the view. Returns PASSED, AGAIN or OVER.
+ * Play a legal action of a variant in place, keeping the view. Returns PASSED, AGAIN or OVER.
  * `story`, if given, receives the pockets `sown` in order and the stones `captured`.
  */
-export function sow(board, action, story = null) {
+export function sow(board, action, { emptyCapture }, story = null) {
   const pits = pitsOf(board);
   let last = action;
   let stones = board[action];
@@ -54,7 +54,7 @@ export function sow(board, action, story = null) {
     story?.sown.push(last);
   }
   const facing = 2 * pits - last;
-  if (last < pits && board[last] === 1 && board[facing] > 0) {
+  if (last < pits && board[last] === 1 && (board[facing] > 0 || emptyCapture)) {
     if (story) story.captured = board[facing] + 1;
     board[pits] += board[facing] + 1;
     board[last] = board[facing] = 0;
@@ -78,10 +78,10 @@ export function startPosition({ pits, stones }) {
  * A move and what came of it: the position `after` it, what `follows`, the pockets `sown` in the
  * mover's view and the stones `captured`. A finished board stays in the last mover's view.
  */
-export function play({ board, side }, action) {
+export function play({ board, side }, action, variant) {
   const after = { board: board.slice(), side };
   const move = { side, action, after, sown: [], captured: 0 };
-  move.follows = sow(after.board, action, move);
+  move.follows = sow(after.board, action, variant, move);
   if (move.follows === PASSED) {
     turnRound(after.board);
     after.side = 1 - side;

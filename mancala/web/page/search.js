@@ -117,6 +117,7 @@ export class Search {
 
   constructor(network, variant) {
     this.network = network;
+    this.variant = variant;
     this.solver = new Solver(variant);
   }
 
@@ -200,7 +201,7 @@ export class Search {
     node.networkValue = value ?? utility(marginOf(node.board));
     node.edges = actions.map((action, index) => {
       const after = node.board.slice();
-      const passes = sow(after, action) === PASSED;
+      const passes = sow(after, action, this.variant) === PASSED;
       const prior = ((1 - EVEN_PRIOR) * weights[index]) / total + EVEN_PRIOR / actions.length;
       return new Edge(action, prior, this.#node(passes ? turnRound(after) : after), passes);
     });

@@ -34,8 +34,9 @@ export class Solver {
   #deadline = 0;
   #untilClock = CLOCK_EVERY;
 
-  constructor({ pits }) {
-    this.pits = pits;
+  constructor(variant) {
+    this.variant = variant;
+    this.pits = variant.pits;
   }
 
   /**
@@ -126,7 +127,7 @@ export class Solver {
     const { after } = move;
     const table = this.#table;
     for (let pocket = 0; pocket < board.length; pocket++) after[pocket] = board[pocket];
-    const follows = sow(after, action);
+    const follows = sow(after, action, this.variant);
     move.gain = marginOf(after) - marginOf(board);
     if (follows === OVER) return move.gain;
     move.sign = follows === PASSED ? -1 : 1;

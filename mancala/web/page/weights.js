@@ -2,7 +2,6 @@
 
 const MAGIC = "WLCM";
 const CONTAINER_VERSION = 1;
-const MOST_STONES = 255;
 
 /** The `arrays` and `strings` of a weights file, as Maps, and its `variant`. */
 export async function fetchWeights(url) {
@@ -51,7 +50,7 @@ export function readWeights(bytes) {
 }
 
 function readVariant(name) {
-  const [, pits, stones] = (/^kalah-([1-9]\d*)-([1-9]\d*)$/.exec(name) ?? []).map(Number);
-  if (!(2 * pits * stones <= MOST_STONES)) throw new Error(`this page does not play ${name}`);
-  return { pits, stones };
+  const match = /^kalah-([4-8])-([1-8])(-empty)?$/.exec(name);
+  if (!match) throw new Error(`this page does not play ${name}`);
+  return { pits: Number(match[1]), stones: Number(match[2]), emptyCapture: Boolean(match[3]) };
 }

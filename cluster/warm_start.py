@@ -1,0 +1,38 @@
+"""`train --init`: a run that begins from a model's weights, and so has its shape."""
+
+from collections.abc import Sequence
+
+from actors.game import Game
+from cluster.config import Config, checked
+from cluster.models import find_model
+from cluster.rundir import RunDirectory
+from common.arrays import Weights
+from common.errors import InputError
+from common.reading import naming
+from learner.layers import read_layers
+
+
+def warm_start(
+    config: Config, overrides: Sequence[str], game: Game, run: RunDirectory, resuming: bool
+) -> tuple[Config, Weights | None]:
+    """The config with the model's shape, and its weights unless `resuming` from a checkpoint."""
+    before = run.config() if run.exists else config
+    if not (source := config.init or before.init):
+        return config, None
+    weights, shape = None, before.network.model_dump()
+    if not resuming:
+        model = find_model(source)
+        with naming(source):
+            weights = game.adopt(model.to_bytes(game.weights_file))
+        layers = read_layers(weights, game.layout.head_names)
+        shape = {
+            "width": weights["proj_b"].size,
+            "blocks": len(layers.blocks),
+            "head_width": weights[f"{game.layout.head_names[0]}_b1"].size,
+        }
+    with naming(source):
+        warmed = checked(config.model_dump(mode="json") | {"init": source, "network": shape})
+    for key, asked in checked(warmed.model_dump(mode="json"), overrides).network:
+        if asked != shape[key]:
+            raise InputError(f"network.{key} cannot be {asked}: {source} has {shape[key]}")
+    return warmed, weights

@@ -1,0 +1,55 @@
+"""Elo ratings with intervals, fitted to all of a ladder's results at once."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+ELO = 400 / math.log(10)
+"""Elo points to one unit of log-odds."""
+NEWTON_STEPS = 100
+
+
+class Pairing(NamedTuple):
+    player: str
+    opponent: str
+    pairs: int
+    score: float
+    """The player's share of the points."""
+
+
+class Rating(NamedTuple):
+    elo: float
+    margin_of_error: float
+    """Half the width of the 95% interval of its distance from the anchor."""
+
+
+def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
+    """The likeliest Bradley-Terry strengths, strongest first, with `anchor` at 0.
+
+    Every pairing gets one extra drawn game, so that a clean sweep has a finite rating. The
+    intervals take games to be independent and decisive, which makes them a little wide.
+    """
+    names = list(dict.fromkeys([anchor, *(name for one in pairings for name in one[:2])]))
+    column = {name: index for index, name in enumerate(names)}
+    design = np.zeros((len(pairings), len(names)))
+    for row, one in enumerate(pairings):
+        design[row, [column[one.player], column[one.opponent]]] = 1, -1
+    design = design[:, 1:]
+    games = np.array([2 * one.pairs + 1 for one in pairings])
+    points = np.array([2 * one.pairs * one.score + 0.5 for one in pairings])
+    strengths = np.zeros(len(names) - 1)
+    for _ in range(NEWTON_STEPS):
+        expected = 1 / (1 + np.exp(-design @ strengths))
+        information = (design.T * (games * expected * (1 - expected))) @ design
+        # The ridge gives a player with no path to the anchor a huge interval, not an error.
+        covariance = np.linalg.inv(information + 1e-6 * np.eye(len(strengths)))
+        change = covariance @ design.T @ (points - games * expected)
+        largest = np.abs(change).max(initial=0)
+        strengths += change / max(largest, 1)
+        if largest < 1e-6:
+            break
+    elos, errors = ELO * strengths, 1.96 * ELO * np.sqrt(covariance.diagonal())
+    ratings = [Rating(0.0, 0.0), *map(Rating, elos.tolist(), errors.tolist())]
+    return dict(sorted(zip(names, ratings, strict=True), key=lambda entry: -entry[1].elo))
