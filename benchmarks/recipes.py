@@ -4,6 +4,7 @@
 
 Each argument is one recipe: space-separated overrides of the preset. The worker and the learner
 take turns on one core as they would share two: the worker has at most half. There is no gate.
+With `--against`, each result also plays that opponent over 400 pairs of games.
 """
 
 import os
@@ -19,39 +20,43 @@ import numpy as np
 from actors.buffer import ReplayBuffer
 from actors.worker import Job, Worker
 from cluster.config import Config, load_config
-from cluster.games import make_compiler, read_opponents
+from cluster.games import for_variant, make_compiler, read_opponents
+from cluster.warm_start import warm_start
 from common.arrays import Weights
 from common.files import cache_dir
+from gate.match import play_pairs
 from learner.learner import as_tensors
 from learner.training import Trainer
-from mancala.endgames import open_table
 from mancala.forward import network_from
 from mancala.game import Kalah
 from mancala.probes import solved_positions
+from mancala.settings import KalahSettings
 from mancala.solver import Solver
 from mancala.suite import Suite, score
 from mancala.variant import Variant
 
 STONES = range(9, 36)
-POSITIONS = 30_000
 
 
-def own_suite() -> Suite:
-    path = cache_dir() / "recipe-positions.npz"
+def own_suite(variant: Variant, count: int) -> Suite:
+    path = cache_dir() / f"recipe-positions-{variant.name}-{count}.npz"
     if not path.exists():
-        solver, rng = Solver(open_table(Variant(), 22), bits=23), np.random.default_rng(2026)
-        suite = solved_positions(Variant(), solver, STONES, POSITIONS, rng)
-        np.savez(path, **vars(suite))
+        table = Kalah(KalahSettings(**vars(variant))).solver.table
+        solver, rng = Solver(table, bits=23), np.random.default_rng(2026)
+        np.savez(path, **vars(solved_positions(variant, solver, STONES, count, rng)))
     return Suite(**np.load(path))
 
 
 def train(config: Config, seconds: float) -> tuple[Weights, dict[str, int]]:
     game, rng = Kalah(config.kalah), np.random.default_rng(config.seed)
+    config, initial = warm_start(for_variant(config, game, lambda _: None), [], game)
     files = read_opponents(game, config.selfplay.fixed_opponents)
     compiler = make_compiler(game, config.cluster.precision)
     worker = Worker(game, config.selfplay, config.seed, files, compiler)
     buffer = ReplayBuffer(config.buffer, game.record, [config.seed])
     trainer = Trainer(game.layout, config.network, config.learner, config.seed)
+    if initial:
+        trainer.network.load(initial)
     worker.play(Job((0,), 0), trainer.network.weights())  # Compiles, outside the time.
     began, playing, jobs = time.process_time(), 0.0, 0
     while (spent := time.process_time() - began) < seconds:
@@ -78,16 +83,25 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
-    options, suite = parser.parse_args(), own_suite()
+    parser.add_argument("--positions", type=int, default=30_000)
+    parser.add_argument("--against")
+    options = parser.parse_args()
     for recipe in options.recipes:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             config = load_config(options.preset, [f"seed={seed}", *recipe.split()])
             weights, counts = train(config, options.seconds)
-            network = network_from(make_compiler(Kalah(config.kalah))(weights))
-            found = score(network, suite, Variant())
+            game, rng = Kalah(config.kalah), np.random.default_rng(0)
+            evaluator = make_compiler(game)(weights)
+            suite = own_suite(game.variant, options.positions)
+            found = score(network_from(evaluator), suite, game.variant)
             shares = {
                 name: round(100 * vars(found)[name], 2) for name in ("value", "policy", "puct")
             }
+            if name := options.against:
+                opponent = game.opponent(name, read_opponents(game, [name]), make_compiler(game))
+                openings = game.openings(400, rng)
+                points = play_pairs(game, game.contender(evaluator), opponent, openings, rng)
+                shares[name] = round(100 * float(points.mean()), 1)
             print(json.dumps({"recipe": recipe, "seed": seed, **shares, **counts}), flush=True)
 
 

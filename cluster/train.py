@@ -67,7 +67,8 @@ def _invoke(
     display: Display,
 ) -> None:
     game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn)
-    config, initial = warm_start(config, overrides, game, run, resuming=saved is not None)
+    before = run.config() if run.exists else None
+    config, initial = warm_start(config, overrides, game, before, resuming=saved is not None)
     config = for_variant(config, game, display.say)
     changes = run.changes(config)
     files = read_run_files(game, config)
@@ -88,8 +89,8 @@ def _invoke(
         if initial:
             shape = f"{config.network.width}x{config.network.blocks}"
             display.say(f"Beginning from the weights of {config.init}, a {shape} network.")
-        for key, (before, after) in changes.items():
-            display.say(f"Changed {key} from {before} to {after}.")
+        for key, (old, new) in changes.items():
+            display.say(f"Changed {key} from {old} to {new}.")
         with _recorded(config, game, run, progress, display):
             driver = Driver(config, game, files, run, progress, schedule, display, not address)
             driver.take_up(saved, initial)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from actors.game import Game
 from cluster.config import Config, checked
 from cluster.models import find_model
-from cluster.rundir import RunDirectory
 from common.arrays import Weights
 from common.errors import InputError
 from common.reading import naming
@@ -13,10 +12,17 @@ from learner.layers import read_layers
 
 
 def warm_start(
-    config: Config, overrides: Sequence[str], game: Game, run: RunDirectory, resuming: bool
+    config: Config,
+    overrides: Sequence[str],
+    game: Game,
+    before: Config | None = None,
+    resuming: bool = False,
 ) -> tuple[Config, Weights | None]:
-    """The config with the model's shape, and its weights unless `resuming` from a checkpoint."""
-    before = run.config() if run.exists else config
+    """The config with the model's shape, and its weights unless `resuming` from a checkpoint.
+
+    `before` is the run's last config, if it has begun.
+    """
+    before = before or config
     if not (source := config.init or before.init):
         return config, None
     weights, shape = None, before.network.model_dump()

@@ -176,7 +176,7 @@ def test_a_higher_level_beats_a_lower_one():
 
 
 def test_a_piped_game_follows_the_models_variant_and_builds_no_table(tmp_path, monkeypatch, capsys):
-    game = Kalah(KalahSettings(pits=4, stones=3))
+    game = Kalah(KalahSettings(pits=4, stones=3, empty_capture=True))
     model = Model.from_weights(new_trainer(game).network.weights(), game.variant)
     monkeypatch.setattr("mancala.endgames.cache_dir", lambda: tmp_path / "cache")
     (tmp_path / "moves").write_bytes(b"\xef\xbb\xbf5\r\n\xff\r\n" + b"1\r\n2\r\n3\r\n4\r\n" * 50)

@@ -10,7 +10,6 @@ from mlflow.artifacts import download_artifacts
 from cluster import ladder
 from cluster.config import load_config
 from cluster.games import make_game
-from cluster.rundir import RunDirectory
 from cluster.tracking import connect
 from cluster.warm_start import warm_start
 from common.errors import InputError
@@ -39,14 +38,14 @@ def test_a_transferred_model_sees_the_same_pits_and_margin_alike(stones):
     check_same_view(model, Model.from_weights(transferred(model, variant), variant))
 
 
-def started(folder, *overrides):
+def started(*overrides):
     config = load_config("default", overrides)
-    return warm_start(config, overrides, make_game(config), RunDirectory(folder), resuming=False)
+    return warm_start(config, overrides, make_game(config))
 
 
 @pytest.mark.parametrize(("model", "shape"), [(V2, (32, 2, 256)), ("champion", (224, 6, 128))])
-def test_a_run_takes_the_models_shape(tmp_path, model, shape):
-    config, weights = started(tmp_path, f"init={json.dumps(str(model))}")
+def test_a_run_takes_the_models_shape(model, shape):
+    config, weights = started(f"init={json.dumps(str(model))}")
     assert tuple(config.network.model_dump().values()) == shape
     assert weights["value_w1"].shape == (shape[0], shape[2])
 
@@ -60,9 +59,9 @@ def test_a_run_takes_the_models_shape(tmp_path, model, shape):
         (["init=nowhere.bin"], "nowhere.bin"),
     ],
 )
-def test_weights_that_cannot_serve_are_refused(tmp_path, overrides, cause):
+def test_weights_that_cannot_serve_are_refused(overrides, cause):
     with pytest.raises(InputError, match=cause):
-        started(tmp_path, *overrides)
+        started(*overrides)
 
 
 def test_a_variant_trains_from_the_clients_model_keeps_a_ladder_and_resumes(tmp_path):
