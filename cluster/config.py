@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from actors.buffer import BufferSettings
 from actors.worker import SelfPlaySettings
@@ -49,8 +49,8 @@ class Config(Settings):
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
     """The whole run's budget, which a restart does not renew."""
-    init: str | None = Field(default=None, min_length=1)
-    """A model whose weights and shape a new run begins from. `--init` overrides it."""
+    init: Annotated[str | None, AfterValidator(lambda text: text or None)] = None
+    """A model whose weights and shape a new run begins from. Empty, it is unset."""
     publish_to: str | None = None
     """A checkout of the game client, to which each promotion is published."""
     kalah: KalahSettings = KalahSettings()

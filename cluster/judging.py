@@ -43,7 +43,7 @@ class Judging:
         self._progress, self._schedule, self._display = progress, schedule, display
         self._longest_match = config.cluster.timeout_seconds / 2
         self._champion: bytes | None = None
-        self._rated = frozenset(one.opponent for one in ladder.read_pairings(run))
+        self._played = frozenset(frozenset(one[:2]) for one in ladder.read_pairings(run))
         self.past: list[Any] = []
         """References to the latest champions' weights."""
         for number in run.promotions()[-PAST_CHAMPIONS:]:
@@ -79,14 +79,14 @@ class Judging:
         for number in ladder.rivals(numbers):
             with suppress(InputError):  # An old champion's damaged file need not end the run.
                 rivals[ladder.champion_name(number)] = self._read(number)[0]
-        return Rung(ladder.champion_name(max(numbers, default=0) + 1), rivals, self._rated)
+        return Rung(ladder.champion_name(max(numbers, default=0) + 1), rivals, self._played)
 
     def _record(self, verdict: Verdict, pairings: list[Pairing], facts: dict[str, int]) -> None:
         self._progress.gate = verdict.measurements
         decision = "not promoted"
         if verdict.promoted:  # First, so that the journal never tells of a model that is not there.
             files = verdict.files | {ladder.FILE: ladder.encode_pairings(pairings)}
-            self._rated |= {one.opponent for one in pairings}
+            self._played |= {frozenset(one[:2]) for one in pairings}
             number = self._run.promote(files, {**facts, "score": verdict.measurements["score"]})
             self._crown(number)
             decision = f"promoted as champion {number}"

@@ -46,8 +46,8 @@ def read_pairings(run: RunDirectory, last: int | None = None) -> list[Pairing]:
 
 
 def ratings(run: RunDirectory, last: int | None = None) -> dict[str, Rating]:
-    """Strongest first. The anchor is whoever did best against the first rated champion."""
-    if not (pairings := read_pairings(run, last)):
-        return {}
-    firsts = [one for one in pairings if one.player == pairings[0].player]
-    return fit_ratings(pairings, min(reversed(firsts), key=lambda one: one.score).opponent)
+    """Strongest first, with the earliest champion that has played at 0."""
+    pairings = read_pairings(run, last)
+    players = {name for one in pairings for name in one[:2]}
+    anchor = next((name for name in map(champion_name, run.promotions()) if name in players), None)
+    return fit_ratings(pairings, anchor) if anchor else {}

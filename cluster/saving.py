@@ -42,6 +42,7 @@ class Saving:
     async def at_last(self, seconds: float) -> None:
         with suppress(TimeoutError):
             if await within(seconds, self.save()):
+                self._counters.steps = self._saved_steps()  # The last stretch was not waited for.
                 return
         if self._counters.steps > self._saved_steps():
             self._warn("no last checkpoint could be taken; the one before it stands")

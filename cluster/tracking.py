@@ -214,7 +214,7 @@ class Mirror:
         if own := ratings.get(ladder.champion_name(promotion["number"])):
             table = [{"player": name, **rating._asdict()} for name, rating in ratings.items()]
             self._client.log_dict(self._run_id, {"ratings": table}, "ladder.json")
-            elo, error = own
+            elo, error = own.elo, own.margin_of_error
             values = {"ladder/elo": elo, "ladder/low": elo - error, "ladder/high": elo + error}
             rounded = {name: round(value, 1) for name, value in values.items()}
             self._client.log_batch(self._run_id, _metrics(promotion | {"values": rounded}))

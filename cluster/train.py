@@ -46,7 +46,9 @@ def train(
         if run.exists and source is None
         else load_config(source or "default", overrides or [])
     )
-    if init is not None:
+    if init == "":
+        raise InputError("--init is empty; `--set init=` begins from random weights")
+    if init:
         config = checked(config.model_dump(mode="json") | {"init": init})
     schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
     with handlers_restored(), run.claimed():
@@ -67,8 +69,9 @@ def _invoke(
     display: Display,
 ) -> None:
     game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn)
-    before = run.config() if run.exists else None
-    config, initial = warm_start(config, overrides, game, before, resuming=saved is not None)
+    config, initial = warm_start(
+        config, overrides, game, run if run.exists else None, resuming=saved is not None
+    )
     config = for_variant(config, game, display.say)
     changes = run.changes(config)
     files = read_run_files(game, config)

@@ -108,4 +108,4 @@ def _player(model: Model) -> Opponent:
             scores[rows, chosen] = 1
         return scores
 
-    return Opponent(score)
+    return Opponent(CLIENT, score)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from actors.game import Game
 from cluster.config import Config, checked
 from cluster.models import find_model
+from cluster.rundir import RunDirectory
 from common.arrays import Weights
 from common.errors import InputError
 from common.reading import naming
@@ -15,19 +16,20 @@ def warm_start(
     config: Config,
     overrides: Sequence[str],
     game: Game,
-    before: Config | None = None,
+    run: RunDirectory | None = None,
     resuming: bool = False,
 ) -> tuple[Config, Weights | None]:
     """The config with the model's shape, and its weights unless `resuming` from a checkpoint.
 
-    `before` is the run's last config, if it has begun.
+    `run` is given if it has begun.
     """
-    before = before or config
+    before = run.config() if run else config
     if not (source := config.init or before.init):
         return config, None
     weights, shape = None, before.network.model_dump()
     if not resuming:
-        model = find_model(source)
+        # The source may have moved on since it became the first champion.
+        model = find_model(str(run.promotion(1)) if run and 1 in run.promotions() else source)
         with naming(source):
             weights = game.adopt(model.to_bytes(game.weights_file))
         layers = read_layers(weights, game.layout.head_names)

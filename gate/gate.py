@@ -20,6 +20,8 @@ from gate.statistics import MatchResult
 
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
 """Each group of measurements' share in the composite score. Agreement has the least noise."""
+FIXED_PAIRS = 16
+"""Between two fixed opponents on the ladder. Some of them are slow."""
 
 
 class GateSettings(Settings):
@@ -48,8 +50,8 @@ class Rung:
     name: str
     rivals: Mapping[str, bytes]
     """Past champions' weights files by name, the most telling first."""
-    rated: frozenset[str]
-    """The players who are on the ladder already."""
+    played: frozenset[frozenset[str]]
+    """The pairs of players who have met on the ladder already."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,7 @@ class Gate:
         score, match, reason = measurements["score"], None, "the first candidate"
         if champion is not None:
             holder = self._compiler(game.load(champion))
-            if self._champion_score is None or self._champion_score[0] != champion:
-                self._champion_score = champion, self.measure(holder)["score"]
+            to_beat = self._score_of(champion, holder) if self._probes.representative else None
             match = play_match(
                 game,
                 game.contender(evaluator),
@@ -139,21 +140,25 @@ class Gate:
                 false_promotions=settings.false_promotions,
                 deadline=deadline,
             )
-            improved, decides = score > self._champion_score[1], self._probes.representative
+            improved = True
             reason = (
                 f"match {'passed' if match.passed else 'not passed'}"
                 f" at {match.score:.1%} +- {match.margin_of_error:.1%} over {match.pairs} pairs"
             )
-            if decides:
-                reason = (
-                    f"score {score:.4f} {'beats' if improved else 'does not beat'} "
-                    f"{self._champion_score[1]:.4f}; {reason}"
-                )
-            if not match.passed or (decides and not improved):
+            if to_beat is not None:
+                improved = score > to_beat
+                verb = "beats" if improved else "does not beat"
+                reason = f"score {score:.4f} {verb} {to_beat:.4f}; {reason}"
+            if not (improved and match.passed):
                 return Verdict(measurements, match, reason, {})
         files = checked_export(game, candidate, provenance)
         self._champion_score = files[game.weights_file], score
         return Verdict(measurements, match, reason, files)
+
+    def _score_of(self, champion: bytes, evaluator: Evaluator) -> float:
+        if self._champion_score is None or self._champion_score[0] != champion:
+            self._champion_score = champion, self.measure(evaluator)["score"]
+        return self._champion_score[1]
 
     def place(
         self, candidate: Candidate, verdict: Verdict, rung: Rung, seconds: float = float("inf")
@@ -161,7 +166,7 @@ class Gate:
         """The results that put a new champion on the ladder, its own first.
 
         Its games against past champions are fresh, since the match that promoted it flatters it.
-        After `seconds` it plays no further rival.
+        After `seconds` no further games are begun.
         """
         deadline, game = time.monotonic() + seconds, self._game
         rng, pairs, pairings = self._rng(3, candidate.steps), len(self._openings), []
@@ -178,8 +183,8 @@ class Gate:
                 break
         # Champions soon sweep the weaker fixed opponents, which says little about those.
         for first, second in combinations(self._battery, 2) if pairs else ():
-            if not {first, second} <= rung.rated:
+            if {first, second} not in rung.played and time.monotonic() < deadline:
                 players = self._battery[first], self._battery[second]
-                points = play_pairs(game, *players, self._openings, rng)
-                pairings.append(Pairing(first, second, pairs, float(points.mean())))
+                points = play_pairs(game, *players, self._openings[:FIXED_PAIRS], rng)
+                pairings.append(Pairing(first, second, len(points), float(points.mean())))
         return pairings

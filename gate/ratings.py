@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ class Rating(NamedTuple):
     elo: float
     margin_of_error: float
     """Half the width of the 95% interval of its distance from the anchor."""
+    lead: float | None
+    """Over the player next below it, if there is one."""
+    lead_margin_of_error: float | None
+    """Neighbours share most of their error from the anchor, and this leaves that out."""
 
 
 def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
@@ -50,6 +55,16 @@ def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
         strengths += change / max(largest, 1)
         if largest < 1e-6:
             break
-    elos, errors = ELO * strengths, 1.96 * ELO * np.sqrt(covariance.diagonal())
-    ratings = [Rating(0.0, 0.0), *map(Rating, elos.tolist(), errors.tolist())]
-    return dict(sorted(zip(names, ratings, strict=True), key=lambda entry: -entry[1].elo))
+    elos, variances = ELO * np.pad(strengths, (1, 0)), np.pad(covariance, (1, 0))
+
+    def error(one: int, other: int) -> float:
+        variance = variances[one, one] + variances[other, other] - 2 * variances[one, other]
+        return 1.96 * ELO * math.sqrt(max(variance, 0))
+
+    order, ratings = np.argsort(-elos, kind="stable").tolist(), {}
+    for one, below in zip_longest(order, order[1:]):
+        lead = (
+            (None, None) if below is None else (float(elos[one] - elos[below]), error(one, below))
+        )
+        ratings[names[one]] = Rating(float(elos[one]), error(one, 0), *lead)
+    return ratings

@@ -68,7 +68,7 @@ class KalahProbes:
     """A position tests a theme if its moves differ in outcome and every best one fits it."""
 
     def __init__(self, variant: Variant, solver: Solver, count: int, rng: Generator) -> None:
-        most = solver.table.stones + SOLVER_REACH
+        most = min(solver.table.stones + SOLVER_REACH, solver.most_stones)
         self._variant, self.representative = variant, variant.total <= solver.most_stones
         self.suite = solved_positions(variant, solver, range(most + 1), count, rng)
         outcomes = self.suite.outcomes

@@ -37,6 +37,7 @@ _UNTRIED, _EXACT, _WAITING = 0, -1, -2
 _NODE = np.dtype([("parent", "i4"), ("action", "i2"), ("sign", "i2")], align=True)
 _TREE = np.dtype([("nodes", "i4"), ("left", "i4"), ("waiting", "i4")])
 """How many nodes a tree has, simulations still to begin, and nodes waiting for the network."""
+_NO_EDGES = np.empty(0, np.float32)
 
 
 class Tuning(NamedTuple):
@@ -277,7 +278,7 @@ class Search:
         self._cache = _Cache(
             np.zeros(slots, np.uint64), np.empty((slots, variant.pits + 1), np.float32)
         )
-        self._edges = np.empty((0, 0, 4, variant.pits), np.float32)
+        self._edges = _NO_EDGES
         self.simulations = 0
         """Run so far."""
         self.passes = 0
@@ -307,6 +308,7 @@ class Search:
     ) -> Floats:
         """The roots' priors, visits and means: (n, 3, pits)."""
         count, pits, size = len(positions), self._variant.pits, int(simulations.max()) + 1
+        self._edges = _NO_EDGES  # Frees the last trees before the next are made.
         forest = _Forest(
             np.zeros(count, _TREE),
             np.empty((count, size), _NODE),

@@ -41,6 +41,9 @@ class Student(Analyst):
             blank: list[None] = [None] * pits
             return Study(None, [0] * pits, [*blank], [*blank], [*blank], [*blank], [], [], True)
         exact = self._solver.margins(position, GLANCE_SHARE * seconds)[0]
+        for action in map(int, np.flatnonzero(exact == UNKNOWN)):
+            if rules.finished(after := self._after(position, action))[0]:
+                exact[action] = rules.margins(after)[0]
         left = deadline - time.monotonic()
         budget = left * self._search_share(position)
         budget = budget if UNKNOWN in exact else min(budget, BRIEF_SECONDS)
@@ -60,16 +63,16 @@ class Student(Analyst):
                 left = deadline - time.monotonic()
                 exact[action] = self._solver.margins(position, left, action)[0, action]
         margins = [None if one in (ILLEGAL, UNKNOWN) else one for one in exact.tolist()]
-        values: list[float | None] = [None] * pits
         for action in order:
             if (margin := margins[action]) is not None:
                 outcomes[action] = int(np.sign(margin))
-            values[action] = self._value(float(means[action]), outcomes[action], margin)
+            means[action] = self._value(float(means[action]), outcomes[action], margin)
+        values = [float(mean) if action in order else None for action, mean in enumerate(means)]
 
         solved = UNKNOWN not in exact
-        best = (
-            max(order, key=exact.__getitem__) if solved else choose_action(order, means, outcomes)
-        )
+        # Large margins are worth the same in float32.
+        order.sort(key=(exact if solved else means).__getitem__, reverse=True)
+        best = choose_action(order, means, outcomes)
         perfect = self._perfect_line(position, best, deadline) if solved else None
         line = perfect or lines[best]
         proven = [
@@ -83,8 +86,6 @@ class Student(Analyst):
     ) -> tuple[float, list[int]] | None:
         """An action's value and line from a search of its own, if that goes further."""
         after = self._after(position, action)
-        if rules.finished(after)[0]:
-            return self._worth(int(rules.margins(after)[0])), [action]
         visits, means = self._deepen(after, time.monotonic() + seconds)
         if visits.sum() < visits_so_far:
             return None

@@ -48,8 +48,14 @@ def test_past_the_solvers_reach_every_move_has_an_estimate():
     found = study(variant.start(), 0.5)
     assert found.proven == [False] * 6 and found.margins == found.outcomes == [None] * 6
     assert all(-1 < value < 1 for value in found.values) and not found.line_proven
-    assert found.line[0] == found.action == np.argmax(found.visits) and len(found.line) > 2
+    assert found.line[0] == found.action == np.argmax(found.values) and len(found.line) > 2
     assert plain.actions(replay(variant.start()[0, :-1].tolist(), found))
+
+
+def test_a_move_that_ends_the_game_is_proven_however_full_the_board():
+    board = (0, 0, 0, 0, 0, 1, 5, 10, 10, 10, 10, 10, 10, 6)
+    found = student(Variant(6, 6)).study(np.array([[*board, 0]], np.uint8), 0.1)
+    assert found.margins == plain.margins(board) and found.line == [5] and found.line_proven
 
 
 def test_whatever_is_called_proven_in_a_short_time_is_true():

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import plain
 import pytest
-from training import candidate_of, new_trainer, new_worker, train
+from training import candidate_of, new_trainer, new_worker
 
 from actors.loop import play_games
 from actors.worker import Job
@@ -18,6 +18,7 @@ from mancala.forward import network_from
 from mancala.game import Kalah
 from mancala.logs import parse_log
 from mancala.model import Model
+from mancala.opponents import shipped_path
 from mancala.review import Reviewer
 from mancala.settings import KalahSettings, SearchSettings
 from mancala.variant import Variant
@@ -75,7 +76,7 @@ def test_every_player_moves_by_the_variants_capture_rule(game, network):
         assert telling
 
 
-@pytest.mark.parametrize("name", ["rollouts:2000", "puct:2000:own.bin", "minimax:8"])
+@pytest.mark.parametrize("name", ["rollouts:2000", "puct:2000:own.bin", "minimax:12"])
 def test_searches_look_ahead_by_the_variants_capture_rule(game, network, name):
     def best(board, empty):
         margins = plain.margins(board, empty)
@@ -83,8 +84,8 @@ def test_searches_look_ahead_by_the_variants_capture_rule(game, network, name):
         return {action for action in outcomes if outcomes[action] == max(outcomes.values())}
 
     rng = np.random.default_rng(0)
-    rows = rng.multinomial(3, np.full(4, 1 / 4), (1000, 2)).tolist()
-    boards = {(*own, store, *other, 10 - store) for own, other in rows for store in (4, 5, 6)}
+    rows = rng.multinomial(4, np.full(4, 1 / 4), (1500, 2)).tolist()
+    boards = {(*own, store, *other, 8 - store) for own, other in rows for store in range(2, 7)}
     telling = sorted(one for one in boards if not best(one, True) & best(one, False))
     files = {"own.bin": game.export(network.weights(), {})[game.weights_file]}
     positions = np.array([[*board, 0] for board in telling], np.uint8)
@@ -113,7 +114,10 @@ def test_a_review_replays_and_proves_by_the_variants_capture_rule(network):
 
 def test_the_match_decides_alone_where_the_solver_cannot_reach(monkeypatch):
     game = small(6, 6)
-    weak, strong = (candidate_of(game, one) for one in (new_trainer(game), train(game, rounds=4)))
+    weak = candidate_of(game, new_trainer(game))
+    weights = game.adopt(shipped_path("champion").read_bytes())
+    outputs = make_compiler(game, "float32")(weights)(weak.features)
+    strong = weak._replace(weights=weights, outputs=outputs)
     monkeypatch.setattr("gate.gate.composite", lambda measurements: 0.5)
     gate = Gate(game, GateSettings(battery_pairs=2, probes=2000), 0, {}, make_compiler(game))
     verdict = gate.judge(strong, game.export(weak.weights, {})[game.weights_file], {})
@@ -138,7 +142,8 @@ def test_a_preset_loses_only_the_shipped_opponents_of_other_variants():
     fitted = for_variant(config, game := make_game(config), said.append)
     assert fitted.selfplay.opponents == {"self": 0.9, "minimax:3": 0.05} and "ppo" in said[0]
     assert fitted.gate.battery == config.gate.battery[:-1] and read_run_files(game, fitted) == {}
-    assert for_variant(usual := load_config(), make_game(usual), pytest.fail) is usual
+    usual = load_config()
+    assert for_variant(usual, make_game(usual), pytest.fail) is usual
 
     alone = load_config("default", ["kalah.empty_capture=true", "selfplay.opponents={ppo=1}"])
     with pytest.raises(InputError, match="plays kalah-6-4, not kalah-6-4-empty"):

@@ -6,6 +6,7 @@ import pytest
 from command import refusal
 from live import shrunk, training
 from mlflow.artifacts import download_artifacts
+from training import new_trainer
 
 from cluster import ladder
 from cluster.config import load_config
@@ -43,11 +44,17 @@ def started(*overrides):
     return warm_start(config, overrides, make_game(config))
 
 
-@pytest.mark.parametrize(("model", "shape"), [(V2, (32, 2, 256)), ("champion", (224, 6, 128))])
-def test_a_run_takes_the_models_shape(model, shape):
-    config, weights = started(f"init={json.dumps(str(model))}")
-    assert tuple(config.network.model_dump().values()) == shape
-    assert weights["value_w1"].shape == (shape[0], shape[2])
+def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_path, kalah):
+    weights = new_trainer(kalah).network.weights()
+    Model.from_weights(weights, kalah.variant).save(own := tmp_path / "own.npz")
+    for model, shape in ((V2, (32, 2, 256)), (own, (32, 1, 32))):
+        config, found = started(f"init={json.dumps(str(model))}")
+        assert tuple(config.network.model_dump().values()) == shape
+    assert all(np.allclose(found[name], weights[name]) for name in weights)
+
+
+def test_a_presets_model_can_be_unset():
+    assert load_config("kalah66").init and load_config("kalah66", ["init="]).init is None
 
 
 @pytest.mark.parametrize(

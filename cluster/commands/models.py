@@ -13,7 +13,9 @@ def evaluate(
     model: Model = None,
     suite: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Solved positions: a file, solved or openings."),
+        typer.Option(
+            metavar="FILE", help="Solved positions: a file, solved, openings or solved_6_6."
+        ),
     ] = None,
     against: Annotated[
         str | None,

@@ -79,8 +79,9 @@ class History:
         with suppress(InputError, *_DAMAGE):
             status = run.status()
             self.state = str(status["state"])
-            self.totals |= _numbers({name: status[name] for name in _TOTALS})
-            self._count_cpu(_numbers(status["cpu_seconds"]))
+            if "driver" in status:
+                self.totals |= _numbers({name: status[name] for name in _TOTALS})
+                self._count_cpu(_numbers(status["cpu_seconds"]))
 
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""

@@ -81,7 +81,7 @@ class Plots:
         lines = []
         for index, history in enumerate(self._histories):
             times, ratings = history.promoted_at, history.ratings
-            if rows := [[times[name], *ratings[name]] for name in times if name in ratings]:
+            if rows := [[times[name], *ratings[name][:2]] for name in times if name in ratings]:
                 lines.append(Line("", sampled(self._points(rows, 3)), colour(index), marks="dots"))
         return [replace(chart, level=0) for chart in self._timed("Champions' Elo", lines, "elo")]
 
