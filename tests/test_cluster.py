@@ -130,7 +130,7 @@ def test_when_the_learners_node_dies_the_rest_go_on_and_a_gpu_node_takes_it_over
     live.reach(lambda status: "learner" in machine(status, second)["roles"])
     assert live.goes_on()["steps"] > saved
     assert f"node {first.address} was lost" in [event["cause"] for event in live.events("fault")]
-    cluster.site.join(first, cpus=3, gpus=1)
+    cluster.site.join(first, cpus=4, gpus=1)
     live.reach(lambda status: "learner" in machine(status, first).get("roles", []))
     live.reach(lambda status: machine(status, first)["workers"] and status["workers"] == 4)
     assert actors(first.processes(), "Learner") and live.goes_on()["steps"] > saved
@@ -148,7 +148,7 @@ def test_when_a_link_is_cut_the_rest_go_on(cluster):
 
 def test_without_its_head_a_run_stops_and_then_resumes_as_the_same_mlflow_run(cluster):
     site, live = cluster.site, cluster.live
-    for process in set(site.head.processes()) - {live.process}:
+    for process in set(site.head.processes()) - set(live.family()):
         process.kill()
     assert live.process.wait(240) == 1
     wait_for(lambda: "the same command resumes" in live.output)
