@@ -24,6 +24,8 @@ DETOUR_SLIPS = 0.15
 PLAY_TO_WIN = Tuning(exploration=1.0, first_play=FIRST_PLAY)
 SOLVER_REACH = 8
 """Stones beyond the endgame table. Past this, solving a position takes many milliseconds."""
+WIDE_REACH = 2
+"""Self-play's, with more than six pits. The table is smaller there, and each stone costs more."""
 
 
 @cache
@@ -47,7 +49,8 @@ def utilities(variant: Variant, margin_weight: float) -> Floats:
 
 def solved_stones(settings: KalahSettings, solver: Solver) -> int:
     """The most stones in play at which self-play solves a position rather than search it."""
-    return min(settings.labels.solve_stones, solver.table.stones + SOLVER_REACH)
+    reach = SOLVER_REACH if settings.pits <= 6 else WIDE_REACH
+    return min(settings.labels.solve_stones, solver.table.stones + reach)
 
 
 def proven_logits(margins: np.ndarray) -> Floats:

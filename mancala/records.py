@@ -22,6 +22,27 @@ SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
 EASY_SHARE = 0.25
 """Kept of what has little to teach: finished boards, decided games and small endgames."""
+HINDSIGHT = 0.9
+"""Search alone carries an ending's value back a few moves for each turnover of the buffer."""
+
+
+def with_hindsight(trace: Trace, value: Floats, proven: NDArray[np.bool_], share: float) -> Floats:
+    """Each move's `value`, plus the surprises later in its game, fading by `share` a move.
+
+    A surprise is the next position's value less what the search expected of the move played, so
+    an exploring move adds none. The sum stops at a proof, or where the search has no opinion.
+    """
+    notes, sides = trace.notes[:-1], trace.positions[:, -1]
+    played = np.arange(len(notes)), notes["action"]
+    linked = (notes["visits"][played] > 0) & ~proven[:-1] & (np.diff(trace.games) == 0)
+    linked &= (proven | trace.notes["visits"].any(axis=1))[1:]
+    signs, expected = np.where(sides[1:] == sides[:-1], 1, -1), notes["values"][played]
+    found, rows = value.copy(), np.flatnonzero(linked & ~np.append(linked[1:], False))
+    while len(rows):  # Back along every run of linked moves at once.
+        found[rows] += share * (signs[rows] * found[rows + 1] - expected[rows])
+        rows = rows[rows > 0] - 1
+        rows = rows[linked[rows]]
+    return np.clip(found, -1, 1)
 
 
 @cache
@@ -54,6 +75,10 @@ class Labeller:
         exact = solver.margins(positions[proven])
         value = values[np.arange(len(values)), preference(visits, values).argmax(axis=1)]
         value[proven] = self._utility[total + exact.max(axis=1)]
+        hindsight = self._settings.labels.hindsight
+        if hindsight is None:
+            hindsight = HINDSIGHT * (total > solver.most_stones)
+        value = with_hindsight(trace, value, proven, hindsight) if hindsight else value
 
         records = np.zeros(len(positions), record_type(self._variant.pits))
         records["position"], records["proven"] = positions, proven

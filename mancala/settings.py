@@ -43,6 +43,8 @@ class LabelSettings(Settings):
     """The same for positions whose value is further than this from 0."""
     outcome_weight: float = Field(default=0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
+    hindsight: float | None = Field(default=None, ge=0, lt=1)
+    """The lambda of TD(lambda). Unset, 0 on a board that can be solved, and otherwise 0.9."""
     margin_weight: float = Field(default=0.7, ge=0, le=1)
     """A final margin m is worth this share of tanh(m / 10) and the rest of its sign."""
     margin_loss: float = Field(default=4.0, ge=0, le=100)

@@ -10,6 +10,7 @@ from cluster.games import make_compiler
 from mancala import rules
 from mancala.game import Kalah
 from mancala.positions import SMALL_ENDGAME, held_out
+from mancala.records import with_hindsight
 from mancala.suite import read_suite
 
 PLAIN_LABELS = [
@@ -106,3 +107,25 @@ def test_no_record_is_a_position_of_the_suites(game):
     trace, records = against_random(game, 300)
     assert pits(trace.positions) & pits(suites) and not pits(records["position"]) & pits(suites)
     assert held_out(trace.positions, game.variant).mean() < 0.05
+
+
+def test_hindsight_adds_later_surprises_as_a_plain_recursion_does(game):
+    trace = against_random(game, 40)[0]
+    notes, sides = trace.notes, trace.positions[:, -1]
+    value = np.random.default_rng(0).uniform(-0.2, 0.2, len(notes)).astype(np.float32)
+    proven = rules.stones_left(trace.positions) <= 8
+
+    def expected(row):
+        action, after = notes["action"][row], row + 1
+        if after == len(notes) or trace.games[after] != trace.games[row] or proven[row]:
+            return value[row]
+        if not notes["visits"][row, action] or not (proven[after] or notes["visits"][after].any()):
+            return value[row]
+        sign = 1 if sides[after] == sides[row] else -1
+        return value[row] + 0.8 * (sign * expected(after) - notes["values"][row, action])
+
+    found = with_hindsight(trace, value, proven, 0.8)
+    np.testing.assert_allclose(
+        found, np.clip([*map(expected, range(len(notes)))], -1, 1), atol=1e-5
+    )
+    assert (found != value).sum() > 50 and (found == value)[proven].all()
