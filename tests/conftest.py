@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,8 @@ from mancala.endgames import open_table
 from mancala.game import Kalah
 from mancala.variant import Variant
 
+# A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 quieten_mlflow()
 settings.register_profile(
     "seeded",
@@ -16,6 +20,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_warm_start"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that parallel processes finish together."""
+    rank = {name: place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(scope="session")

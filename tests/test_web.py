@@ -339,6 +339,18 @@ def test_endgames_are_played_exactly_under_empty_capture(script):
     assert any(plain.margin(one, True) != plain.margin(one) for one in boards)
 
 
+def test_a_proven_win_is_played_while_a_better_one_is_known_to_exist_but_not_found(script):
+    body = """
+        const { bestEdge } = await import("./search.js");
+        const edges = [
+            { action: 0, low: -4, high: 8, visits: 9, value: 0.5 },
+            { action: 1, low: 2, high: 2, visits: 1, value: 0.4 },
+        ];
+        return bestEdge({ edges, low: 6, high: 6 }).action;
+    """
+    assert script(body) == 1
+
+
 def test_the_solver_finds_the_suites_margins(script):
     rows = solved_rows(14, 20, 40)
     body = """

@@ -98,11 +98,13 @@ class Edge {
 }
 
 /** The most visited move, leaving out those that proofs show to be no better than another. */
-function bestEdge({ edges, low, high }) {
+export function bestEdge({ edges, low, high }) {
   const surest = edges.reduce((best, edge) => (edge.low > best.low ? edge : best));
   const worthy = (edge) => {
-    if (edge.high < low || (edge.high < 0 && high >= 0)) return false;
     if (surest.low > 0 && edge.low <= 0) return false;
+    // A board solved as a leaf can be known to have a better win than any that is proven yet.
+    if (edge === surest && edge.low > 0) return true;
+    if (edge.high < low || (edge.high < 0 && high >= 0)) return false;
     return edge === surest || Math.min(edge.high, high) > surest.low;
   };
   const rivals = edges.filter(worthy);
