@@ -2,7 +2,8 @@
 
     python benchmarks/alphabeta.py [--model kalah66] [--pairs 400] [--seconds 0.02]
 
-Each of the gate's balanced openings is played from both seats, on one core.
+Each of the gate's balanced openings is played from both seats, on one core. Our search overruns a
+short budget and the alpha-beta does not, so check the mean times that it prints.
 """
 
 import os
@@ -82,10 +83,11 @@ def main() -> None:
     parser.add_argument("--model", default="kalah66")
     parser.add_argument("--pairs", type=int, default=400)
     parser.add_argument("--seconds", type=float, default=0.02)
+    parser.add_argument("--their-seconds", type=float, help="the alpha-beta's, if it is to differ")
     options = parser.parse_args()
     model = find_model(options.model)
     game = game_of(model, KalahSettings())
-    sides = players(model, game, options.seconds, options.seconds)
+    sides = players(model, game, options.seconds, options.their_seconds or options.seconds)
     openings = game.openings(options.pairs, np.random.default_rng(2026))
     points = np.array([[play_out(game, one, sides, seat) for seat in (0, 1)] for one in openings])
     score, error = summarise(points.mean(axis=1))
