@@ -106,13 +106,13 @@ def _measure(preset: str, workers: int, seconds: float) -> dict[str, float]:
 def load() -> dict[str, float]:
     team.WorkerRole, team.LearnerRole = ReadyMadeWorker, SamplingLearner
     train.local_node = lambda config: Node(WORKERS)
-    return _measure("cluster", WORKERS, 60)
+    return _measure("cluster", WORKERS, 20)
 
 
 def on_cores(count: int) -> dict[str, float]:
     team.LearnerRole, own = IdleLearner, psutil.Process()
     own.cpu_affinity(own.cpu_affinity()[:count])
-    return _measure("default", count, 30)
+    return _measure("default", count, 15)
 
 
 def rates() -> dict[str, float]:
@@ -137,11 +137,11 @@ def rates() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["load", "cores", "rates"])
-    # In turn, since the machine's speed wanders.
-    cases = {"load": [[load]], "cores": [[on_cores, n] for n in (1, 2, 1, 2)], "rates": [[rates]]}
+    cases = {"load": [[load]], "cores": [[on_cores, n] for n in (1, 2)], "rates": [[rates]]}
     for name in parser.parse_args().cases:
         for function, *arguments in cases[name]:
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            # Forked, the stand-ins stay in `__main__`, whose classes Ray sends whole.
+            with ProcessPoolExecutor(1, get_context("fork")) as process:
                 found = process.submit(function, *arguments).result()
             print(json.dumps({"case": " ".join(map(str, [name, *arguments])), **found}), flush=True)
 
