@@ -47,6 +47,10 @@ class Game(Protocol):
     def record(self) -> np.dtype: ...
 
     @property
+    def stakes(self) -> int:
+        """The most that one game can win or lose, where a plain win is 1."""
+
+    @property
     def weights_file(self) -> str:
         """The name, among the exported files, of the one that `load` and `reference` read."""
 
@@ -83,7 +87,7 @@ class Game(Protocol):
     def finished(self, positions: np.ndarray) -> NDArray[np.bool_]: ...
 
     def points(self, finals: np.ndarray, seats: NDArray[np.integer]) -> Floats:
-        """What each seat got from its finished game: 0 for a loss, 0.5 a draw, 1 a win."""
+        """What each seat got from its finished game: 0 for losing `stakes`, 1 for winning them."""
 
     def features(self, positions: np.ndarray) -> Floats:
         """What a network is shown of each position."""

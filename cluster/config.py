@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from actors.buffer import BufferSettings
 from actors.worker import SelfPlaySettings
+from backgammon.settings import BackgammonSettings, FitSettings
 from common.errors import InputError
 from common.reading import naming, read_file
 from common.settings import Settings
@@ -43,7 +44,8 @@ class ClusterSettings(Settings):
 
 
 class Config(Settings):
-    game: Literal["kalah"] = "kalah"
+    game: Literal["kalah", "backgammon", "backgammon-policy"] = "kalah"
+    """`backgammon fit` trains the last, from people's plays."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
     """An invocation's wall-clock budget. `--minutes` overrides it."""
@@ -54,6 +56,8 @@ class Config(Settings):
     publish_to: str | None = None
     """A checkout of the game client, to which each promotion is published."""
     kalah: KalahSettings = KalahSettings()
+    backgammon: BackgammonSettings = BackgammonSettings()
+    fit: FitSettings = FitSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     selfplay: SelfPlaySettings = SelfPlaySettings()

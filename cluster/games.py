@@ -5,18 +5,25 @@ from functools import partial
 from pathlib import Path
 
 from actors.game import Compiler, Game
+from backgammon.game import Backgammon
 from cluster.config import Config, checked
+from common.errors import InputError
+from common.formats import SIZE_LIMIT
 from common.reading import naming, read_file
 from learner.inference import evaluator
-from mancala.formats import SIZE_LIMIT
 from mancala.game import Kalah
 
-GAMES: dict[str, Callable[[Config], Game]] = {"kalah": lambda config: Kalah(config.kalah)}
+GAMES: dict[str, Callable[[Config], Game]] = {
+    "kalah": lambda config: Kalah(config.kalah),
+    "backgammon": lambda config: Backgammon(config.backgammon),
+}
 STARTS_LIMIT = 32 * 2**20
 """Bytes of `selfplay.start_file`."""
 
 
 def make_game(config: Config) -> Game:
+    if config.game not in GAMES:
+        raise InputError(f"{config.game} is trained by `selfplay backgammon fit`, not by self-play")
     return GAMES[config.game](config)
 
 

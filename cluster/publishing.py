@@ -10,9 +10,9 @@ from pathlib import Path
 from cluster.signals import handlers_restored
 from cluster.vetting import CLIENT, Comparison, check_regression, client_files, compare
 from common.errors import InputError, RunError
+from common.formats import MAGIC, SIZE_LIMIT
 from common.reading import gunzip
 from mancala.checkout import PLACES, Checkout, Files, client_version
-from mancala.formats import MAGIC, SIZE_LIMIT
 from mancala.model import Model
 
 

@@ -29,6 +29,7 @@ FIXED_KEYS = (
     "kalah.stones",
     "kalah.empty_capture",
     "kalah.labels.margin_weight",
+    "fit.kind",
     "network.",
     "learner.optimiser",
 )

@@ -21,7 +21,7 @@ from cluster.signals import Stopped, stop_at_once
 from common.errors import InputError, RunError
 from common.files import cache_dir
 
-PACKAGES = ("actors", "cluster", "common", "configs", "gate", "learner", "mancala")
+PACKAGES = ("actors", "backgammon", "cluster", "common", "configs", "gate", "learner", "mancala")
 CONNECT_SECONDS = 5
 JOIN_SECONDS = 60
 

@@ -8,8 +8,8 @@ from cluster.models import find_model
 from cluster.rundir import RunDirectory
 from common.arrays import Weights
 from common.errors import InputError
+from common.layers import read_layers
 from common.reading import naming
-from learner.layers import read_layers
 
 
 def warm_start(

@@ -15,3 +15,8 @@ Evaluator = Callable[[Floats], Floats]
 
 No softmax or tanh is applied. The result is the caller's to keep.
 """
+
+
+def first_head(evaluator: Evaluator) -> Evaluator:
+    """An evaluator whose columns begin with the first head's. It may save the others' cost."""
+    return getattr(evaluator, "first_head", evaluator)

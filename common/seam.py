@@ -14,13 +14,15 @@ class Head:
     """One output of a network, and how it is trained.
 
     `cross_entropy` fits logits to a distribution, leaving out entries whose target is negative.
+    `any_of` makes it likely that one of the entries marked 1 is chosen, leaving out the same.
+    `options` is `cross_entropy` over the batch's `options`, each a signed sum of outputs.
     `tanh` fits tanh of one output to a target in [-1, 1] by squared error.
     `huber` fits the outputs themselves.
     """
 
     name: str
     size: int
-    loss: Literal["cross_entropy", "tanh", "huber"]
+    loss: Literal["cross_entropy", "any_of", "options", "tanh", "huber"]
     weight: float = 1.0
     helps: str | None = None
     """If set, this head shares the hidden layer of the head named, and exists only in training."""
@@ -34,6 +36,8 @@ class Layout:
     heads: tuple[Head, ...]
     thresholds: tuple[tuple[int, float], ...] = ()
     """(input, level) pairs, most telling first, for first-layer units to start out detecting."""
+    least_deviation: float = 0.01
+    """Inputs are divided by their deviation in the first batch, or by this if it is larger."""
 
     @property
     def head_names(self) -> list[str]:
@@ -43,11 +47,13 @@ class Layout:
 
 class Batch(NamedTuple):
     features: Floats
-    """(n, inputs)"""
+    """(n, inputs). If (n, choices, inputs), a head's outputs for the choices stand side by side."""
     targets: dict[str, Floats]
     """By head: (n, size)."""
     weights: dict[str, Floats]
     """By head: (n, 1), each row's share in that head's loss. For `huber` it may be (n, size)."""
+    options: NDArray[np.int16] | None = None
+    """(n, options, terms). Term k adds output k, counted from 1; -k subtracts it; 0 is padding."""
 
 
 class Candidate(NamedTuple):

@@ -16,7 +16,7 @@ from common.settings import Settings
 from gate.export import checked_export
 from gate.match import play_match, play_pairs
 from gate.ratings import Pairing
-from gate.statistics import MatchResult
+from gate.statistics import MatchResult, describe, points_per_game, summarise
 
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
 """Each group of measurements' share in the composite score. Agreement has the least noise."""
@@ -108,6 +108,9 @@ class Gate:
             points = play_pairs(self._game, player, opponent, self._openings, self._rng(1))
             for seat, share in enumerate(points.mean(axis=0)):
                 measurements[f"battery/{name}/seat_{seat}"] = float(share)
+            if self._game.stakes > 1:
+                mean, error = points_per_game(*summarise(points.mean(axis=1)), self._game.stakes)
+                measurements |= {f"points/{name}/mean": mean, f"points/{name}/error": error}
         return measurements | {"score": composite(measurements)}
 
     def judge(
@@ -142,8 +145,9 @@ class Gate:
             )
             improved = True
             reason = (
-                f"match {'passed' if match.passed else 'not passed'}"
-                f" at {match.score:.1%} +- {match.margin_of_error:.1%} over {match.pairs} pairs"
+                f"match {'passed' if match.passed else 'not passed'} at "
+                f"{describe(match.score, match.margin_of_error, game.stakes)} "
+                f"over {match.pairs} pairs"
             )
             if to_beat is not None:
                 improved = score > to_beat

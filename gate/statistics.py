@@ -39,6 +39,19 @@ def summarise(scores: NDArray[np.floating]) -> tuple[float, float]:
     return float(scores.mean()), 1.96 * float(scores.std(ddof=1)) / math.sqrt(len(scores))
 
 
+def points_per_game(score: float, margin_of_error: float, stakes: int) -> tuple[float, float]:
+    """A share of the points and its margin, as what a game wins on average."""
+    return stakes * (2 * score - 1), 2 * stakes * margin_of_error
+
+
+def describe(score: float, margin_of_error: float, stakes: int) -> str:
+    if stakes == 1:
+        return f"{score:.1%} +- {margin_of_error:.1%}"
+    return "{:+.3f} +- {:.3f} points per game".format(
+        *points_per_game(score, margin_of_error, stakes)
+    )
+
+
 class SequentialTest:
     """Takes the scores of whole rounds of pairs until the candidate passes or is clearly weaker."""
 

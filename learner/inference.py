@@ -1,15 +1,17 @@
 """Turns a network's weights into an evaluator, by the fastest path that this machine has."""
 
+import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from common.arrays import Evaluator, Floats, Weights
 from common.errors import InputError
+from common.layers import Layers, read_layers
 from learner import compiler, native
-from learner.layers import read_layers
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
@@ -63,20 +65,28 @@ def evaluator(
 ) -> Evaluator:
     """An evaluator of a copy of `weights`, giving the raw outputs of `heads` side by side."""
     path = choose_path(precision=precision, device=device)
-    layers = read_layers(weights, heads)
-    inputs = layers.projection.inputs
-    forward: Evaluator
-    if path.engine == "native" and (library := compiler.library()):
-        forward = native.NativePass(library, layers, int8=path.precision == "int8")
-    else:
-        from learner.torch_pass import TorchPass, find_device
+    return _Compiled(copy.deepcopy(read_layers(weights, heads)), path)
 
-        forward = TorchPass(layers, find_device(device), bfloat16=path.precision == "bfloat16")
 
-    def evaluate(features: Floats) -> Floats:
+class _Compiled:
+    def __init__(self, layers: Layers, path: InferencePath) -> None:
+        self._layers, self._path = layers, path
+        self._forward: Evaluator
+        if path.engine == "native" and (library := compiler.library()):
+            self._forward = native.NativePass(library, layers, int8=path.precision == "int8")
+        else:
+            from learner.torch_pass import TorchPass, find_device
+
+            device = find_device(path.hardware)
+            self._forward = TorchPass(layers, device, bfloat16=path.precision == "bfloat16")
+
+    @cached_property
+    def first_head(self) -> Evaluator:
+        return _Compiled(replace(self._layers, heads=self._layers.heads[:1]), self._path)
+
+    def __call__(self, features: Floats) -> Floats:
         rows = np.ascontiguousarray(features, dtype=np.float32)
+        inputs = self._layers.projection.inputs
         if rows.ndim != 2 or rows.shape[1] != inputs:
             raise InputError(f"the network takes rows of {inputs} features, not shape {rows.shape}")
-        return forward(rows)
-
-    return evaluate
+        return self._forward(rows)

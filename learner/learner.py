@@ -91,4 +91,5 @@ def as_tensors(batch: Batch, pinned: bool = False) -> Tensors:
         tensor(batch.features),
         {name: tensor(array) for name, array in batch.targets.items()},
         {name: tensor(array) for name, array in batch.weights.items()},
+        None if batch.options is None else torch.as_tensor(batch.options),
     )

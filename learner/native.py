@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.arrays import Floats
-from learner.layers import Layer, Layers
+from common.layers import Layer, Layers
 
 
 class _Layer(ctypes.Structure):

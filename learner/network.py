@@ -104,8 +104,11 @@ class Network(nn.Module):
         random first layer. A first layer that was loaded keeps its function.
         """
         linear, weight, bias = self.projection.linear, *self._folded()
+        features = features.flatten(end_dim=-2)
         self.mean.copy_(features.mean(dim=0))
-        self.deviation.copy_(features.std(dim=0, correction=0).clamp(min=0.01))
+        self.deviation.copy_(
+            features.std(dim=0, correction=0).clamp(min=self.layout.least_deviation)
+        )
         if self.anchor.any():
             self.anchor.copy_(linear.weight.copy_(weight * self.deviation))
             linear.bias.copy_(bias + weight @ self.mean)

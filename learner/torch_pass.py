@@ -6,7 +6,7 @@ from torch.nn.functional import layer_norm
 
 from common.arrays import Floats
 from common.errors import InputError
-from learner.layers import Layer, Layers
+from common.layers import Layer, Layers
 
 _ELEMENTS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
 """The size of one layer's activations: within a processor's cache, or a GPU's spare memory."""

@@ -26,6 +26,7 @@ class Tensors(NamedTuple):
     features: Tensor
     targets: dict[str, Tensor]
     weights: dict[str, Tensor]
+    options: Tensor | None = None
 
     def rows(self, rows: slice, device: torch.device) -> "Tensors":
         def moved(tensor: Tensor) -> Tensor:
@@ -35,11 +36,15 @@ class Tensors(NamedTuple):
             moved(self.features),
             {name: moved(tensor) for name, tensor in self.targets.items()},
             {name: moved(tensor) for name, tensor in self.weights.items()},
+            None if self.options is None else moved(self.options),
         )
 
 
 def head_loss(head: Head, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    if head.loss == "cross_entropy":
+    if head.loss == "any_of":
+        offered, wanted = (outputs.masked_fill(targets < least, -1e4) for least in (0, 1))
+        return ((offered.logsumexp(1, True) - wanted.logsumexp(1, True)) * weights).mean()
+    if head.loss in ("cross_entropy", "options"):
         # The classes go first because torch vectorises a softmax along the other axis.
         logs = outputs.masked_fill(targets < 0, -1e4).T.contiguous().log_softmax(dim=0)
         return -(logs * (targets.clamp(min=0) * weights).T).sum() / len(outputs)
@@ -47,6 +52,13 @@ def head_loss(head: Head, outputs: Tensor, targets: Tensor, weights: Tensor) -> 
         return ((outputs.tanh() - targets).square() * weights).mean()
     errors = functional.smooth_l1_loss(outputs, targets, reduction="none", beta=0.25)
     return (errors * weights).mean()
+
+
+def option_scores(outputs: Tensor, options: Tensor) -> Tensor:
+    """(n, options): the sums that `Batch.options` describes."""
+    signed = torch.cat([-outputs.flip(1), torch.zeros_like(outputs[:, :1]), outputs], dim=1)
+    terms = signed.gather(1, options.flatten(1).long() + outputs.shape[1])
+    return terms.view(options.shape) @ terms.new_ones(options.shape[2])
 
 
 def choose_device(name: str) -> torch.device:
@@ -119,13 +131,13 @@ class Trainer:
     def _derive(self, shard: Tensors, whole: int) -> list[Tensor]:
         """A shard's part in the heads' losses over `whole` rows, then in each gradient."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            outputs = self.network(shard.features)
-        parts = [
-            head_loss(
-                head, outputs[head.name].float(), shard.targets[head.name], shard.weights[head.name]
-            )
-            for head in self.network.layout.heads
-        ]
+            outputs = self.network(shard.features.flatten(end_dim=-2))
+        parts = []
+        for head in self.network.layout.heads:
+            found = outputs[head.name].float().reshape(len(shard.features), -1)
+            if head.loss == "options" and shard.options is not None:
+                found = option_scores(found, shard.options)
+            parts.append(head_loss(head, found, shard.targets[head.name], shard.weights[head.name]))
         losses = torch.stack(parts) * (len(shard.features) / whole)
         gradients = torch.autograd.grad(losses @ self._head_weights, self._parameters)
         return [losses.detach(), *(gradient.contiguous() for gradient in gradients)]

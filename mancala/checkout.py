@@ -18,8 +18,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from common.errors import InputError
 from common.files import write_atomically
+from common.formats import SIZE_LIMIT
 from common.reading import naming, read_file
-from mancala.formats import SIZE_LIMIT
 
 FORMAT_VERSION = 1
 BUILD_FILE, RESOURCES = "build.gradle.kts", "src/commonMain/composeResources/files"

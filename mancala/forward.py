@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 
 from common.arrays import Evaluator, Floats
+from common.layers import read_layers, relu
 from mancala.features import feature_count
 from mancala.layout import Arrays, value_layers
 from mancala.model import Model
 
 Network = Callable[[Floats], tuple[Floats, Floats]]
 """Full feature rows to unmasked logits (n, pits) and the viewer's values (n,): loss -1, win +1."""
-
-EPSILON = np.float32(1e-5)
 
 
 def forward(model: Model, features: Floats) -> tuple[Floats, Floats]:
@@ -50,46 +49,25 @@ def evaluator_of(model: Model) -> Evaluator:
     return evaluator
 
 
-def _relu(x: Floats) -> Floats:
-    return np.maximum(x, np.float32(0))
-
-
 def _linear(arrays: Arrays, x: Floats, prefix: str, number: int | str = "") -> Floats:
     return x @ arrays[f"{prefix}_w{number}"] + arrays[f"{prefix}_b{number}"]
 
 
-def _layer_norm(arrays: Arrays, x: Floats, name: str) -> Floats:
-    centred = x - x.mean(axis=1, keepdims=True)
-    deviation = np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + EPSILON)
-    return centred / deviation * arrays[f"{name}_scale"] + arrays[f"{name}_bias"]
-
-
 def raw_outputs(model: Model, features: Floats) -> Floats:
     """A v2 model's logits, then its value before tanh: what an `Evaluator` gives."""
-    arrays = model.arrays
-    x = _relu(_layer_norm(arrays, _linear(arrays, features, "proj"), "proj_ln"))
-    for number in range(int(arrays["num_blocks"])):
-        block = f"res{number}"
-        inner = _relu(_layer_norm(arrays, _linear(arrays, x, block, 1), f"{block}_ln1"))
-        x = _relu(_layer_norm(arrays, _linear(arrays, inner, block, 2), f"{block}_ln2") + x)
-
-    def head(name: str) -> Floats:
-        hidden = _relu(_layer_norm(arrays, _linear(arrays, x, name, 1), f"{name}_ln"))
-        return _linear(arrays, hidden, name, 2)
-
-    return np.hstack([head("policy"), head("value")])
+    return read_layers(dict(model.arrays), ("policy", "value"))(features)
 
 
 def _v1(model: Model, features: Floats) -> tuple[Floats, Floats]:
     arrays = model.arrays
     # The client compares the name exactly: "ReLU" means tanh.
-    relu = model.strings.get("activation") == "relu"
+    rectified = model.strings.get("activation") == "relu"
 
     def body(prefix: str, layers: int) -> Floats:
         x = features[:, : len(arrays["fe_w0"])]
         for layer in range(layers):
             x = _linear(arrays, x, prefix, layer)
-            x = _relu(x) if relu else np.tanh(x)
+            x = relu(x) if rectified else np.tanh(x)
         return x
 
     hidden = body("fe", int(arrays["n_layers"]))

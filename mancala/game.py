@@ -7,9 +7,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from common import formats
 from common.arrays import Evaluator, Floats, Weights
 from common.seam import Batch, Head, Layout, Trace
-from mancala import formats, rules
+from mancala import rules
 from mancala.endgames import Progress, entries, open_table, stones_within
 from mancala.features import feature_count, features
 from mancala.forward import Network, network_from, network_of, raw_outputs
@@ -32,6 +33,7 @@ FILE_STEM = "mancala_weights"
 class Kalah:
     weights_file = f"{FILE_STEM}.bin"
     serving_module = "mancala.serving"
+    stakes = 1
 
     def __init__(self, settings: KalahSettings) -> None:
         self.settings, self.variant = settings, settings.variant

@@ -2,20 +2,19 @@
 
 import itertools
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from common import formats
 from common.arrays import Floats, Weights
 from common.errors import InputError
 from common.files import write_atomically
 from common.reading import naming, read_file
-from mancala import formats, layout
+from mancala import layout
 from mancala.variant import Variant
 
 FORMAT_VERSION = 1
@@ -35,7 +34,7 @@ class Model:
 
     def __post_init__(self) -> None:
         _check_format(self.strings)
-        arrays = _as_floats(self.arrays)
+        arrays = formats.as_floats(self.arrays)
         for name in self.strings:
             if name in arrays:
                 raise InputError(f"{name!r} names both an array and a string")
@@ -110,31 +109,13 @@ class Model:
 
 
 def _check_format(strings: Mapping[str, str]) -> None:
-    text = strings.get("format_version", str(FORMAT_VERSION))
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise InputError(f"format_version is {text!r:.40}, expected a whole number from 1")
-    if int(text) > FORMAT_VERSION:
-        raise InputError(
-            f"format_version {text} is newer than {FORMAT_VERSION}, the latest that this release "
-            "reads: upgrade selfplay"
-        )
+    if strings.get("game") == "backgammon":
+        raise InputError("this is a backgammon model: see `selfplay backgammon --help`")
+    formats.check_version(strings, FORMAT_VERSION)
 
 
 def _variant_of(strings: Mapping[str, str]) -> Variant:
     return Variant.named(strings.get("variant", Variant().name))
-
-
-def _as_floats(arrays: Mapping[str, NDArray[Any]]) -> Weights:
-    floats = {}
-    for name, array in arrays.items():
-        if array.dtype.kind not in "fiub":
-            raise InputError(f"{name!r} has type {array.dtype}, expected real numbers")
-        with np.errstate(over="ignore", invalid="ignore"):
-            floats[name] = np.array(array, np.float32, order="C")
-        if not np.isfinite(floats[name]).all():
-            fault = "NaN" if np.isnan(array).any() else "a number that is infinite in float32"
-            raise InputError(f"{name!r} holds {fault}")
-    return floats
 
 
 def _with_shape(array: Floats, name: str, shape: tuple[int, ...]) -> Floats:

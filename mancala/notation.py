@@ -1,15 +1,13 @@
 """Boards as people type them."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from common.errors import InputError
+from common.numbers import split_numbers, whole_number
 from mancala.rules import Positions, from_absolute
 from mancala.variant import Variant
-
-_IGNORED = str.maketrans(dict.fromkeys("[](){}\"'\ufeff", " "))
 
 
 def check_board(counts: Sequence[int], variant: Variant) -> None:
@@ -39,24 +37,12 @@ def parse_position(text: str, side: int, variant: Variant) -> Positions:
     """
     if side not in (0, 1):
         raise InputError(f"the side is {side!r}, expected 0 or 1")
-    bare = text.translate(_IGNORED).strip().rstrip(",; \t")
-    # The cap bounds the work on a wrong file piped in as one line.
     most = 16 * variant.pockets
-    words = re.split(r"\s*[,;]\s*|\s+", " ".join(bare.split(maxsplit=most)), maxsplit=most)
+    words = split_numbers(text, most)
     if len(words) > most:
         raise InputError(
             f"the board has over {most} counts; {variant.name} needs {variant.pockets}"
         )
-    counts = [_count(word, place) for place, word in enumerate(words, start=1)] if bare else []
+    counts = [whole_number(word, f"count {at} of the board") for at, word in enumerate(words, 1)]
     check_board(counts, variant)
     return from_absolute(np.array([counts]), np.array([side]))
-
-
-def _count(word: str, place: int) -> int:
-    if not word:
-        raise InputError(f"count {place} of the board is blank; write 0 for an empty pit")
-    # Spreadsheets and np.savetxt write 4 as 4.0 or 4.0e+00.
-    number = re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,2})?", word)
-    if not number or not float(word).is_integer():
-        raise InputError(f"count {place} of the board is {word!r:.40}, expected a whole number")
-    return int(float(word))

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from common import formats
 from common.arrays import Floats
 from common.errors import InputError
 from common.reading import naming
 from common.seam import Decisions
-from mancala import formats, rules
+from mancala import rules
 from mancala.client_alphabeta import DEEPEST, client_alphabeta
 from mancala.client_search import client_puct
 from mancala.endgames import open_table

@@ -11,9 +11,9 @@ import pytest
 import safetensors.numpy
 from client_data import MODELS, model_path
 
+from common import formats
 from common.errors import InputError
-from mancala import formats
-from mancala.formats import SUFFIXES
+from common.formats import SUFFIXES
 from mancala.model import Model
 from mancala.variant import Variant
 

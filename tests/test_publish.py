@@ -29,8 +29,8 @@ from cluster.rundir import RunDirectory
 from cluster.signals import handlers_restored
 from cluster.tracking import connect
 from cluster.vetting import check_regression, client_files, compare
+from common import formats
 from common.errors import InputError, RunError
-from mancala import formats
 from mancala.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
 from mancala.model import Model
 from mancala.opponents import shipped_path

@@ -51,6 +51,7 @@ class Rule:
 
 
 class Pig:
+    stakes = 1
     name, weights_file, serving_module, bytes_a_game = "pig-20", "pig.npz", "toy", 1000
     table_bytes, representative = 0, True
     layout = Layout(3, (Head("value", 1, "tanh"),))

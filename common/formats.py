@@ -1,11 +1,12 @@
 """The four containers of named arrays and strings. `docs/formats.md` gives their layouts.
 
-Nothing here knows what the arrays mean: `mancala.layout` does.
+Nothing here knows what the arrays mean: each game does.
 """
 
 import gzip
 import io
 import json
+import re
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from common.arrays import Floats
+from common.arrays import Floats, Weights
 from common.errors import InputError
 from common.reading import check_size, gunzip
 
@@ -74,6 +75,32 @@ def encode(arrays: Mapping[str, Floats], strings: Mapping[str, str], suffix: str
         return safetensors.numpy.save(dict(arrays), {**strings, ORDER_KEY: order})
     data = _encode_bin(arrays, strings)
     return gzip.compress(data, compresslevel=6, mtime=0) if suffix == ".bin.gz" else data
+
+
+def check_version(strings: Mapping[str, str], latest: int) -> None:
+    """Refuse a file whose `format_version` is later than this. A file may have none."""
+    text = strings.get("format_version", str(latest))
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise InputError(f"format_version is {text!r:.40}, expected a whole number from 1")
+    if int(text) > latest:
+        raise InputError(
+            f"format_version {text} is newer than {latest}, the latest that this release "
+            "reads: upgrade selfplay"
+        )
+
+
+def as_floats(arrays: Mapping[str, NDArray[Any]]) -> Weights:
+    """Finite float32 copies in C order."""
+    floats = {}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{name!r} has type {array.dtype}, expected real numbers")
+        with np.errstate(over="ignore", invalid="ignore"):
+            floats[name] = np.array(array, np.float32, order="C")
+        if not np.isfinite(floats[name]).all():
+            fault = "NaN" if np.isnan(array).any() else "a number that is infinite in float32"
+            raise InputError(f"{name!r} holds {fault}")
+    return floats
 
 
 def _add(entries: dict[str, Entry], name: str, entry: Entry) -> None:

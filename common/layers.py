@@ -9,6 +9,8 @@ import numpy as np
 from common.arrays import Floats, Weights
 from common.errors import InputError
 
+EPSILON = np.float32(1e-5)
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -26,6 +28,14 @@ class Layer:
     def outputs(self) -> int:
         return int(self.matrix.shape[1])
 
+    def __call__(self, x: Floats) -> Floats:
+        y = x @ self.matrix + self.bias
+        if self.norm is None:
+            return y
+        centred = y - y.mean(axis=1, keepdims=True)
+        deviation = np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + EPSILON)
+        return centred / deviation * self.norm[0] + self.norm[1]
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -38,6 +48,17 @@ class Layers:
     @property
     def outputs(self) -> int:
         return sum(last.outputs for _, last in self.heads)
+
+    def __call__(self, features: Floats) -> Floats:
+        """An `Evaluator` in plain float32 NumPy, against which the fast ones are checked."""
+        x = relu(self.projection(features))
+        for first, second in self.blocks:
+            x = relu(second(relu(first(x))) + x)
+        return np.hstack([last(relu(first(x))) for first, last in self.heads])
+
+
+def relu(x: Floats) -> Floats:
+    return np.maximum(x, np.float32(0))
 
 
 def read_layers(weights: Weights, heads: Sequence[str]) -> Layers:

@@ -1,0 +1,1 @@
+"""Backgammon without the cube: rules, match files, the policy, search and self-play."""

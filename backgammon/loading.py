@@ -1,0 +1,36 @@
+"""Opening a model of ours or BackPolicy's, by its file's extension."""
+
+from pathlib import Path
+
+import numpy as np
+
+from backgammon import keras
+from backgammon.features import features
+from backgammon.keras import KerasModel
+from backgammon.lines import BLACK, Turns, to_lines
+from backgammon.model import Model
+from backgammon.rules import ROLLS, START
+from common.errors import InputError
+from common.formats import SIZE_LIMIT
+from common.reading import naming, read_file
+
+
+def load_model(path: Path | str) -> Model | KerasModel:
+    with naming(path):
+        return decode_model(read_file(Path(path), SIZE_LIMIT), str(path))
+
+
+def decode_model(data: bytes, name: str) -> Model | KerasModel:
+    """A model that is fit to run."""
+    is_keras = name.lower().endswith(keras.SUFFIXES)
+    model = KerasModel.from_bytes(data) if is_keras else Model.from_bytes(data, name)
+    start = Turns(START[None], ROLLS[1:2], np.array([BLACK], np.int8))
+    line = to_lines(start).astype(np.float32)
+    with np.errstate(all="ignore"):
+        if isinstance(model, KerasModel):
+            found = model(line)
+        else:
+            found = model.layers(line if model.kind == "steps" else features(start.boards))
+    if not np.isfinite(found).all():
+        raise InputError("the model's outputs overflow float32, so it would play on NaN")
+    return model

@@ -1,0 +1,86 @@
+"""A backgammon network in a file, known to be well formed. `docs/formats.md` gives the layout."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+from typing import Self
+
+from backgammon import features, lines, ranking
+from backgammon.notation import LABELS
+from backgammon.outcomes import STAKES
+from common import formats
+from common.arrays import Floats
+from common.errors import InputError
+from common.files import write_atomically
+from common.layers import Layers, read_layers
+from common.reading import naming, read_file
+
+FORMAT_VERSION = 1
+FILE_STEM = "backgammon_weights"
+SHIPPED = {
+    name: Path(str(resources.files("backgammon") / "models" / f"{name}.bin"))
+    for name in ("champion", "policy")
+}
+KINDS = {
+    "value": (features.INPUTS, {"value": len(STAKES), "policy": ranking.OUTPUTS}),
+    "plays": (features.INPUTS, {"policy": 1}),
+    "steps": (lines.LENGTH, {"policy": len(LABELS)}),
+}
+"""The inputs and the heads' sizes. Self-play makes the first kind, and `fit` the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Construction raises InputError on a bad network."""
+
+    kind: str
+    arrays: Mapping[str, Floats] = field(repr=False)
+    strings: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise InputError(f"kind is {self.kind!r:.40}, expected one of {', '.join(KINDS)}")
+        object.__setattr__(self, "arrays", formats.as_floats(self.arrays))
+        inputs, heads = KINDS[self.kind]
+        found = [self.layers.projection.inputs, *(last.outputs for _, last in self.layers.heads)]
+        if found != (sizes := [inputs, *heads.values()]):
+            raise InputError(f"a {self.kind} model has inputs and outputs {sizes}, not {found}")
+
+    @cached_property
+    def layers(self) -> Layers:
+        return read_layers(dict(self.arrays), list(KINDS[self.kind][1]))
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        """Read a weights file, in the format that its extension names."""
+        with naming(path):
+            return cls.from_bytes(read_file(Path(path), formats.SIZE_LIMIT), str(path))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, suffix: str) -> Self:
+        arrays, strings = formats.decode(data, suffix)
+        if strings.get("game") != "backgammon":
+            raise InputError("not a backgammon model")
+        formats.check_version(strings, FORMAT_VERSION)
+        for name, array in arrays.items() if formats.suffix_of(suffix) in formats.SHAPELESS else ():
+            bias = re.sub(r"_w(\d?)$", r"_b\1", name)
+            width = arrays[bias].size if bias != name and bias in arrays else 0
+            if width and array.size % width == 0:
+                arrays[name] = array.reshape(-1, width)
+        return cls(strings.get("kind", ""), arrays, strings)
+
+    def to_bytes(self, suffix: str) -> bytes:
+        own = {"game": "backgammon", "kind": self.kind, "format_version": str(FORMAT_VERSION)}
+        return formats.encode(self.arrays, {**self.strings, **own}, suffix)
+
+    def files(self) -> dict[str, bytes]:
+        """An export in every format, by file name."""
+        return {FILE_STEM + suffix: self.to_bytes(suffix) for suffix in formats.SUFFIXES}
+
+    def save(self, path: Path | str) -> None:
+        """Write the format that the extension names, completely or not at all."""
+        with naming(path):
+            write_atomically(Path(path), self.to_bytes(str(path)))
