@@ -1,0 +1,132 @@
+"""The files in folders and archives, read in memory and within limits."""
+
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from common.errors import InputError
+from common.reading import check_size, naming, read_file
+
+FILE_LIMIT = 512 * 2**20
+"""Bytes of a file, an archive or a file in an archive."""
+EXPANDED_LIMIT = 2**30
+"""Bytes of all that an archive holds."""
+MEMBER_LIMIT = 200_000
+
+_TEXTS = (".mat", ".txt", ".sgf", ".csv", ".tsv")
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tbz2", ".tar.xz", ".txz")
+_ARCHIVES = (".zip", *_TARS)
+# zipfile raises RuntimeError for a password and for a compression method that it lacks.
+_UNREADABLE = (
+    *(OSError, EOFError, ValueError, RuntimeError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+
+
+class File(NamedTuple):
+    name: str
+    data: bytes = b""
+    fault: str = ""
+    """Why there is no data."""
+
+
+def files_in(sources: Iterable[Path]) -> Iterator[File]:
+    """In a folder or an archive only the files with a known ending, and no hidden ones."""
+    paths = list(sources)
+    for path in paths:
+        with naming(path):
+            path.stat()
+    for path in paths:
+        yield from _folder(path) if path.is_dir() else _file(path)
+
+
+def _wanted(name: str) -> bool:
+    return name.lower().endswith(_TEXTS + _ARCHIVES) and not name.startswith(".")
+
+
+def _folder(top: Path) -> Iterator[File]:
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=errors.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(filter(_wanted, names)):
+            yield from _file(Path(folder, name))
+    yield from (File(str(error.filename), fault=_cause(error)) for error in errors)
+
+
+def _file(path: Path) -> Iterator[File]:
+    if not path.name.lower().endswith(_ARCHIVES) or not path.is_file():
+        yield _read(str(path), partial(read_file, path, FILE_LIMIT))
+        return
+    try:
+        check_size(path.stat().st_size, FILE_LIMIT, "the archive")
+        yield from _zip(path) if path.name.lower().endswith(".zip") else _tar(path)
+    except _UNREADABLE as error:
+        yield File(str(path), fault=_cause(error))
+
+
+def _zip(path: Path) -> Iterator[File]:
+    def read(member: zipfile.ZipInfo) -> bytes:
+        # With a size, zipfile expands no more than that, whatever the stream holds.
+        with archive.open(member) as file:
+            return file.read(member.file_size + 1)
+
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        _check_contents(member.file_size for member in members)
+        for member in members:
+            if not member.is_dir():
+                yield from _member(path, member.filename, member.file_size, partial(read, member))
+
+
+def _tar(path: Path) -> Iterator[File]:
+    def read(member: tarfile.TarInfo) -> bytes:
+        file = archive.extractfile(member)
+        return file.read() if file else b""
+
+    if not tarfile.is_tarfile(path):
+        raise InputError("not a tar archive, or a damaged one")
+    with tarfile.open(path) as archive:
+        _check_contents(member.size for member in archive)
+        for member in archive:
+            if member.isfile():
+                yield from _member(path, member.name, member.size, partial(read, member))
+
+
+def _check_contents(sizes: Iterable[int]) -> None:
+    """Stops at the header that passes a limit, before what follows it is expanded."""
+    total = 0
+    for count, size in enumerate(sizes, start=1):
+        check_size(total := total + size, EXPANDED_LIMIT, "the archive's content")
+        if count > MEMBER_LIMIT:
+            raise InputError(f"the archive holds more than the limit of {MEMBER_LIMIT:,} files")
+
+
+def _member(archive: Path, name: str, size: int, read: Callable[[], bytes]) -> Iterator[File]:
+    def checked() -> bytes:
+        if name.lower().endswith(_ARCHIVES):
+            raise InputError("an archive inside an archive is not opened")
+        check_size(size, FILE_LIMIT, "the file")
+        return read()
+
+    if _wanted(PurePosixPath(name).name):
+        yield _read(f"{archive}/{name.removeprefix('./')}", checked)
+
+
+def _read(name: str, read: Callable[[], bytes]) -> File:
+    try:
+        return File(name, read())
+    except _UNREADABLE as error:
+        return File(name, fault=_cause(error))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    cause = getattr(error, "strerror", None) or f"cannot be unpacked ({error})"
+    return " ".join(cause.split())

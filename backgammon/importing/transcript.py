@@ -1,0 +1,52 @@
+"""Games as a file has them, before the rules have seen them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from backgammon.importing.report import Skip
+
+MOST_HOPS = 8
+"""A legal play has at most four. An illegal one that stood at the board may have more."""
+MOST_ROLLS = 5000
+"""In a game. People's have about forty."""
+
+
+class Roll(NamedTuple):
+    line: int
+    player: int
+    """0 or 1, the same person throughout a match."""
+    dice: tuple[int, int]
+    hops: bytes
+    """See `packed`."""
+
+
+@dataclass
+class Game:
+    rolls: list[Roll] = field(default_factory=list)
+    unplayed_rolls: int = 0
+    """Those that the file marks so, which are not in `rolls`."""
+    fault: Skip | None = None
+    """Why `rolls` stops short."""
+
+    def add(self, roll: Roll) -> None:
+        if self.rolls and self.rolls[-1].player == roll.player:
+            self.stop(roll.line, "the same player rolls twice running")
+        elif len(self.rolls) == MOST_ROLLS:
+            self.stop(roll.line, f"the game is longer than the limit of {MOST_ROLLS} rolls")
+        elif not self.fault:
+            self.rolls.append(roll)
+
+    def stop(self, line: int, reason: str) -> None:
+        self.fault = self.fault or Skip(line, reason)
+
+
+Match = list[Game]
+
+
+def packed(points: Sequence[int]) -> bytes:
+    """The source and target of each hop, from the mover's side, padded with zeros.
+
+    A hop is one checker's move as it is written, by one die or by several.
+    """
+    return bytes(points).ljust(2 * MOST_HOPS, b"\0")
