@@ -107,4 +107,4 @@ def _as_written(boards: Boards, hops: NDArray[np.uint8]) -> tuple[Boards, NDArra
     after = boards.copy()
     after[:, : BAR + 1] = own + np.where(landed, 0, other)
     after[:, THEIR_BAR] += (landed & (other == -1)).sum(axis=1, dtype=np.int8)
-    return after, possible
+    return after, np.asarray(possible)
