@@ -309,6 +309,7 @@ def test_a_table_gives_the_steps_that_were_played(read, black_first):
     [
         lambda rows: csv(rows, ";", label='"{}"', line="{};;\r\n\r\n"),
         lambda rows: "\ufeff" + csv(rows, "\t", "{:.1f}").upper(),
+        lambda rows: csv(rows, line="\ufeff{}\n").replace("-", "\N{MINUS SIGN}"),
         lambda rows: csv(rows, ", ", label="'{}'", line="[{}],\n"),
         lambda rows: "My games, 2024\n,,,\n" + csv([[*range(31), "label"], *rows]),
         lambda rows: csv([[f"x{at}" for at in range(32)], *rows], line="{}\r"),

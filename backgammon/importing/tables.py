@@ -22,7 +22,7 @@ SHORTEST, LONGEST = 10, 1000
 """Rows in one of a table's stand-ins for a match."""
 _BLOCK = 2**21
 """Characters that are read together."""
-_SPACES = str.maketrans(dict.fromkeys("[](){}\"',;|", " "))
+_SPACES = str.maketrans(dict.fromkeys("[](){}\"',;|\ufeff", " ") | {"\N{MINUS SIGN}": "-"})
 _INDICES = {label.lower(): index for index, label in enumerate(LABELS)}
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.e+-]*")
 _MOST_TITLES = 100
