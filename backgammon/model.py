@@ -1,12 +1,16 @@
 """A backgammon network in a file, known to be well formed. `docs/formats.md` gives the layout."""
 
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from backgammon import features, lines, ranking
 from backgammon.notation import LABELS
@@ -24,12 +28,17 @@ SHIPPED = {
     name: Path(str(resources.files("backgammon") / "models" / f"{name}.bin"))
     for name in ("champion", "policy")
 }
+SEEN = "training_matches"
 KINDS = {
     "value": (features.INPUTS, {"value": len(STAKES), "policy": ranking.OUTPUTS}),
     "plays": (features.INPUTS, {"policy": 1}),
     "steps": (lines.LENGTH, {"policy": len(LABELS)}),
 }
 """The inputs and the heads' sizes. Self-play makes the first kind, and `fit` the others."""
+
+
+def seen_text(matches: NDArray[np.uint64]) -> str:
+    return b64encode(matches.astype("<u8").tobytes()).decode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +61,13 @@ class Model:
     @cached_property
     def layers(self) -> Layers:
         return read_layers(dict(self.arrays), list(KINDS[self.kind][1]))
+
+    def has_seen(self, matches: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Which of a dataset's matches `fit` trained it on."""
+        try:
+            return np.isin(matches, np.frombuffer(b64decode(self.strings.get(SEEN, "")), "<u8"))
+        except ValueError as error:
+            raise InputError(f"the model's {SEEN} is damaged ({error})") from error
 
     @classmethod
     def load(cls, path: Path | str) -> Self:

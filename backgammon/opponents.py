@@ -63,10 +63,15 @@ def make_opponent(
             return Player(engines.pubeval())
         if match := _GNUBG.fullmatch(name):
             return Player(engines.gnubg(int(match[1] or 0)))
-    with naming(name):
-        model = (
-            decode_model(files[name], name) if opponent_files(name) else load_model(SHIPPED[name])
-        )
+        model = load_model(SHIPPED[name]) if name in SHIPPED else decode_model(files[name], name)
+    return player_of(model, compiler, settings)
+
+
+def player_of(
+    model: Model | keras.KerasModel,
+    compiler: Callable[[Weights], Evaluator],
+    settings: BackgammonSettings,
+) -> Player:
     if isinstance(model, Model) and model.kind == "value":
         return contender(Engine(compiler(dict(model.arrays))), settings.plies, settings.keep)
     return follower(policy_of(model))

@@ -14,7 +14,7 @@ class BackgammonSettings(Settings):
     """Rolls that a network looks ahead in the gate's games and as an opponent."""
     keep: int = Field(default=DEFAULT_KEEP, ge=0, le=4096)
     """Plays that the policy keeps of each roll in that search. 0 is all."""
-    label_keep: int = Field(default=4, ge=1, le=4096)
+    label_keep: int = Field(default=2, ge=1, le=4096)
     """The same in self-play, which labels a board by looking at all 21 rolls."""
     label_margin: float = Field(default=3, ge=0, le=100)
     """Self-play also drops the plays whose logit is this far below the policy's favourite."""

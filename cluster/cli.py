@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import typer
 
+from cluster.commands import backgammon
 from cluster.commands.models import analyse, convert, evaluate, solve
 from cluster.commands.play import play
 from cluster.commands.publish import publish
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 for command in (train, status, evaluate, analyse, solve, convert, publish, play, review, report):
     app.command()(command)
+app.add_typer(backgammon.app, name="backgammon")
 
 
 def _fail(message: str, code: int) -> NoReturn:

@@ -1,11 +1,17 @@
 """What `--model` names: a weights file, a run, a registered model, or the shipped one."""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from backgammon import keras
+from backgammon import model as backgammon
+from backgammon.game import Backgammon
+from backgammon.keras import KerasModel
+from backgammon.loading import decode_model
 from cluster.registry import download
 from cluster.rundir import RunDirectory
 from cluster.tracking import (
@@ -15,20 +21,23 @@ from cluster.tracking import (
     tracking_uri,
     without_password,
 )
+from common import formats
 from common.errors import InputError
-from common.reading import naming
+from common.reading import naming, read_file
 from mancala.features import features
 from mancala.forward import forward
 from mancala.game import Kalah
 from mancala.model import Model
 from mancala.opponents import SHIPPED, shipped_path
 
+WEIGHTS_FILES = (Kalah.weights_file, Backgammon.weights_file)
+KALAH_MODELS = {name: shipped_path(name) for name in SHIPPED}
 PROBES = 32
 """Boards on which a model's outputs must be finite, beside the start."""
 
 
 def find_model(source: str | None) -> Model:
-    """A model that is fit to run."""
+    """A Kalah model that is fit to run."""
     model = read_model(source)
     variant, rng = model.variant, np.random.default_rng(0)
     positions = variant.start(1 + PROBES)
@@ -41,26 +50,57 @@ def find_model(source: str | None) -> Model:
 
 
 def read_model(source: str | None) -> Model:
-    if not (source := locate(source)).startswith("models:"):
-        return Model.load(source)
-    with naming(source):
-        return Model.from_bytes(_registered(source), Kalah.weights_file)
+    with naming(source := locate(source)):
+        return Model.from_bytes(*_fetch(source))
 
 
-def locate(source: str | None) -> str:
+def find_backgammon(source: str | None, default: str = "champion") -> backgammon.Model | KerasModel:
+    with naming(source := locate(source, backgammon.SHIPPED, default)):
+        return decode_model(*_fetch(source))
+
+
+def find_trainable(source: str) -> backgammon.Model:
+    """A backgammon model in this project's own architecture."""
+    if isinstance(model := find_backgammon(source), KerasModel):
+        raise InputError(f"{source}: a Keras model can be run, but not converted or trained")
+    return model
+
+
+def is_backgammon(source: str | None) -> bool:
+    with naming(source := locate(source)):
+        data, name = _fetch(source)
+        if name.lower().endswith(keras.SUFFIXES):
+            return True
+        return formats.decode(data, name)[1].get("game") == "backgammon"
+
+
+def locate(
+    source: str | None, shipped: Mapping[str, Path] = KALAH_MODELS, default: str = "champion"
+) -> str:
     """The weights file that `source` stands for, or else its `models:/` URI."""
     if source is None:
-        return str(shipped_path("champion"))
+        return str(shipped[default])
     if source.startswith("models:"):
         return source
     path = Path(source)
-    if source in SHIPPED and not path.exists():
-        return str(shipped_path(source))
+    if source in shipped and not path.exists():
+        return str(shipped[source])
     if (run := RunDirectory(path)).exists:
         if not (numbers := run.promotions()):
             raise InputError(f"the run in {path} has no champion yet")
         path = run.promotion(numbers[-1])
-    return str(path / Kalah.weights_file) if (path / Kalah.weights_file).exists() else source
+    return str(next(_weights_in(path), source))
+
+
+def _weights_in(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in WEIGHTS_FILES if (folder / name).exists())
+
+
+def _fetch(located: str) -> tuple[bytes, str]:
+    """A weights file's contents and name."""
+    if located.startswith("models:"):
+        return _registered(located)
+    return read_file(Path(located), formats.SIZE_LIMIT), Path(located).name
 
 
 def registered_version(client: Any, source: str) -> Any:
@@ -78,13 +118,13 @@ def _parts(source: str) -> tuple[str, ...]:
     return match.groups("")
 
 
-def _registered(source: str) -> bytes:
+def _registered(source: str) -> tuple[bytes, str]:
     _parts(source)  # A malformed name is refused without waiting for a store.
     uri = tracking_uri()
     try:
         if holds_a_store(uri):
             client = connect(uri)
-            return download(client, registered_version(client, source), Kalah.weights_file)
+            return download(client, registered_version(client, source), *WEIGHTS_FILES)
     except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
         raise InputError(describe_failure(uri, error)) from error
     raise InputError(

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cluster.console import Ask, conversation
 from cluster.games import make_compiler
-from cluster.studying import LINE_LIMIT, game_of
-from common.errors import InputError
+from cluster.studying import game_of
 from mancala import rules
 from mancala.analysis import Analysis
 from mancala.endgames import built_table
@@ -27,8 +27,6 @@ COMMANDS = "h hint, u undo, l N level, n new game, s new game in the other seat,
 
 
 def play(model: Model, side: int, level: int, seed: int | None) -> None:
-    if sys.stdin is None:
-        raise InputError("standard input is closed, so there is nowhere to read moves from")
     game, variant = game_of(model, KalahSettings()), model.variant
     if sys.stderr.isatty():
         print("Loading. The first time on a machine, this compiles the search.", file=sys.stderr)
@@ -38,20 +36,8 @@ def play(model: Model, side: int, level: int, seed: int | None) -> None:
     table = built_table(variant, game.table_stones)
     engine = Engine(network, variant, table, np.random.default_rng(seed))
     sitting = Sitting(engine, variant, side, level, lambda text: print(text, flush=True))
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as lines:
-        # A terminal echoes the person's Enter, and a pipe does not.
-        ending = " " if lines.isatty() else "\n"
-
-        def ask(prompt: str) -> str:
-            print(prompt, end=ending, flush=True)
-            if len(line := lines.readline(LINE_LIMIT)) == LINE_LIMIT:
-                raise InputError(f"a line is longer than the limit of {LINE_LIMIT} characters")
-            return line
-
-        try:
-            sitting.run(ask)
-        finally:
-            print()
+    with conversation() as ask:
+        sitting.run(ask)
 
 
 class Sitting:
@@ -66,8 +52,8 @@ class Sitting:
         self._earlier: list[Positions] = []
         """The position before each of the person's moves."""
 
-    def run(self, ask: Callable[[str], str]) -> None:
-        """Play until the person quits. `ask` shows a prompt and gives a line, or "" at the end."""
+    def run(self, ask: Ask) -> None:
+        """Play until the person quits."""
         self._say(f"Type a pit's number, or: {COMMANDS}.")
         self._begin()
         while (line := ask(self._prompt())) and self._obey(line.lower().split()):

@@ -89,7 +89,7 @@ def _client_version(client: Any, version: Any) -> str | None:
     if "client_version" in version.tags:
         return str(version.tags["client_version"])
     try:
-        found = client_version(download(client, version, Kalah.weights_file))
+        found = client_version(download(client, version, Kalah.weights_file)[0])
     except FileNotFoundError:
         return None
     client.set_model_version_tag(version.name, version.version, "client_version", found)

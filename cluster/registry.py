@@ -62,7 +62,7 @@ def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, d
     if holder.run_id == version.run_id:
         return int(version.version) > int(holder.version)
     try:
-        held_data = download(client, holder, game.weights_file)
+        held_data, _ = download(client, holder, game.weights_file)
     except FileNotFoundError:
         return True  # An alias that points at deleted files serves nobody.
     challenger, incumbent = (game.contender(compiler(game.load(one))) for one in (data, held_data))
@@ -77,16 +77,17 @@ def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, d
     return match.passed
 
 
-def download(client: Any, version: Any, name: str) -> bytes:
-    """One file of a registered version."""
+def download(client: Any, version: Any, *names: str) -> tuple[bytes, str]:
+    """The contents and name of the first of these files that a registered version has."""
     from mlflow.artifacts import download_artifacts, list_artifacts
 
     uri, store = (
         client.get_model_version_download_uri(version.name, version.version),
         client.tracking_uri,
     )
-    if not any(Path(file.path).name == name for file in list_artifacts(uri, tracking_uri=store)):
-        raise FileNotFoundError(f"version {version.version} has no {name}")
+    files = {Path(file.path).name for file in list_artifacts(uri, tracking_uri=store)}
+    if not (name := next((name for name in names if name in files), None)):
+        raise FileNotFoundError(f"version {version.version} has no {' or '.join(names)}")
     with tempfile.TemporaryDirectory() as folder:
         path = download_artifacts(f"{uri}/{name}", dst_path=folder, tracking_uri=store)
-        return Path(path).read_bytes()
+        return Path(path).read_bytes(), name

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
-from cluster.config import Config, checked
+from cluster.config import Config, checked, load_config
 from cluster.journal import Event, Journal
 from cluster.progress import Counters, Progress
 from common.errors import InputError
@@ -64,6 +64,12 @@ class RunDirectory:
 
     def config(self, overrides: list[str] | None = None) -> Config:
         return checked(self.description()["config"], overrides or [])
+
+    def chosen_config(self, source: str | None, default: str, overrides: list[str]) -> Config:
+        """With no `source`, a run keeps the config it had."""
+        if self.exists and source is None:
+            return self.config(overrides)
+        return load_config(source or default, overrides)
 
     def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:
         """The old and new value of each key that `config` changes. Unsafe changes are refused."""

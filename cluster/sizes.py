@@ -22,15 +22,29 @@ def store_bytes(config: Config, game: Game) -> int:
 
 
 def check_memory(config: Config, game: Game) -> None:
-    shape, memory = config.network, psutil.virtual_memory().total
     needs = {
         "buffer.capacity": 5 * config.buffer.capacity * game.record.itemsize,
-        "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
-        "learner.batch": 12 * config.learner.batch * shape.width * (2 * shape.blocks + 3),
         "selfplay.games and the search's simulations": config.selfplay.games * game.bytes_a_game,
         f"{config.game}.table_megabytes": game.table_bytes,
     }
-    if sum(needs.values()) > memory:
+    _check(needs | _learner_needs(config, 1))
+
+
+def check_fit_memory(config: Config, choices: int) -> None:
+    """Each row of a batch holds that many `choices`."""
+    _check(_learner_needs(config, choices))
+
+
+def _learner_needs(config: Config, choices: int) -> dict[str, int]:
+    shape, rows = config.network, config.learner.batch * choices
+    return {
+        "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
+        "learner.batch": 12 * rows * shape.width * (2 * shape.blocks + 3),
+    }
+
+
+def _check(needs: dict[str, int]) -> None:
+    if sum(needs.values()) > (memory := psutil.virtual_memory().total):
         keys = max(needs, key=lambda name: needs[name])
         raise InputError(
             f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine "

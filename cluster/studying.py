@@ -1,8 +1,6 @@
 """The commands that answer about boards: `analyse` and `solve`."""
 
 import json
-import signal
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import groupby
@@ -10,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from cluster.config import Config
+from cluster.console import answer_lines, end_on_ctrl_c
 from cluster.display import building
 from cluster.games import make_compiler
 from common.errors import InputError, RunError
@@ -26,7 +25,6 @@ from mancala.solver import ILLEGAL, UNKNOWN, Solver
 from mancala.study import Student
 from mancala.variant import Variant
 
-LINE_LIMIT = 4096
 Answer = dict[str, Any]
 
 
@@ -80,22 +78,15 @@ def _answer_boards(
     describe: Callable[[Answer], str],
 ) -> None:
     """Answer `board`, or else each line of standard input as it arrives, up to a bad one."""
-    # Python would hold Ctrl-C back until compiled code returned, and there is nothing to save.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if board is not None:
-        print(describe(answer(parse_position(board, side, variant))), flush=True)
-        return
-    if sys.stdin is None:
-        raise InputError("standard input is closed: give a board with --board")
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as lines:
-        for number, line in enumerate(iter(lambda: lines.readline(LINE_LIMIT), ""), start=1):
-            try:
-                if len(line) == LINE_LIMIT:
-                    raise InputError(f"longer than the limit of {LINE_LIMIT} characters")
-                if line.strip(" \t\n,;"):
-                    print(describe(answer(parse_position(line, side, variant))), flush=True)
-            except (InputError, RunError) as error:
-                raise type(error)(f"line {number}: {error}") from error
+
+    def respond(line: str) -> str:
+        return describe(answer(parse_position(line, side, variant)))
+
+    if board is None:
+        answer_lines(respond)
+    else:
+        end_on_ctrl_c()
+        print(respond(board), flush=True)
 
 
 def _describe_margins(answer: Answer) -> str:

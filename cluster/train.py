@@ -1,28 +1,26 @@
 """`selfplay train`: check everything, start Ray and MLflow, and hand over to the driver."""
 
 import asyncio
-import os
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from actors.game import Game
 from cluster.checkpoints import load_checkpoint
-from cluster.config import Config, checked, load_config
+from cluster.config import Config, checked
 from cluster.display import Display, building
-from cluster.games import for_variant, make_compiler, make_game, read_run_files
+from cluster.games import for_variant, make_game, read_run_files
 from cluster.placement import local_node
 from cluster.progress import Counters, Progress
 from cluster.publishing import check_client
+from cluster.recording import recorded
 from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
 from cluster.session import joined_ray, local_ray
 from cluster.signals import Stopped, handlers_restored, stop_at_once
 from cluster.sizes import check_memory, store_bytes
-from cluster.tracking import Mirror, ui_hint
 from cluster.warm_start import warm_start
-from common.errors import InputError, RunError
+from common.errors import InputError
 from learner.inference import choose_path
 
 
@@ -41,11 +39,7 @@ def train(
     """
     began = time.monotonic() if began is None else began
     run, display = RunDirectory(run_dir or Path("runs") / Path(source or "default").stem), Display()
-    config = (
-        run.config(overrides)
-        if run.exists and source is None
-        else load_config(source or "default", overrides or [])
-    )
+    config = run.chosen_config(source, "default", overrides or [])
     if init == "":
         raise InputError("--init is empty; `--set init=` begins from random weights")
     if init:
@@ -94,7 +88,7 @@ def _invoke(
             display.say(f"Beginning from the weights of {config.init}, a {shape} network.")
         for key, (old, new) in changes.items():
             display.say(f"Changed {key} from {old} to {new}.")
-        with _recorded(config, game, run, progress, display):
+        with recorded(config, game, run, progress, display):
             driver = Driver(config, game, files, run, progress, schedule, display, not address)
             driver.take_up(saved, initial)
             del saved
@@ -116,35 +110,3 @@ def _local(config: Config, game: Game, schedule: Schedule) -> AbstractContextMan
         game.prepare(report)
     schedule.extend(time.monotonic() - began)
     return local_ray(node, store_bytes(config, game))
-
-
-@contextmanager
-def _recorded(
-    config: Config, game: Game, run: RunDirectory, progress: Progress, display: Display
-) -> Iterator[None]:
-    """Record an invocation's beginning, and its end however that comes."""
-    mirror = Mirror(run, game, make_compiler(game), display.warn)
-    try:
-        run.begin(config)
-        run.write_status(progress.status())
-        display.say(ui_hint(mirror.uri))
-        mirror.start()
-        yield
-    except Stopped:
-        progress.state = "interrupted"
-    except (InputError, RunError) as error:
-        progress.last_error = str(error)
-        raise
-    except OSError as error:
-        progress.last_error = f"cannot write to {run.path}: {os.strerror(error.errno or 0)}"
-        raise RunError(
-            f"{progress.last_error}; the last checkpoint and champion are whole"
-        ) from error
-    finally:
-        display.close()
-        if progress.state not in ("finished", "interrupted"):
-            progress.state = "failed"
-        progress.seconds_left = progress.workers = 0
-        with suppress(OSError):
-            run.end(progress.status())
-        mirror.finish(hurry=progress.state != "finished")

@@ -1,15 +1,19 @@
 """`train --init`: a run that begins from a model's weights, and so has its shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from actors.game import Game
 from cluster.config import Config, checked
-from cluster.models import find_model
+from cluster.models import find_model, find_trainable
 from cluster.rundir import RunDirectory
 from common.arrays import Weights
 from common.errors import InputError
 from common.layers import read_layers
 from common.reading import naming
+
+FINDERS: dict[str, Callable[[str], Any]] = {"kalah": find_model, "backgammon": find_trainable}
+"""By game: opens a model that has `to_bytes`."""
 
 
 def warm_start(
@@ -29,7 +33,9 @@ def warm_start(
     weights, shape = None, before.network.model_dump()
     if not resuming:
         # The source may have moved on since it became the first champion.
-        model = find_model(str(run.promotion(1)) if run and 1 in run.promotions() else source)
+        model = FINDERS[config.game](
+            str(run.promotion(1)) if run and 1 in run.promotions() else source
+        )
         with naming(source):
             weights = game.adopt(model.to_bytes(game.weights_file))
         layers = read_layers(weights, game.layout.head_names)

@@ -1,5 +1,6 @@
 """The learner: trains in short stretches on batches that a thread fetches ahead."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -46,10 +47,12 @@ class Learner:
     def _on_gpu(self) -> bool:
         return self.trainer.device.type == "cuda"
 
-    def train(self, seconds: float, progress: Callable[[], float]) -> Stretch:
-        """Take steps for about `seconds`. `progress` says how much of the time has gone, 0 to 1."""
+    def train(
+        self, seconds: float, progress: Callable[[], float], last_step: float = math.inf
+    ) -> Stretch:
+        """Take steps for about `seconds`. `progress` says how much of the run is done, 0 to 1."""
         began, waited, losses = time.monotonic(), 0.0, []
-        while (now := time.monotonic()) < began + seconds:
+        while (now := time.monotonic()) < began + seconds and self.trainer.steps < last_step:
             if self._ready:
                 losses.append(self.trainer.step(self._ready.pop(), progress()))
             else:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cluster.commands.options import Board, Json, Model, Overrides, Seconds, Side, show
+from cluster.commands import backgammon
+from cluster.commands.options import Board, Json, Model, Overrides, Pairs, Seconds, Side, show
 from common.errors import InputError
 
 
@@ -21,9 +22,7 @@ def evaluate(
         str | None,
         typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or a weights file."),
     ] = None,
-    pairs: Annotated[
-        int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")
-    ] = 200,
+    pairs: Pairs = 200,
     depth: Annotated[
         int | None,
         typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite. Default: 2."),
@@ -36,8 +35,14 @@ def evaluate(
         raise InputError("--depth goes with --suite")
     from cluster.config import load_config
     from cluster.evaluating import evaluate
-    from cluster.models import find_model
+    from cluster.models import find_model, is_backgammon
 
+    if is_backgammon(model):
+        if suite is not None:
+            raise InputError("--suite is for Kalah: see `selfplay backgammon evaluate`")
+        opponent = against or "heuristic"
+        backgammon.evaluate(None, model, False, opponent, pairs, 0, overrides, as_json)
+        return
     config = load_config("default", overrides or [])
     show(evaluate(find_model(model), config, suite, against, pairs, depth or 2), as_json)
 
@@ -75,6 +80,6 @@ def convert(
     target: Annotated[Path, typer.Argument(metavar="OUT")],
 ) -> None:
     """Convert weights between .npz, .bin, .bin.gz and .safetensors, by extension."""
-    from cluster.models import read_model
+    from cluster.models import find_trainable, is_backgammon, read_model
 
-    read_model(source).save(target)
+    (find_trainable if is_backgammon(source) else read_model)(source).save(target)

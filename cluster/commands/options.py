@@ -30,6 +30,7 @@ Board = Annotated[
     str | None,
     typer.Option(help="Side 0's pits and store, then side 1's. Default: each line of the input."),
 ]
+Pairs = Annotated[int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")]
 Side = Annotated[int, typer.Option(min=0, max=1, help="The side to move.")]
 Seconds = Annotated[
     float, typer.Option(callback=positive, max=1e6, help="The most time for a board.")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cluster.commands import backgammon
 from cluster.commands.options import Model
 from common.errors import InputError
 
@@ -37,8 +38,13 @@ def play(
         raise InputError("--port goes with --web")
     if (web or export is not None) and (side, level, seed) != (None, None, None):
         raise InputError("--side, --level and --seed are for the terminal: the page has controls")
-    from cluster.models import find_model
+    from cluster.models import find_model, is_backgammon
 
+    if is_backgammon(model):
+        if web or (export, side, level) != (None, None, None):
+            raise InputError("backgammon is played in the terminal: see `selfplay backgammon play`")
+        backgammon.play(model, seed=seed)
+        return
     found = find_model(model)
     if export is not None:
         from mancala.web.site import write_site

@@ -13,7 +13,8 @@ def train(
     config: Annotated[
         str | None,
         typer.Argument(
-            help="A preset (default, smoke, classic, champion, kalah66, cluster) or a TOML file."
+            help="A TOML file or a preset: default, smoke, classic, champion, kalah66, cluster, "
+            "backgammon or backgammon-champion."
         ),
     ] = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
@@ -26,7 +27,7 @@ def train(
     ] = None,
     init: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="Begin from these weights: a v2 with as many pits."),
+        typer.Option(metavar="MODEL", help="Begin from the weights of this model."),
     ] = None,
     overrides: Overrides = None,
 ) -> None:

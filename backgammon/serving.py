@@ -1,0 +1,24 @@
+"""What `mlflow.pyfunc.load_model` makes of a registered backgammon model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from backgammon.moves import load_policy, rank_plays
+from backgammon.policies import Policy
+
+
+@dataclass(frozen=True)
+class Predictor:
+    policy: Policy
+
+    def predict(self, rows: ArrayLike, params: Any = None) -> dict[str, np.ndarray]:
+        """The fields of `rank_plays` for lines of 31 numbers."""
+        return rank_plays(rows, self.policy)._asdict()
+
+
+def _load_pyfunc(path: str) -> Predictor:
+    """MLflow's entry point."""
+    return Predictor(load_policy(path))

@@ -1,0 +1,1 @@
+"""What the `selfplay backgammon` commands do."""

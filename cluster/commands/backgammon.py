@@ -1,0 +1,118 @@
+"""`backgammon moves`, `best`, `play`, `import`, `fit` and `evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backgammon.settings import DEFAULT_KEEP, MOST_PLIES
+from cluster.commands.backgammon_import import import_
+from cluster.commands.options import Json, Model, Overrides, Pairs
+from common.errors import InputError
+
+app = typer.Typer(
+    help="Backgammon, with no doubling cube. Self-play is `selfplay train backgammon`.",
+    no_args_is_help=False,
+    rich_markup_mode=None,
+)
+
+BlackFirst = Annotated[
+    bool, typer.Option("--black-first", help="Black's bar and count off come before White's.")
+]
+Plies = Annotated[int, typer.Option(min=0, max=MOST_PLIES, help="Rolls to look ahead.")]
+
+
+@app.command()
+def moves(
+    model: Model = None,
+    top: Annotated[int, typer.Option(min=0, metavar="K", help="How many; 0 is all.")] = 10,
+    plays: Annotated[bool, typer.Option("--plays", help="Rank distinct whole plays.")] = False,
+    black_first: BlackFirst = False,
+    as_json: Json = False,
+) -> None:
+    """Rank the moves for each line of 31 numbers: points, bars, counts off, dice and side."""
+    from cluster.backgammon.answering import moves
+    from cluster.models import find_backgammon
+
+    moves(find_backgammon(model, "policy"), top, plays, black_first, as_json)
+
+
+@app.command()
+def best(
+    model: Model = None,
+    plies: Plies = 1,
+    keep: Annotated[
+        int, typer.Option(min=0, max=4096, metavar="K", help="Plays kept of each roll; 0 is all.")
+    ] = DEFAULT_KEEP,
+    black_first: BlackFirst = False,
+    as_json: Json = False,
+) -> None:
+    """Give the best play and its equity for each line of 31 numbers."""
+    from cluster.backgammon.answering import best
+    from cluster.models import find_backgammon
+
+    best(find_backgammon(model), plies, keep, black_first, as_json)
+
+
+@app.command()
+def play(
+    model: Model = None,
+    plies: Plies = 1,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the dice repeat.")] = None,
+) -> None:
+    """Play against a model in the terminal."""
+    from cluster.backgammon.playing import play
+    from cluster.models import find_backgammon
+
+    play(find_backgammon(model), plies, seed)
+
+
+app.command("import")(import_)
+
+
+@app.command()
+def fit(
+    dataset: Annotated[Path, typer.Argument(help="What `backgammon import` wrote.")],
+    preset: Annotated[
+        str | None, typer.Option(help="policy, backpolicy or a TOML file. Default: policy.")
+    ] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a policy on people's plays, or resume the run in the run directory."""
+    from cluster.backgammon.fitting import fit
+
+    fit(dataset, preset, run_dir, overrides)
+
+
+@app.command()
+def evaluate(
+    dataset: Annotated[Path | None, typer.Argument(help="What `backgammon import` wrote.")] = None,
+    model: Model = None,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Only the tenth of the matches that `fit` holds out.")
+    ] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="PLAYER", help="Play a match: pubeval, gnubg, heuristic or a model."),
+    ] = None,
+    pairs: Pairs = 1000,
+    plies: Plies = 0,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a dataset's plays, or in a match."""
+    if (dataset is None) == (against is None):
+        raise InputError("give either a dataset or --against PLAYER")
+    from cluster.backgammon import evaluating
+    from cluster.config import load_config
+    from cluster.models import find_backgammon
+
+    if dataset is not None:
+        found = evaluating.on_dataset(find_backgammon(model, "policy"), dataset, held_out)
+        print(json.dumps(found) if as_json else evaluating.describe_scores(found))
+    elif against is not None:
+        config = load_config("backgammon", [f"backgammon.plies={plies}", *(overrides or [])])
+        found = evaluating.in_match(find_backgammon(model), config, against, pairs)
+        print(json.dumps(found) if as_json else evaluating.describe_match(found))

@@ -1,0 +1,47 @@
+"""An invocation's beginning and end, in the run directory and in MLflow."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from actors.game import Game
+from cluster.config import Config
+from cluster.display import Display
+from cluster.games import make_compiler
+from cluster.progress import Progress
+from cluster.rundir import RunDirectory
+from cluster.signals import Stopped
+from cluster.tracking import Mirror, ui_hint
+from common.errors import InputError, RunError
+
+
+@contextmanager
+def recorded(
+    config: Config, game: Game, run: RunDirectory, progress: Progress, display: Display
+) -> Iterator[None]:
+    """Record an invocation's beginning, and its end however that comes."""
+    mirror = Mirror(run, game, make_compiler(game), display.warn)
+    try:
+        run.begin(config)
+        run.write_status(progress.status())
+        display.say(ui_hint(mirror.uri))
+        mirror.start()
+        yield
+    except Stopped:
+        progress.state = "interrupted"
+    except (InputError, RunError) as error:
+        progress.last_error = str(error)
+        raise
+    except OSError as error:
+        progress.last_error = f"cannot write to {run.path}: {os.strerror(error.errno or 0)}"
+        raise RunError(
+            f"{progress.last_error}; the last checkpoint and champion are whole"
+        ) from error
+    finally:
+        display.close()
+        if progress.state not in ("finished", "interrupted"):
+            progress.state = "failed"
+        progress.seconds_left = progress.workers = 0
+        with suppress(OSError):
+            run.end(progress.status())
+        mirror.finish(hurry=progress.state != "finished")
