@@ -52,10 +52,8 @@ class Backgammon:
         return positions.openings(count, rng)
 
     def read_starts(self, data: bytes) -> Positions:
-        starts = []
-        for number, line in enumerate(
-            io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace"), 1
-        ):
+        starts, text = [], io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace")
+        for number, line in enumerate(text, start=1):
             if line.strip(" \t\n,;"):
                 with naming(f"line {number}"):
                     starts.append(parse_line(line).in_play().boards)

@@ -11,14 +11,14 @@ from backgammon.rules import CELLS
 from common.arrays import Floats
 from common.seam import Batch, Trace
 
-RECORD = np.dtype([("board", "i1", CELLS), ("outcomes", "f4", len(STAKES)), *RANKED])
+RECORD = np.dtype([("board", "i1", CELLS), ("value", "f4", len(STAKES)), *RANKED])
 
 
 def records(trace: Trace, hindsight: float) -> np.ndarray:
     boards = trace.positions["board"]
     rows = (trace.players == 0) & ~reserved(boards)
     found = np.empty(np.count_nonzero(rows), RECORD)
-    found["board"], found["outcomes"] = boards[rows], labels(trace, hindsight)[rows]
+    found["board"], found["value"] = boards[rows], labels(trace, hindsight)[rows]
     found["codes"], found["odds"] = trace.notes["codes"][rows], trace.notes["odds"][rows]
     return found
 
@@ -40,6 +40,6 @@ def labels(trace: Trace, hindsight: float) -> Floats:
 
 def batch(rows: np.ndarray) -> Batch:
     boards, odds = rows["board"].copy(), rows["odds"].astype(np.float32)
-    targets = {"value": rows["outcomes"].copy(), "policy": odds}
+    targets = {"value": rows["value"].copy(), "policy": odds}
     weights = {name: np.ones((len(rows), 1), np.float32) for name in targets}
     return Batch(features(boards), targets, weights, ranking.terms(boards, rows["codes"]))

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import test_faults
 from command import answers, refusal, wait_for
-from live import exports_load, training
+from live import TRAINED, exports_load, training
 from test_faults import COMMAND, actor, last_saved, replaced
 
 from cluster.checkpoints import save_checkpoint
@@ -72,7 +72,7 @@ def test_a_driver_killed_in_a_promotion_and_in_a_checkpoint_resumes(tmp_path):
     np.testing.assert_array_equal(last_saved(run).learner["network/mean"], mean)
     assert exports_load(run) and not list(run.path.rglob("*.partial"))
     client = connect(f"sqlite:///{tmp_path}/mlflow.db")
-    assert len(client.search_runs([client.get_experiment_by_name("kalah-6-4").experiment_id])) == 1
+    assert len(client.search_runs([client.get_experiment_by_name(TRAINED.name).experiment_id])) == 1
 
 
 def test_nan_that_comes_back_stops_the_run(tmp_path, stored):

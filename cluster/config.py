@@ -22,6 +22,8 @@ from mancala.settings import KalahSettings
 
 SIZE_LIMIT = 2**20
 LONGEST_MINUTES = 525_600
+SECTIONS = {"kalah": "kalah", "backgammon": "backgammon", "backgammon-policy": "fit"}
+"""Each value of `game`, and its own part of the config. `backgammon fit` trains the last."""
 
 
 class ClusterSettings(Settings):
@@ -43,9 +45,14 @@ class ClusterSettings(Settings):
     """The least time between versions of the weights. Each crosses the network once a node."""
 
 
+def _known_game(name: str) -> str:
+    if name not in SECTIONS:
+        raise ValueError(f"it should be one of {', '.join(SECTIONS)}")
+    return name
+
+
 class Config(Settings):
-    game: Literal["kalah", "backgammon", "backgammon-policy"] = "kalah"
-    """`backgammon fit` trains the last, from people's plays."""
+    game: Annotated[str, AfterValidator(_known_game)] = "kalah"
     seed: int = Field(default=0, ge=0, lt=2**32)
     minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
     """An invocation's wall-clock budget. `--minutes` overrides it."""
@@ -68,6 +75,11 @@ class Config(Settings):
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
         return dict(_leaves(self, ""))
+
+    def in_use(self) -> dict[str, Any]:
+        """`flat`, without the sections of other games."""
+        others = {section for game, section in SECTIONS.items() if game != self.game}
+        return {key: value for key, value in self.flat().items() if key.split(".")[0] not in others}
 
 
 def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -123,7 +123,7 @@ class RunDirectory:
         (self.path / _RESERVE).write_bytes(os.urandom(2**16))
         self.journal.mend()
         self.journal.append(
-            "start", invocation=description["invocations"], config=config.flat(), changes=changes
+            "start", invocation=description["invocations"], config=config.in_use(), changes=changes
         )
         announced = {event.get("number") for event, _ in self.journal.read()}
         for number in self.promotions():

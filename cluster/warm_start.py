@@ -32,10 +32,10 @@ def warm_start(
         return config, None
     weights, shape = None, before.network.model_dump()
     if not resuming:
+        if not (find := FINDERS.get(config.game)):
+            raise InputError(f"a run of {config.game} cannot begin from a model")
         # The source may have moved on since it became the first champion.
-        model = FINDERS[config.game](
-            str(run.promotion(1)) if run and 1 in run.promotions() else source
-        )
+        model = find(str(run.promotion(1)) if run and 1 in run.promotions() else source)
         with naming(source):
             weights = game.adopt(model.to_bytes(game.weights_file))
         layers = read_layers(weights, game.layout.head_names)

@@ -7,8 +7,25 @@ from contextlib import contextmanager, suppress
 import psutil
 from command import SELFPLAY, SMALL_TABLE, environment, wait_for
 
+from cluster.config import load_config
+from cluster.games import make_game
 from cluster.rundir import RunDirectory
-from mancala.model import Model
+from cluster.warm_start import FINDERS
+
+GAME = os.environ.get("SELFPLAY_TEST_GAME", "kalah")
+"""The game that the tests of faults and clusters train."""
+PLAYING = {
+    "kalah": {},
+    "backgammon": {
+        "game": "backgammon",
+        "selfplay.opponents": "{self=0.8, champions=0.1, heuristic=0.1}",
+        "gate.battery": "['random']",
+        "selfplay.games": 32,
+        "backgammon.label_keep": 1,
+    },
+}[GAME]
+"""The overrides that turn a preset of Kalah's into one of that game's."""
+TRAINED = make_game(load_config("smoke", [f"game={GAME}"]))
 
 SHRUNK = {
     "network.width": 32,
@@ -43,8 +60,9 @@ def actors(processes, role):
 
 def exports_load(run):
     """Whether each promotion is four files of one model."""
+    find = FINDERS[run.config().game]
     models = [
-        [Model.load(path).to_bytes(".bin") for path in folder.glob("mancala_weights.*")]
+        [find(str(path)).to_bytes(".bin") for path in folder.glob("*_weights.*")]
         for folder in map(run.promotion, run.promotions())
     ]
     return bool(models) and all(len(four) == 4 and len(set(four)) == 1 for four in models)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import hosts
 import pytest
 from command import SELFPLAY, wait_for
-from live import actors, exports_load, shrunk
+from live import GAME, PLAYING, TRAINED, actors, exports_load, shrunk
 
 from cluster.checkpoints import load_checkpoint
 from cluster.inspection import find_problem
@@ -22,7 +22,8 @@ WEIGHTS_SECONDS = 2
 COMMAND = (
     "cluster",
     *shrunk(
-        {
+        PLAYING
+        | {
             "network.width": 128,
             "gate.interval_seconds": 4,
             "cluster.learner_threads": 2,
@@ -58,7 +59,7 @@ def mirrored(site, live):
     client = connect(site.store)
 
     def caught_up():
-        experiment = client.get_experiment_by_name("kalah-6-4")
+        experiment = client.get_experiment_by_name(TRAINED.name)
         runs = client.search_runs([experiment.experiment_id]) if experiment else []
         return any(int(run.data.tags.get("selfplay.offset", 0)) >= size for run in runs) and runs
 
@@ -73,13 +74,14 @@ def test_a_node_that_joins_builds_its_own_table_and_is_put_to_work(cluster):
     assert len(actors(cluster.second.processes(), "Worker")) == 3
     assert actors(cluster.first.processes(), "Learner")
     assert actors(cluster.site.head.processes(), "Buffer")
-    assert all(list(host.cache.glob("*.table")) for host in (cluster.first, cluster.second))
+    tables = [any(host.cache.glob("*.table")) for host in (cluster.first, cluster.second)]
+    assert tables == [GAME == "kalah"] * 2
 
 
 def test_weights_cross_the_network_once_a_node_and_version(cluster):
     live, host = cluster.live, cluster.second
     live.reach(lambda status: status["promotions"])
-    size = (live.run.champion / "mancala_weights.bin").stat().st_size
+    size = (live.run.champion / TRAINED.weights_file).stat().st_size
     began, before, then = time.monotonic(), host.received_bytes(), live.status()
     live.reach(lambda now: now["games"] > then["games"] + 60 * 64 and time.monotonic() > began + 8)
     received, versions = (
@@ -182,5 +184,5 @@ def test_every_metric_and_promotion_reached_mlflow_once(cluster):
     assert sorted(int(one.tags["promotion"]) for one in versions) == live.run.promotions()
     assert run.info.artifact_uri.startswith("mlflow-artifacts:")
     fetched = site.head.home / "fetched.bin"
-    site.head.run(*SELFPLAY, "convert", "models:/kalah-6-4@champion", fetched)
-    assert fetched.read_bytes() == (live.run.champion / "mancala_weights.bin").read_bytes()
+    site.head.run(*SELFPLAY, "convert", f"models:/{TRAINED.name}@champion", fetched)
+    assert fetched.read_bytes() == (live.run.champion / TRAINED.weights_file).read_bytes()

@@ -8,6 +8,7 @@ from training import candidate_of, new_trainer, new_worker, train
 
 from actors.loop import play_games
 from actors.worker import Job, SelfPlaySettings, Worker
+from backgammon.lines import Turns, to_lines
 from cluster.config import load_config
 from cluster.games import GAMES, make_compiler
 from common.errors import InputError
@@ -77,7 +78,8 @@ def test_records_become_batches_that_fit_the_layout(game, trainer, rng):
         game.layout.inputs,
     )
     for head in game.layout.heads:
-        assert batch.targets[head.name].shape == (len(records), head.size)
+        size = batch.options.shape[1] if head.loss == "options" else head.size
+        assert batch.targets[head.name].shape == (len(records), size)
         assert np.isfinite(batch.targets[head.name]).all() and (batch.weights[head.name] >= 0).all()
 
 
@@ -95,6 +97,11 @@ def start_file(game, rng):
     late = games.positions[np.flatnonzero(np.diff(games.games)) - 2]
     if isinstance(game, Pig):
         return late, late.tobytes()
+    if game.name == "backgammon":
+        turns = Turns(late["board"], late["dice"], np.ones(len(late), np.int8))
+        data = "\n".join(map(str, to_lines(turns).tolist())).encode()
+        assert (game.read_starts(data)["board"] == late["board"]).all()
+        return game.read_starts(data), data
     late = distinct(late, game.variant, rng)
     return late, encode_starts(late, game.variant)
 

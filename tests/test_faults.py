@@ -1,6 +1,7 @@
 """What befalls a run on one machine, done to real processes.
 
-The slowest faults are in benchmarks/test_long_faults.py.
+The slowest faults are in benchmarks/test_long_faults.py. SELFPLAY_TEST_GAME=backgammon runs
+both, and test_cluster.py, on that game.
 """
 
 import ipaddress
@@ -16,12 +17,15 @@ import numpy as np
 import psutil
 import pytest
 from command import refusal, selfplay, wait_for
-from live import actors, exports_load, shrunk, training
+from live import PLAYING, TRAINED, actors, exports_load, shrunk, training
 
 from cluster.checkpoints import load_checkpoint, save_checkpoint
 from cluster.rundir import RunDirectory
 
-COMMAND = "smoke", *shrunk({"cluster.checkpoint_seconds": 1, "learner.optimiser": "adamw"})
+COMMAND = (
+    "smoke",
+    *shrunk(PLAYING | {"cluster.checkpoint_seconds": 1, "learner.optimiser": "adamw"}),
+)
 
 
 def last_saved(run):
@@ -143,9 +147,9 @@ def test_sigterm_during_start_up_exits_with_0(tmp_path):
         assert live.process.wait(120) == 0 and "Traceback" not in live.output
 
 
-def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_path, stored, kalah):
+def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_path, stored):
     saved = last_saved(stored)
-    saved.buffer["records"].view(kalah.record)["value"] = np.nan
+    saved.buffer["records"].view(TRAINED.record)["value"] = np.nan
     save_checkpoint(stored.checkpoints, saved)
     budget = saved.counters["records"] + 60_000
     with training(tmp_path, *COMMAND, "--set", f"records={budget}") as live:
@@ -153,7 +157,7 @@ def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_pat
     assert live.output.count("the loss became NaN") == 1 and exports_load(stored)
     later = last_saved(stored)
     assert later.counters["steps"] > saved.counters["steps"] and later.counters["records"] >= budget
-    assert np.isfinite(later.buffer["records"].view(kalah.record)["value"]).all()
+    assert np.isfinite(later.buffer["records"].view(TRAINED.record)["value"]).all()
     assert "already has" in selfplay("train", "--run-dir", stored.path).stdout
 
 

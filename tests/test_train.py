@@ -1,5 +1,6 @@
 """`selfplay train` itself, on real Ray and MLflow."""
 
+import signal
 import subprocess
 import sys
 import zipfile
@@ -8,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import answers, refusal, selfplay
-from live import shrunk, training
+from live import actors, exports_load, shrunk, training
 
 from cluster.checkpoints import load_checkpoint
-from cluster.config import presets
+from cluster.config import load_config, presets
 from cluster.rundir import RunDirectory
 from cluster.tracking import connect
 from mancala.forward import network_of
@@ -67,13 +68,16 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
         for package in packages
         for path in (ROOT / package.name).rglob("*.*")
     }
-    assert len(packages) == 7 and all(
+    assert len(packages) == 8 and all(
         (installed / path).exists() for path in wanted if path.suffix != ".pyc"
     )
 
 
+KALAH_PRESETS = {name for name in presets() if load_config(name).game == "kalah"}
+
+
 @pytest.mark.parametrize(
-    "preset", sorted(set(presets()) - {"smoke", "champion", "kalah66", "cluster"})
+    "preset", sorted(KALAH_PRESETS - {"smoke", "champion", "kalah66", "cluster"})
 )
 def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     """`default` does so on one core, and with no C compiler. The others have tests of their own."""
@@ -86,6 +90,23 @@ def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     assert status["restarts"] == 0 and (not lean or status["inference"].startswith("torch"))
     assert set(status["games_by_opponent"]) >= set(live.run.config().selfplay.fixed_opponents)
     assert Model.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
+
+
+def test_backgammon_trains_from_the_wheel_survives_faults_and_is_reported(tmp_path, installed):
+    options = "--init", "policy", "--set", "selfplay.games=32", "--set", "gate.most_pairs=32"
+    options += "--set", "gate.interval_seconds=3", "--set", "gate.battery=['policy']"
+    options += "--set", "gate.battery_pairs=8", "--set", "cluster.checkpoint_seconds=1"
+    with training(tmp_path, "backgammon", *options, PYTHONPATH=str(installed)) as live:
+        live.reach(lambda status: status["candidates"] > 1 and status["steps"])
+        for role in ("Worker", "Buffer"):
+            actors(live.family(), role)[0].kill()
+        live.reach(lambda status: status["restarts"] == 2)
+        live.goes_on()
+        live.interrupt(signal.SIGTERM)
+    assert exports_load(live.run) and "points per game" in live.events("gate")[-1]["reason"]
+    assert load_checkpoint(live.run.checkpoints, pytest.fail).learner["steps"]
+    assert selfplay("report", live.run.path, cwd=tmp_path).returncode == 0
+    assert "Points per game against policy" in (live.run.path / "report.html").read_text()
 
 
 def test_a_run_starts_from_given_positions_and_publishes_its_champions(tmp_path, kalah):

@@ -10,7 +10,7 @@ import numpy as np
 
 from backgammon.dataset import Dataset
 from backgammon.importing.mat import is_mat, read_mat
-from backgammon.importing.replay import Replay, Verdict, replay
+from backgammon.importing.replay import Replay, replay
 from backgammon.importing.report import FileReport, Report
 from backgammon.importing.sgf import is_sgf, read_sgf
 from backgammon.importing.sources import File, files_in
@@ -18,6 +18,7 @@ from backgammon.importing.tables import read_table
 from backgammon.importing.transcript import Game, Match, Roll
 from backgammon.lines import BLACK, WHITE
 from backgammon.notation import point_name
+from backgammon.written import Verdict
 from common.errors import InputError
 from common.reading import check_size, naming
 

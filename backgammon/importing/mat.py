@@ -1,11 +1,9 @@
 """The two-column text of Jellyfish, Snowie, GNU Backgammon, eXtreme Gammon and online sites."""
 
 import re
-from functools import lru_cache
-from itertools import pairwise
 
-from backgammon.importing.transcript import MOST_HOPS, Game, Match, Roll, packed
-from backgammon.rules import BAR, OFF
+from backgammon.importing.transcript import Game, Match, Roll
+from backgammon.written import read_hops
 
 _HEADING = re.compile(
     r'game\s+(?P<game>[0-9]{1,6})$|[0-9]+\s+point\s+match|;\s*\[variation\s+"(?P<variation>[^"]*)'
@@ -15,10 +13,8 @@ _CELL = re.compile(
     r"(?<![^\s)])(?:([0-9])([0-9]):|(?:doubles|takes|drops|passes|accepts|rejects|beavers"
     r"|raccoons|wins|losses|loses|resigns)\b|[0-9]{1,4}\))"
 )
-_MOVE = re.compile(r"((?:bar|[0-9]{1,2})(?:/(?:off|[0-9]{1,2})\*?)+)(?:\(([1-4])\))?\*?")
 _ANY_PLAY = re.compile(r"^[^\S\n]{0,80}[0-9]{1,4}\).{0,200}?[0-9][0-9]:", re.MULTILINE)
 _STRAY_PLAY = re.compile(r"(?![;#]).*?\b[1-6][1-6]:\s+(?:bar|[0-9]{1,2})/")
-_NAMED_POINTS = {"bar": BAR, "off": OFF}
 _RIGHT_COLUMN = 12
 """A cell that begins further than this after the move number is the second player's."""
 
@@ -73,26 +69,8 @@ def _read_cells(text: str, line: int, game: Game) -> None:
             game.stop(line, "the file marks an illegal play")
         elif not 1 <= min(dice) <= max(dice) <= 6:
             game.stop(line, f"{cell[1]}{cell[2]} is not a roll")
-        elif (hops := _hops(play)) is None:
+        elif (hops := read_hops(play)) is None:
             game.stop(line, f"cannot read the play {play!r:.40}")
         else:
             second = place > 0 or (len(cells) == 1 and cell.start() > _RIGHT_COLUMN)
             game.add(Roll(line, int(second), dice, hops))
-
-
-@lru_cache(2**16)
-def _hops(play: str) -> bytes | None:
-    words = play.replace(",", " ").split()
-    if words in (["cannot", "move"], ["can't", "move"], ["no", "move"]):
-        words = []
-    found: list[int] = []
-    for word in words:
-        if not (move := _MOVE.fullmatch(word)):
-            return None
-        names = move[1].replace("*", "").split("/")
-        route = [_NAMED_POINTS[name] if name.isalpha() else int(name) for name in names]
-        for source, target in list(pairwise(route)) * int(move[2] or 1):
-            if not (OFF < source <= BAR and target < BAR) or len(found) == 2 * MOST_HOPS:
-                return None
-            found += source, target
-    return packed(found)

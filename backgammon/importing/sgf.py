@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from backgammon.importing.transcript import Game, Match, Roll, packed
+from backgammon.importing.transcript import Game, Match, Roll
 from backgammon.rules import BAR, OFF
+from backgammon.written import packed
 
 _TOKEN = re.compile(r"[()]|([A-Z]++)\s*+|\[((?:[^\]\\]++|\\.)*+)(\]?)", re.DOTALL)
 _PLAY = re.compile(r"([1-6])([1-6])((?:[a-y][a-xz]){0,4})")

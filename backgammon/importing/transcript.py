@@ -1,13 +1,10 @@
 """Games as a file has them, before the rules have seen them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from backgammon.importing.report import Skip
 
-MOST_HOPS = 8
-"""A legal play has at most four. An illegal one that stood at the board may have more."""
 MOST_ROLLS = 5000
 """In a game. People's have about forty."""
 
@@ -18,7 +15,7 @@ class Roll(NamedTuple):
     """0 or 1, the same person throughout a match."""
     dice: tuple[int, int]
     hops: bytes
-    """See `packed`."""
+    """See `written.packed`."""
 
 
 @dataclass
@@ -42,11 +39,3 @@ class Game:
 
 
 Match = list[Game]
-
-
-def packed(points: Sequence[int]) -> bytes:
-    """The source and target of each hop, from the mover's side, padded with zeros.
-
-    A hop is one checker's move as it is written, by one die or by several.
-    """
-    return bytes(points).ljust(2 * MOST_HOPS, b"\0")

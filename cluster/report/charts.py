@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
-Scale = Literal["share", "count", "loss", "elo"]
+Scale = Literal["share", "count", "loss", "elo", "points"]
 MOST_POINTS = 200
 MOST_DOTS = 40
 MOST_RULES = 20

@@ -64,10 +64,26 @@ class Plots:
         agreement = self._measured(lambda found: under("agreement/", found))
         tactics = self._measured(lambda found: under("tactics/", found))
         return [
+            *self._points_per_game(),
             *self._timed("Composite score", scores and scores + promotions, "share"),
             *self._timed("Solver agreement", agreement, "share"),
             *self._timed("Tactics", tactics, "share"),
         ]
+
+    def _points_per_game(self) -> list[Chart]:
+        """For a game with stakes: a chart for each opponent, with intervals."""
+        decisions = (one for history in self._histories for one in history.decisions)
+        names = in_order(under("points/", one.measurements) for one in decisions)
+        charts = []
+        for name in (name.removesuffix("/mean") for name in names if name.endswith("/mean")):
+
+            def interval(one: Decision, name: str = name) -> list[float]:
+                keys = f"points/{name}/mean", f"points/{name}/error"
+                return [one.measurements.get(key, np.nan) for key in keys]
+
+            lines = self._decided(True, interval) + self._decided(False, interval)
+            charts += self._timed(f"Points per game against {name}", lines, "points")
+        return [replace(chart, level=0) for chart in charts]
 
     def matches(self) -> list[Chart]:
         def interval(one: Decision) -> list[float]:
