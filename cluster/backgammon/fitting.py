@@ -113,8 +113,8 @@ class _Fitting:
             counters.samples += stretch.steps * batch
             counters.seconds += stretch.seconds
             progress.seconds_left = counters.seconds * (last_step / max(trainer.steps, 1) - 1)
-            ended = counters.samples // len(lessons) > epoch and trainer.steps < last_step
-            if ended or time.monotonic() - shown > PLAIN_SECONDS:
+            ended = counters.samples // len(lessons) > epoch
+            if trainer.steps < last_step and (ended or time.monotonic() - shown > PLAIN_SECONDS):
                 sample = self.held_out[:: len(self.held_out) // CHECKED_PLAYS + 1]
                 self._report(counters.samples / len(lessons), sample if ended else None)
                 shown = time.monotonic()
