@@ -18,7 +18,7 @@ from common.reading import check_size, naming
 FORMAT_VERSION = 1
 SIZE_LIMIT = 4 * 2**30
 """Bytes after decompression: over 90 million plays."""
-_COLUMNS = {
+_COLUMNS: dict[str, tuple[Any, ...]] = {
     "boards": (np.int8, CELLS),
     "dice": (np.uint8, 2),
     "sides": (np.int8,),
@@ -73,9 +73,9 @@ class Dataset:
     def load(cls, path: Path) -> Self:
         with naming(path), path.open("rb") as file:
             try:
+                size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+                check_size(size, SIZE_LIMIT, "the decompressed content")
                 with np.lib.npyio.NpzFile(file) as archive:
-                    size = sum(member.file_size for member in archive.zip.infolist())
-                    check_size(size, SIZE_LIMIT, "the decompressed content")
                     if (version := int(archive["dataset_version"])) != FORMAT_VERSION:
                         raise InputError(f"it has dataset format {version}: upgrade selfplay")
                     dataset = cls(*(archive[name] for name in _COLUMNS))

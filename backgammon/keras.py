@@ -45,7 +45,7 @@ class KerasModel:
         expected = [shape for a, b in pairwise(widths) for shape in ((a, b), (b,))]
         if [array.shape for array in arrays] != expected:
             raise InputError(f"expected dense layers from {LENGTH} inputs to {len(LABELS)} outputs")
-        return cls([Layer(*arrays[at : at + 2], None) for at in range(0, len(arrays), 2)])
+        return cls([Layer(arrays[at], arrays[at + 1], None) for at in range(0, len(arrays), 2)])
 
     def __call__(self, lines: Floats) -> Floats:
         x = lines / np.linalg.norm(lines, axis=1, keepdims=True)

@@ -96,7 +96,7 @@ class StepPolicy:
             # Orders that meet go on as one.
             reached = _keys(owners, np.hstack([turns.boards, turns.dice.view(np.int8)]))
             _, kept, merged = np.unique(reached, return_index=True, return_inverse=True)
-            chances = np.bincount(merged, chances[rows] * shares, len(kept))
+            chances = np.bincount(merged, chances[rows] * shares, len(kept)).astype(np.float64)
             turns, owners = turns.take(kept), owners[kept]
             done = needed[owners] <= taken + 1
             ends = np.searchsorted(keys[order], _keys(owners[done], turns.boards[done]))

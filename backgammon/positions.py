@@ -46,4 +46,4 @@ def mixed(seeds: Seeds) -> Seeds:
     """SplitMix64. NumPy's generators cannot step a thousand streams in one call."""
     seeds = (seeds ^ seeds >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     seeds = (seeds ^ seeds >> 27) * np.uint64(0x94D049BB133111EB)
-    return seeds ^ seeds >> 31
+    return np.asarray(seeds ^ seeds >> 31, np.uint64)

@@ -277,4 +277,5 @@ def _beginnings(
                         other = highest(others)
                         others ^= 1 << other
                         reaches |= _key(step | (8 * other + second) << 8, blots) == wanted
-                    found[play, int64(first == low and source > low), source] |= reaches
+                    either = source <= low and _sources(own, free, high) >> source & 1 > 0
+                    found[play, int64(first == low and not either), source] |= reaches

@@ -38,7 +38,7 @@ def score(policy: Policy, dataset: Dataset) -> Scores:
         legal[found.rows, found.labels] = True
         begins[found.rows[made[found.plays]], found.labels[made[found.plays]]] = True
         begins[each, target := first_labels(codes, turns.sides)] = True
-        illegal += np.count_nonzero(~legal[each, odds.argmax(axis=1)])
+        illegal += int((~legal[each, odds.argmax(axis=1)]).sum())
 
         first, unforced = _within(_step_ranks(odds, target)), plays.counts > 1
         hits["first_step"].append(first)

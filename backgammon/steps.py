@@ -65,5 +65,6 @@ def every_step(turns: Turns, codes: Codes) -> tuple[Turns, Indices]:
         stages.append(turns)
         labels.append(first_labels(codes, turns.sides))
         going = codes > 255
-        turns, codes = stepped(turns.take(going), codes[going] & 255, taken), codes[going] >> 8
+        codes, steps = np.divmod(codes[going], 256)
+        turns = stepped(turns.take(going), steps, taken)
     return Turns(*map(np.concatenate, zip(*stages, strict=True))), np.concatenate(labels)

@@ -76,7 +76,7 @@ def test_our_models_rank_every_legal_step_and_play_and_no_other(policy, board, d
     plays = rank_plays(line, policy, top=0)
     ends = [line_of(end, dice, side)[0, :28].tolist() for end in ways if firsts]
     assert sorted(plays.after[plays.codes > 0].tolist()) == sorted(ends)
-    assert plays.probabilities.sum() == pytest.approx(bool(firsts))
+    assert plays.probabilities.sum() == pytest.approx(int(bool(firsts)))
 
 
 @settings(max_examples=60)

@@ -43,6 +43,7 @@ def test_plays_and_their_first_steps_agree_with_a_plain_version(board, dice):
         found = [(at, max(at - sorted(dice)[1 - die], 0)) for die, at in np.argwhere(marks)]
         firsts = {(at, max(at - die, 0)) for steps in ways[result] for at, die in steps[:1]}
         assert sorted(found) == sorted(firsts)
+        assert all(plain.step(board, at, sorted(dice)[1 - die]) for die, at in np.argwhere(marks))
 
 
 def test_the_larger_die_is_played_if_only_one_can_be():

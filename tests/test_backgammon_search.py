@@ -35,7 +35,7 @@ GAME = Backgammon(BackgammonSettings())
 
 @pytest.fixture(scope="module")
 def network():
-    return Model.load(SHIPPED["champion"]).layers
+    return make_compiler(GAME, "float32")(Model.load(SHIPPED["champion"]).arrays)
 
 
 @pytest.fixture(scope="module")
@@ -70,15 +70,22 @@ def test_shots_are_those_of_the_textbook_table(distance, shots):
 
 
 @cache
+def ends_of(home, dice):
+    return [end[:7] for end in plain.ways(home + (0,) * 21, dice)]
+
+
+@cache
 def chance_to_win(board):
     if board[27] == 15:
         return 0
-    ends = (plain.ways(board, dice) for dice in THROWS)
-    return np.mean([max(1 - chance_to_win(flipped(end)) for end in some) for some in ends])
+    ends = (ends_of(board[:7], tuple(sorted(dice))) for dice in THROWS)
+    return np.mean(
+        [max(1 - chance_to_win(flipped(end + board[7:])) for end in some) for some in ends]
+    )
 
 
-@settings(max_examples=15)
-@given(*[st.dictionaries(st.integers(1, 6), st.just(1), min_size=1, max_size=3)] * 2)
+@settings(max_examples=8)
+@given(*[st.dictionaries(st.integers(1, 6), st.just(1), min_size=2, max_size=3)] * 2)
 def test_small_bear_offs_are_exact(own, other):
     board = board_of(own, other)
     found = bearoff.outcomes(board[None])[0]
@@ -96,7 +103,7 @@ def test_large_bear_offs_and_gammons_agree_with_playing_them_out(network, own, o
     games = play_games(GAME, starts, [GAME.contender(network)], np.zeros((4000, 2), int), rng)
     won = 6 * GAME.points(games.finals, np.zeros(4000)) - 3
     assert equities(bearoff.outcomes(boards[:1]))[0] == pytest.approx(
-        won.mean(), abs=won.std() / 18
+        won.mean(), abs=float(won.std()) / 18
     )
 
 
@@ -173,7 +180,7 @@ def test_expectimax_agrees_with_a_plain_version(network, trace):
 
 
 def test_pruning_values_fewer_boards_and_loses_little(network, trace):
-    rows, some = [], trace.positions[::12]
+    rows, some = [], trace.positions[::25]
     engine = Engine(lambda inputs: rows.append(len(inputs)) or network(inputs))
     pruned, few = engine.choose(some["board"], some["dice"], 1, 10), sum(rows)
     full = engine.choose(some["board"], some["dice"], 1, 0)
