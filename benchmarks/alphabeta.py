@@ -18,8 +18,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cluster.games import make_compiler
+from cluster.kalah.studying import game_of
 from cluster.models import find_model
-from cluster.studying import game_of
 from gate.statistics import summarise
 from mancala import rules
 from mancala.analysis import Analyst

@@ -76,6 +76,10 @@ class Config(Settings):
         """Every setting by its dotted key."""
         return dict(_leaves(self, ""))
 
+    def replaced(self, **values: Any) -> "Config":
+        """With these keys or whole sections in place of its own, checked again."""
+        return checked(self.model_dump(mode="json") | values)
+
     def in_use(self) -> dict[str, Any]:
         """`flat`, without the sections of other games."""
         others = {section for game, section in SECTIONS.items() if game != self.game}

@@ -15,9 +15,9 @@ from cluster.checkpoints import Checkpoint
 from cluster.config import Config
 from cluster.display import Display
 from cluster.judging import Judging
+from cluster.kalah.publisher import Publisher
 from cluster.placement import Node
 from cluster.progress import Progress
-from cluster.publisher import Publisher
 from cluster.roles import Lesson
 from cluster.rundir import RunDirectory
 from cluster.saving import Saving

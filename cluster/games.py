@@ -6,7 +6,7 @@ from pathlib import Path
 
 from actors.game import Compiler, Game
 from backgammon.game import Backgammon
-from cluster.config import Config, checked
+from cluster.config import Config
 from common.errors import InputError
 from common.formats import SIZE_LIMIT
 from common.reading import naming, read_file
@@ -39,10 +39,10 @@ def for_variant(config: Config, game: Game, say: Callable[[str], None]) -> Confi
     if not unfit or not any(opponents.values()):  # A mix of nothing else is refused later.
         return config
     say(f"Leaving out the opponents that do not play {game.name}: {', '.join(sorted(unfit))}.")
-    table = config.model_dump(mode="json")
-    table["selfplay"]["opponents"] = opponents
-    table["gate"]["battery"] = [name for name in battery if name not in unfit]
-    return checked(table)
+    return config.replaced(
+        selfplay=mix.model_dump() | {"opponents": opponents},
+        gate=config.gate.model_dump() | {"battery": [one for one in battery if one not in unfit]},
+    )
 
 
 def read_opponents(game: Game, names: list[str]) -> dict[str, bytes]:

@@ -174,7 +174,7 @@ class Mirror:
     def _send(self, event: Event) -> None:
         from mlflow.entities import Param
 
-        from cluster.publications import record_publication
+        from cluster.kalah.publications import record_publication
         from cluster.registry import promoted_version, register
 
         client, run_id, kind = self._client, self._run_id, event["kind"]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from actors.game import Game
 from cluster.checkpoints import load_checkpoint
-from cluster.config import Config, checked
+from cluster.config import Config
 from cluster.display import Display, building
 from cluster.games import for_variant, make_game, read_run_files
+from cluster.kalah.publishing import check_client
 from cluster.placement import local_node
 from cluster.progress import Counters, Progress
-from cluster.publishing import check_client
 from cluster.recording import recorded
 from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
@@ -43,7 +43,7 @@ def train(
     if init == "":
         raise InputError("--init is empty; `--set init=` begins from random weights")
     if init:
-        config = checked(config.model_dump(mode="json") | {"init": init})
+        config = config.replaced(init=init)
     schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
     with handlers_restored(), run.claimed():
         try:

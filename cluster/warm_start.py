@@ -45,7 +45,7 @@ def warm_start(
             "head_width": weights[f"{game.layout.head_names[0]}_b1"].size,
         }
     with naming(source):
-        warmed = checked(config.model_dump(mode="json") | {"init": source, "network": shape})
+        warmed = config.replaced(init=source, network=shape)
     for key, asked in checked(warmed.model_dump(mode="json"), overrides).network:
         if asked != shape[key]:
             raise InputError(f"network.{key} cannot be {asked}: {source} has {shape[key]}")

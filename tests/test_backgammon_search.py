@@ -243,6 +243,7 @@ def test_an_engine_that_is_not_installed_is_named(monkeypatch):
 
 def test_self_play_can_begin_with_the_plays_of_the_shipped_policy(trace):
     weights, rng = GAME.adopt(SHIPPED["policy"].read_bytes()), np.random.default_rng(0)
-    some = trace.positions[trace.positions["board"][:, 7:].max(axis=1) > 1][:300]
+    far_from_the_table = trace.positions["board"][:, 7:26].clip(min=0).sum(axis=1) > 4
+    some = trace.positions[far_from_the_table][:300]
     ours = GAME.contender(Model("value", weights).layers).decide(some, rng).positions
-    assert (ours == GAME.opponent("policy", {}, None).decide(some, rng).positions).mean() > 0.97
+    assert (ours == GAME.opponent("policy", {}, None).decide(some, rng).positions).mean() > 0.99

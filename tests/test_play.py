@@ -13,11 +13,11 @@ from command import SELFPLAY, environment
 from hypothesis import given
 from training import new_trainer
 
-from cluster import playing
 from cluster.commands.play import play
 from cluster.games import make_compiler
+from cluster.kalah import playing
+from cluster.kalah.playing import Sitting, describe_hint, describe_move, draw
 from cluster.models import find_model
-from cluster.playing import Sitting, describe_hint, describe_move, draw
 from common.errors import InputError
 from mancala import rules
 from mancala.endgames import open_table

@@ -20,15 +20,15 @@ from command import answers
 from cluster.commands.publish import publish
 from cluster.config import checked
 from cluster.display import Display
+from cluster.kalah.publications import record_in_store
+from cluster.kalah.publisher import Publisher
+from cluster.kalah.publishing import check_client, publish_model, roll_back
+from cluster.kalah.vetting import check_regression, client_files, compare
 from cluster.models import find_model
 from cluster.progress import Counters, Progress
-from cluster.publications import record_in_store
-from cluster.publisher import Publisher
-from cluster.publishing import check_client, publish_model, roll_back
 from cluster.rundir import RunDirectory
 from cluster.signals import handlers_restored
 from cluster.tracking import connect
-from cluster.vetting import check_regression, client_files, compare
 from common import formats
 from common.errors import InputError, RunError
 from mancala.checkout import DISPLACED_SETS, RECENT_SETS, Checkout

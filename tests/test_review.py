@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from training import new_trainer
 
 from actors.worker import Job, Worker
-from cluster import reviewing
 from cluster.config import load_config
 from cluster.games import make_compiler, read_run_files
+from cluster.kalah import reviewing
 from cluster.models import find_model
 from common.errors import InputError
 from mancala import logs, rules

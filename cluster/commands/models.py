@@ -34,7 +34,7 @@ def evaluate(
     if depth is not None and suite is None:
         raise InputError("--depth goes with --suite")
     from cluster.config import load_config
-    from cluster.evaluating import evaluate
+    from cluster.kalah.evaluating import evaluate
     from cluster.models import find_model, is_backgammon
 
     if is_backgammon(model):
@@ -55,8 +55,8 @@ def analyse(
     as_json: Json = False,
 ) -> None:
     """Give each move's value, proven or estimated, and the main line."""
+    from cluster.kalah.studying import analyse
     from cluster.models import find_model
-    from cluster.studying import analyse
 
     analyse(find_model(model), board, side, seconds, as_json)
 
@@ -70,7 +70,7 @@ def solve(
 ) -> None:
     """Give the mover's exact final margin after each action."""
     from cluster.config import load_config
-    from cluster.studying import solve
+    from cluster.kalah.studying import solve
 
     solve(load_config("default", overrides or []), board, side, seconds, as_json)
 

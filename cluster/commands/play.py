@@ -56,6 +56,6 @@ def play(
 
         serve(found, port or 0, lambda url: print(f"Play at {url} (Ctrl-C stops)", flush=True))
     else:
-        from cluster.playing import play
+        from cluster.kalah.playing import play
 
         play(found, side or 0, level or 3, seed)

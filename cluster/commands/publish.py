@@ -12,7 +12,7 @@ from cluster.commands.options import Json, Model
 from common.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from cluster.publishing import Publication
+    from cluster.kalah.publishing import Publication
 
 REBUILD = "./gradlew compressWeights build"
 
@@ -36,10 +36,10 @@ def publish(
     """Install a model in a checkout of the game client."""
     if rollback and (model is not None or force):
         raise InputError("--rollback restores what was replaced, so it takes no --model or --force")
+    from cluster.kalah.publications import record_in_store
+    from cluster.kalah.publishing import check_client, publish_model, roll_back
+    from cluster.kalah.vetting import CLIENT
     from cluster.models import find_model, locate
-    from cluster.publications import record_in_store
-    from cluster.publishing import check_client, publish_model, roll_back
-    from cluster.vetting import CLIENT
 
     check_client(to)
     if rollback:

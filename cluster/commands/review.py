@@ -33,7 +33,7 @@ def review(
     as_json: Json = False,
 ) -> None:
     """Find the mistakes in games that people played against the client."""
+    from cluster.kalah.reviewing import review
     from cluster.models import find_model
-    from cluster.reviewing import review
 
     review(log, find_model(model), solve_stones, save_starts, top, as_json)

@@ -8,7 +8,7 @@ import numpy as np
 from cluster.config import Config
 from cluster.display import building
 from cluster.games import make_compiler, read_opponents
-from cluster.studying import game_of
+from cluster.kalah.studying import game_of
 from common.errors import InputError
 from gate.gate import Gate
 from gate.match import play_pairs

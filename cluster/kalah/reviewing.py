@@ -14,8 +14,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from cluster.games import make_compiler
+from cluster.kalah.studying import game_of
 from cluster.signals import handlers_restored
-from cluster.studying import game_of
 from common.errors import InputError
 from common.files import write_atomically
 from common.reading import naming, read_file

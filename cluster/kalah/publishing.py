@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cluster.kalah.vetting import CLIENT, Comparison, check_regression, client_files, compare
 from cluster.signals import handlers_restored
-from cluster.vetting import CLIENT, Comparison, check_regression, client_files, compare
 from common.errors import InputError, RunError
 from common.formats import MAGIC, SIZE_LIMIT
 from common.reading import gunzip

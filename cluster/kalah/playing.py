@@ -7,7 +7,7 @@ import numpy as np
 
 from cluster.console import Ask, conversation
 from cluster.games import make_compiler
-from cluster.studying import game_of
+from cluster.kalah.studying import game_of
 from mancala import rules
 from mancala.analysis import Analysis
 from mancala.endgames import built_table

@@ -1,0 +1,1 @@
+"""What the commands for Kalah do, publishing to its client included."""
