@@ -10,7 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backgammon.lines import Sides, Turns
-from backgammon.rules import BAR, CELLS, CHECKERS, OFF, THEIR_BAR, THEIR_OFF, Boards, Codes, Dice
+from backgammon.rules import (
+    BAR,
+    CELLS,
+    CHECKERS,
+    OFF,
+    THEIR_BAR,
+    THEIR_OFF,
+    Boards,
+    Codes,
+    Dice,
+    legal_plays,
+    played,
+)
 from common.errors import InputError
 from common.files import replacing
 from common.reading import check_size, naming
@@ -18,6 +30,7 @@ from common.reading import check_size, naming
 FORMAT_VERSION = 1
 SIZE_LIMIT = 4 * 2**30
 """Bytes after decompression: over 90 million plays."""
+_CHUNK = 2**14
 _COLUMNS: dict[str, tuple[Any, ...]] = {
     "boards": (np.int8, CELLS),
     "dice": (np.uint8, 2),
@@ -95,7 +108,23 @@ class Dataset:
         points, away = self.boards[:, 1:BAR], self.boards[:, [OFF, BAR, THEIR_BAR, THEIR_OFF]]
         own = points.clip(min=0).sum(axis=1) + away[:, :2].sum(axis=1)
         other = away[:, 2:].sum(axis=1) - points.clip(max=0).sum(axis=1)
-        sources = np.ascontiguousarray(self.codes).view(np.uint8) >> 3
-        wrong = own != CHECKERS, other != CHECKERS, away < 0, self.dice > 6, sources > BAR
+        wrong = own != CHECKERS, other != CHECKERS, away < 0, self.dice > 6, abs(self.sides) != 1
         if any(rows.any() for rows in wrong):
-            raise InputError("damaged: it holds a board, a die or a play that cannot be")
+            raise InputError("damaged: it holds a board, a die or a side that cannot be")
+        if not all(self[at : at + _CHUNK]._is_legal() for at in range(0, len(self), _CHUNK)):
+            raise InputError("damaged: it holds a play that is not legal")
+
+    def _is_legal(self) -> bool:
+        whole, begun = self[self.whole], self[~self.whole]
+        legal, boards = _all_listed(whole.boards, whole.dice, whole.codes), begun.boards
+        for steps in np.ascontiguousarray(begun.codes).view(np.uint8).reshape(-1, 4).T.astype("u4"):
+            dice = np.column_stack([steps & 7, np.zeros_like(steps)])
+            if not _all_listed(boards, dice, steps):
+                return False
+            boards = played(boards, steps)
+        return legal
+
+
+def _all_listed(boards: Boards, dice: Dice, codes: Codes) -> bool:
+    plays = legal_plays(boards, dice)
+    return int((plays.codes == codes[plays.owners]).sum()) == len(codes)

@@ -20,7 +20,7 @@ from common.arrays import Floats
 from common.errors import InputError
 from common.files import write_atomically
 from common.layers import Layers, read_layers
-from common.reading import naming, read_file
+from common.reading import naming
 
 FORMAT_VERSION = 1
 FILE_STEM = "backgammon_weights"
@@ -28,6 +28,7 @@ SHIPPED = {
     name: Path(str(resources.files("backgammon") / "models" / f"{name}.bin"))
     for name in ("champion", "policy")
 }
+SHIPPED["backgammon-champion"] = SHIPPED["champion"]  # Where `champion` would mean Kalah's.
 SEEN = "training_matches"
 KINDS = {
     "value": (features.INPUTS, {"value": len(STAKES), "policy": ranking.OUTPUTS}),
@@ -68,12 +69,6 @@ class Model:
             return np.isin(matches, np.frombuffer(b64decode(self.strings.get(SEEN, "")), "<u8"))
         except ValueError as error:
             raise InputError(f"the model's {SEEN} is damaged ({error})") from error
-
-    @classmethod
-    def load(cls, path: Path | str) -> Self:
-        """Read a weights file, in the format that its extension names."""
-        with naming(path):
-            return cls.from_bytes(read_file(Path(path), formats.SIZE_LIMIT), str(path))
 
     @classmethod
     def from_bytes(cls, data: bytes, suffix: str) -> Self:

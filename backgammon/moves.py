@@ -14,7 +14,7 @@ from backgammon.model import SHIPPED
 from backgammon.notation import LABELS
 from backgammon.plays import Codes, Indices, Plays
 from backgammon.policies import Odds, Policy, policy_of
-from backgammon.rules import CELLS, legal_plays, played
+from backgammon.rules import CELLS, ROOM, legal_plays, played
 from common.errors import InputError
 
 CHUNK = 1024
@@ -94,4 +94,4 @@ def chunks(turns: Turns) -> Iterator[tuple[slice, Turns, Plays]]:
 def _checked(top: int) -> int:
     if top < 0:
         raise InputError(f"top is {top}, expected 0 for all or a larger number")
-    return top
+    return min(top, ROOM)

@@ -22,12 +22,14 @@ def summary(status: Mapping[str, Any]) -> dict[str, str]:
     """A status as labelled phrases."""
     rates, gate, champion = status["rates"], status["gate"], status["champion"]
     agreement = [f"{name[10:]} {gate[name]:.1%}" for name in gate if name.startswith("agreement/")]
+    held_out = [f"{name[9:]} {gate[name]:.1%}" for name in gate if name.startswith("held_out/")]
+    measured = "held out" if held_out else "solver agreement"
     return {
         "time left": str(timedelta(seconds=round(status["seconds_left"]))),
         "games": f"{status['games']:,} ({rates.get('games', 0):,.0f}/s)",
         "steps": f"{status['steps']:,} ({rates.get('samples', 0):,.0f} samples/s)",
         "losses": ", ".join(f"{name} {loss:.4f}" for name, loss in status["losses"].items()) or "-",
-        "solver agreement": ", ".join(agreement) or "-",
+        measured: ", ".join(held_out or agreement) or "-",
         "champion": f"{champion['number']} (score {champion['score']:.4f})" if champion else "none",
     }
 

@@ -50,7 +50,9 @@ def find_model(source: str | None) -> Model:
 
 
 def read_model(source: str | None) -> Model:
-    with naming(source := locate(source)):
+    with naming(source := locate(source, backgammon.SHIPPED | KALAH_MODELS)):
+        if source.lower().endswith(keras.SUFFIXES):
+            raise InputError("a Keras file is for backgammon: see `selfplay backgammon --help`")
         return Model.from_bytes(*_fetch(source))
 
 
@@ -67,7 +69,7 @@ def find_trainable(source: str) -> backgammon.Model:
 
 
 def is_backgammon(source: str | None) -> bool:
-    with naming(source := locate(source)):
+    with naming(source := locate(source, backgammon.SHIPPED | KALAH_MODELS)):
         data, name = _fetch(source)
         if name.lower().endswith(keras.SUFFIXES):
             return True

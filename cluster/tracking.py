@@ -22,7 +22,7 @@ from cluster import ladder
 from cluster.environment import OFFLINE_MLFLOW, quieten_mlflow
 from cluster.journal import Event
 from cluster.rundir import RunDirectory
-from common.files import cache_dir
+from common.files import cache_dir, replacing
 
 POLL_SECONDS = 10.0
 FINISH_SECONDS = 60.0
@@ -80,9 +80,12 @@ def connect(uri: str) -> Any:
     quieten_mlflow()
     from mlflow import MlflowClient
 
-    # Two processes that create one SQLite store at once leave it half migrated.
+    # A SQLite store is left half migrated if two processes create it at once, or one is stopped.
     cache_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / "mlflow.lock", timeout=FINISH_SECONDS):
+        if (path := sqlite_path(uri)) and "?" not in uri and not path.exists():
+            with replacing(path) as partial:
+                MlflowClient(f"sqlite:///{partial}")
         return MlflowClient(uri, uri)
 
 

@@ -4,7 +4,8 @@ import re
 
 from common.errors import InputError
 
-_IGNORED = str.maketrans(dict.fromkeys("[](){}\"'\ufeff", " "))
+PLAIN = str.maketrans(dict.fromkeys("[](){}\"'\ufeff", " ") | {"\N{MINUS SIGN}": "-"})
+"""For `str.translate`: drops brackets and quotes, and undoes typesetting."""
 
 
 def split_numbers(text: str, most: int) -> list[str]:
@@ -12,7 +13,7 @@ def split_numbers(text: str, most: int) -> list[str]:
 
     Past `most` words the rest is one more, which bounds the work on a wrong file piped in.
     """
-    bare = text.translate(_IGNORED).strip().rstrip(",; \t")
+    bare = text.translate(PLAIN).strip().rstrip(",; \t")
     words = re.split(r"\s*[,;]\s*|\s+", " ".join(bare.split(maxsplit=most)), maxsplit=most)
     return words if bare else []
 

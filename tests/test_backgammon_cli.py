@@ -9,10 +9,12 @@ import pytest
 from backgammon_data import games_of
 from command import SELFPLAY, answers, environment, refusal, selfplay, wait_for
 
-from backgammon.model import SHIPPED, Model
+from backgammon.loading import load_model
+from backgammon.model import SHIPPED
 from backgammon.search import Engine
 from cluster.backgammon.playing import Sitting
 from cluster.checkpoints import load_checkpoint
+from cluster.report.page import render
 from cluster.rundir import RunDirectory
 from cluster.tracking import connect
 
@@ -71,6 +73,7 @@ def test_best_answers_each_line_as_it_arrives():
             "",
             "not a back",
         ),
+        (["evaluate", "plays.npz", "--plies", 1], "", "go with --against"),
         (["evaluate"], "", "either a dataset or --against"),
         (["fit", "plays.npz", "--preset", "backgammon"], "", "use `selfplay train`"),
     ],
@@ -82,7 +85,7 @@ def test_bad_input_is_one_line(arguments, stdin, cause, tmp_path):
 
 def test_the_general_commands_know_a_backgammon_model(tmp_path):
     copy = tmp_path / "a.npz"
-    assert selfplay("convert", SHIPPED["champion"], copy).returncode == 0
+    assert selfplay("convert", "backgammon-champion", copy).returncode == 0
     (match,) = answers("evaluate", "--model", copy, "--against", "random", "--pairs", 30)
     assert match["points_per_game"] - match["margin_of_error"] > 2
     assert "You rolled" in selfplay("play", "--model", copy, stdin="q\n").stdout
@@ -91,7 +94,7 @@ def test_the_general_commands_know_a_backgammon_model(tmp_path):
 
 def sitting(reply):
     """All that is said in a game in which `reply` makes the person's lines from it."""
-    said, engine = [], Engine(Model.load(SHIPPED["champion"]).layers)
+    said, engine = [], Engine(load_model(SHIPPED["champion"]).layers)
     Sitting(engine, 0, np.random.default_rng(1), said.append).run(
         lambda prompt: reply(said, prompt)
     )
@@ -143,6 +146,9 @@ def test_fit_is_interrupted_resumed_tracked_and_scored_on_other_matches(tmp_path
     assert found["matches"] == 4 and found["whole_play_top1"] > 0.5
     held_out = logged.data.metrics["held_out/whole_play_top1"]
     assert held_out == pytest.approx(found["whole_play_top1"], abs=0.02)
+
+    page = render([run])
+    assert "Whole play top1" in page and "Gate decisions" not in page
 
     dataset[:500].save(tmp_path / "plays.npz")
     assert "other matches" in refusal(*command, cwd=tmp_path)

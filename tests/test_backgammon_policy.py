@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backgammon import rules
+from backgammon.dataset import Dataset
 from backgammon.imitation import Imitation, Lessons
 from backgammon.lines import Turns, to_lines
-from backgammon.loading import decode_model
+from backgammon.loading import decode_model, load_model
 from backgammon.model import SHIPPED, Model
 from backgammon.moves import load_policy, rank_moves, rank_plays
 from backgammon.notation import LABEL_OF, LABELS
@@ -113,7 +114,7 @@ def test_a_batch_gives_what_its_lines_give_alone(policy):
     ("dice", "steps"),
     [((3, 1), {(8, 3), (6, 1)}), ((6, 1), {(13, 6), (8, 1)}), ((4, 2), {(8, 4), (6, 2)})],
 )
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", ["champion", "policy"])
 def test_the_shipped_models_know_the_opening_points(name, dice, steps):
     found = rank_plays(line_of(rules.START, dice, 1), load_policy(SHIPPED[name]))
     assert set(rules.steps_of(found.codes[0, 0])) == steps
@@ -158,9 +159,9 @@ def test_lessons_go_on_where_they_stopped():
 
 
 @pytest.mark.parametrize("suffix", formats.SUFFIXES)
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", ["champion", "policy"])
 def test_a_model_is_the_same_in_every_format(name, suffix):
-    data = Model.load(SHIPPED[name]).to_bytes(suffix)
+    data = load_model(SHIPPED[name]).to_bytes(suffix)
     assert Model.from_bytes(data, suffix).to_bytes(".bin") == SHIPPED[name].read_bytes()
     assert len(data) < 4e6
 
@@ -177,7 +178,7 @@ def test_a_model_is_the_same_in_every_format(name, suffix):
     ],
 )
 def test_a_damaged_model_is_refused(arrays, strings, cause):
-    model = Model.load(SHIPPED["policy"])
+    model = load_model(SHIPPED["policy"])
     data = formats.encode(model.arrays | arrays, model.strings | strings, ".bin")
     with pytest.raises(InputError, match=cause):
         decode_model(data, "model.bin")
@@ -197,3 +198,15 @@ def test_a_keras_file_scales_its_inputs_and_must_fit():
     for data, cause in ((keras_file(MATRIX.T), "31 inputs"), (keras_file(MATRIX)[:999], "trunc")):
         with pytest.raises(InputError, match=cause):
             decode_model(data, "a.h5")
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_dataset_with_an_illegal_play_is_refused(tmp_path, whole):
+    dataset = games_of("heuristic", 1)
+    dataset.whole[:] = whole
+    dataset.save(path := tmp_path / "plays.npz")
+    assert len(Dataset.load(path)) == len(dataset)
+    dataset.codes[0] = 0x69696969  # 13/12 four times, onto a held point.
+    dataset.save(path)
+    with pytest.raises(InputError, match="not legal"):
+        Dataset.load(path)

@@ -16,6 +16,7 @@ from actors.loop import play_games
 from backgammon import bearoff, ranking, records, rules
 from backgammon.features import features, trait
 from backgammon.game import Backgammon
+from backgammon.loading import load_model
 from backgammon.model import SHIPPED, Model
 from backgammon.outcomes import equities
 from backgammon.players import NOTE
@@ -35,7 +36,7 @@ GAME = Backgammon(BackgammonSettings())
 
 @pytest.fixture(scope="module")
 def network():
-    return make_compiler(GAME, "float32")(Model.load(SHIPPED["champion"]).arrays)
+    return make_compiler(GAME, "float32")(load_model(SHIPPED["champion"]).arrays)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """What shared code relies on, for every game."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import torch
@@ -18,9 +20,9 @@ from mancala.positions import distinct
 from mancala.starts import encode_starts
 
 
-@pytest.fixture(scope="module", params=["pig", *GAMES])
+@pytest.fixture(scope="module", params=["toy", *GAMES])
 def game(request):
-    return Pig() if request.param == "pig" else GAMES[request.param](load_config("smoke"))
+    return Pig() if request.param == "toy" else GAMES[request.param](load_config("smoke"))
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ def start_file(game, rng):
     """A few positions that self-play would not begin from, and a file of them."""
     games = play_games(game, game.starts(9, rng), [random_player(game)], np.zeros((9, 2), int), rng)
     late = games.positions[np.flatnonzero(np.diff(games.games)) - 2]
-    if isinstance(game, Pig):
+    if game.name == Pig.name:
         return late, late.tobytes()
     if game.name == "backgammon":
         turns = Turns(late["board"], late["dice"], np.ones(len(late), np.int8))
@@ -136,6 +138,12 @@ def test_an_export_reproduces_the_trained_network(game, trainer):
     data = checked_export(game, candidate, {})[game.weights_file]
     reloaded = make_compiler(game, "float32")(game.load(data))
     np.testing.assert_allclose(reloaded(candidate.features), candidate.outputs, atol=1e-3)
+
+
+def test_mlflow_can_open_an_export(game, trainer, tmp_path):
+    path = tmp_path / game.weights_file
+    path.write_bytes(game.export(trainer.network.weights(), {})[path.name])
+    assert callable(import_module(game.serving_module)._load_pyfunc(str(path)).predict)
 
 
 def test_an_export_can_start_a_network_that_computes_the_same(game, trainer):

@@ -1,9 +1,12 @@
 import shutil
 import socket
+import subprocess
+import sys
 
 import client_data
 import numpy as np
 import pytest
+from command import wait_for
 from training import new_trainer, train
 
 from cluster.config import checked
@@ -89,3 +92,12 @@ def test_what_a_dead_server_missed_arrives_later_and_once(kalah, client, tmp_pat
 def test_the_ui_hint_quotes_paths_and_hides_passwords():
     assert ui_hint("sqlite:////my runs/mlflow.db").endswith("'sqlite:////my runs/mlflow.db'")
     assert "secret" not in ui_hint("https://me:secret@mlflow.example")
+
+
+def test_a_store_whose_creation_was_cut_short_is_made_again(tmp_path):
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    script = f"from cluster.tracking import connect; connect({uri!r})"
+    with subprocess.Popen([sys.executable, "-c", script]) as process:
+        wait_for(lambda: process.poll() is not None or any(tmp_path.iterdir()))
+        process.kill()
+    assert connect(uri).search_registered_models() == []

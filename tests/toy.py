@@ -4,11 +4,14 @@ The mover rolls, adding to the turn's pot unless a 1 loses it, or holds and bank
 first to GOAL wins. Unlike Kalah it has dice, no policy head, and values the positions after a move.
 """
 
-import io
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from common import formats
 from common.errors import InputError
+from common.layers import read_layers
 from common.seam import Batch, Decisions, Head, Layout
 
 GOAL = 20
@@ -51,9 +54,8 @@ class Rule:
 
 
 class Pig:
-    stakes = 1
-    name, weights_file, serving_module, bytes_a_game = "pig-20", "pig.npz", "toy", 1000
-    table_bytes, representative = 0, True
+    name, weights_file, serving_module, bytes_a_game = "pig-20", "pig.npz", __name__, 1000
+    stakes, table_bytes, representative = 1, 0, True
     layout = Layout(3, (Head("value", 1, "tanh"),))
     record = np.dtype([("position", POSITION), ("result", "f4")])
 
@@ -137,30 +139,21 @@ class Pig:
         return {"agreement/lead": float(ahead > behind)}
 
     def export(self, weights, provenance):
-        np.savez(file := io.BytesIO(), **weights)
-        return {self.weights_file: file.getvalue()}
+        strings = {**provenance, "format_version": "1"}
+        return {self.weights_file: formats.encode(weights, strings, self.weights_file)}
 
     def load(self, data):
-        return dict(np.load(io.BytesIO(data)))
+        arrays, strings = formats.decode(data, self.weights_file)
+        formats.check_version(strings, 1)
+        return arrays
 
     adopt = load
 
     def reference(self, data):
-        w = self.load(data)
+        return read_layers(self.load(data), self.layout.head_names)
 
-        def dense(x, name, number, norm):
-            y = x @ w[f"{name}_w{number}"] + w[f"{name}_b{number}"]
-            y = (y - y.mean(1, keepdims=True)) / np.sqrt(y.var(1, keepdims=True) + 1e-5)
-            return y * w[f"{norm}_scale"] + w[f"{norm}_bias"]
 
-        def forward(x):
-            x = dense(x, "proj", "", "proj_ln").clip(0)
-            for name in sorted(
-                key[:-3] for key in w if key.startswith("res") and key.endswith("_w1")
-            ):
-                x = (
-                    x + dense(dense(x, name, 1, f"{name}_ln1").clip(0), name, 2, f"{name}_ln2")
-                ).clip(0)
-            return dense(x, "value", 1, "value_ln").clip(0) @ w["value_w2"] + w["value_b2"]
-
-        return forward
+def _load_pyfunc(path):
+    """MLflow's entry point. The model takes rows of features."""
+    network = Pig().reference(Path(path).read_bytes())
+    return SimpleNamespace(predict=lambda rows, params=None: network(np.float32(rows)))

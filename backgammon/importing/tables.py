@@ -16,13 +16,13 @@ from backgammon.notation import LABELS
 from backgammon.plays import Indices
 from backgammon.rules import START
 from common.errors import InputError
-from common.numbers import whole_number
+from common.numbers import PLAIN, whole_number
 
 SHORTEST, LONGEST = 10, 1000
 """Rows in one of a table's stand-ins for a match."""
 _BLOCK = 2**21
 """Characters that are read together."""
-_SPACES = str.maketrans(dict.fromkeys("[](){}\"',;|\ufeff", " ") | {"\N{MINUS SIGN}": "-"})
+_SPACES = PLAIN | dict.fromkeys(map(ord, ",;|"), " ")
 _INDICES = {label.lower(): index for index, label in enumerate(LABELS)}
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.e+-]*")
 _MOST_TITLES = 100

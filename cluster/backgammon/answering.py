@@ -15,7 +15,7 @@ from backgammon.moves import rank_moves, rank_plays
 from backgammon.notation import LABELS, label_notation, play_notation
 from backgammon.outcomes import NAMES, equities
 from backgammon.policies import policy_of
-from backgammon.rules import ROLLS, ROOM, START, played
+from backgammon.rules import ROLLS, START, played
 from backgammon.search import Engine
 from backgammon.settings import BackgammonSettings
 from cluster.console import answer_lines
@@ -23,7 +23,7 @@ from cluster.games import make_compiler
 from common.errors import InputError
 
 Answer = dict[str, Any]
-PROMPT = "31 numbers:"
+PROMPT = "31 numbers (Ctrl-D ends):"
 
 
 def engine_of(model: Model | KerasModel) -> Engine:
@@ -36,7 +36,7 @@ def engine_of(model: Model | KerasModel) -> Engine:
 def moves(
     model: Model | KerasModel, top: int, whole: bool, black_first: bool, as_json: bool
 ) -> None:
-    policy, top = policy_of(model), min(top, ROOM)
+    policy = policy_of(model)
 
     def steps(turn: Turns) -> Answer:
         labels, odds = rank_moves(to_lines(turn), policy, top)

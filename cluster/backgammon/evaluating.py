@@ -14,6 +14,8 @@ from backgammon.policies import policy_of
 from backgammon.scoring import ROWS, TOPS, score
 from cluster.config import Config
 from cluster.games import make_compiler, read_opponents
+from cluster.models import locate
+from cluster.rundir import RunDirectory
 from common.errors import InputError
 from gate.match import play_pairs
 from gate.statistics import points_per_game, summarise
@@ -51,7 +53,8 @@ def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int
     game, rng = Backgammon(config.backgammon), np.random.default_rng(config.seed)
     compiler = make_compiler(game, config.cluster.precision)
     player = player_of(model, compiler, config.backgammon)
-    opponent = game.opponent(against, read_opponents(game, [against]), compiler)
+    name = locate(against) if RunDirectory(Path(against)).exists else against
+    opponent = game.opponent(name, read_opponents(game, [name]), compiler)
     rounds = np.array_split(game.openings(pairs, rng), -(-pairs // ROUND_PAIRS))
     points = np.concatenate([play_pairs(game, player, opponent, some, rng) for some in rounds])
     mean, error = points_per_game(*summarise(points.mean(axis=1, dtype=float)), game.stakes)

@@ -73,13 +73,16 @@ def _invoke(config: Config, dataset: Dataset, run: RunDirectory, display: Displa
     if saved:
         trainer.restore(saved.learner)
     display.say(
-        f"{'Resuming' if saved else 'Starting'} {run.path} on {len(lessons):,} plays of "
-        f"{len(matches):,} matches; {len(np.unique(held_out.matches)):,} matches are held out."
+        f"{'Resuming' if saved else 'Starting'} {run.path}. Plays to learn: {len(lessons):,}. "
+        f"Matches: {len(matches):,} for training, {len(np.unique(held_out.matches)):,} held out."
     )
+    if not held_out:
+        display.warn("no match is held out, so there will be no scores")
     progress = Progress(counters, learner=str(trainer.device), nodes=1)
     fitting = _Fitting(config, game, run, display, progress, trainer, matches, held_out)
     with recorded(config, game, run, progress, display):
         fitting.train(lessons)
+        display.say("Bringing MLflow up to date.")
     if progress.state == "finished":
         display.say(f"The policy: {run.champion / game.weights_file}")
     else:
@@ -105,13 +108,14 @@ class _Fitting:
         on_stop(stopping.set)
         progress.state, saved, shown = "training", time.monotonic(), time.monotonic()
         while trainer.steps < last_step and not stopping.is_set():
-            epoch = counters.samples // len(lessons)
+            epoch, cpu = counters.samples // len(lessons), time.process_time()
             stretch = learner.train(1, lambda: trainer.steps / last_step, last_step)
             if stretch.diverged:
                 raise RunError("the loss is not a number: lower learner.learning_rate and resume")
             counters.steps, progress.losses = trainer.steps, stretch.losses or progress.losses
             counters.samples += stretch.steps * batch
             counters.seconds += stretch.seconds
+            counters.add_cpu("learner", time.process_time() - cpu)
             progress.seconds_left = counters.seconds * (last_step / max(trainer.steps, 1) - 1)
             ended = counters.samples // len(lessons) > epoch
             if trainer.steps < last_step and (ended or time.monotonic() - shown > PLAIN_SECONDS):
@@ -136,11 +140,13 @@ class _Fitting:
             found = score(policy_from(self.game.kind, evaluator), plays)
             scores = {name: share for name in _SHOWN if (share := found[name]) is not None}
         values = {f"loss/{name}": loss for name, loss in progress.losses.items()}
-        values |= {f"held_out/{name}": share for name, share in scores.items()}
+        if scores:
+            progress.gate = {f"held_out/{name}": share for name, share in scores.items()}
+            values |= progress.gate
         values |= {"throughput/samples_per_second": progress.rates["samples"], "epochs": epochs}
         self.run.journal.append("metrics", steps=progress.counters.steps, values=values)
         parts = [
-            f"epoch {epochs:.1f} of {self.config.fit.epochs}",
+            f"epoch {min(epochs, self.config.fit.epochs):.1f} of {self.config.fit.epochs}",
             *(f"loss {loss:.4f}" for loss in progress.losses.values()),
             f"{progress.rates['samples']:,.0f} plays/s",
             *(f"{name} {share:.1%}" for name, share in scores.items()),

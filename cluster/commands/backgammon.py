@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+PAIRS = 1000
 BlackFirst = Annotated[
     bool, typer.Option("--black-first", help="Black's bar and count off come before White's.")
 ]
@@ -95,9 +96,11 @@ def evaluate(
     ] = False,
     against: Annotated[
         str | None,
-        typer.Option(metavar="PLAYER", help="Play a match: pubeval, gnubg, heuristic or a model."),
+        typer.Option(
+            metavar="PLAYER", help="Play a match: pubeval, gnubg, heuristic, a file or a run."
+        ),
     ] = None,
-    pairs: Pairs = 1000,
+    pairs: Pairs = PAIRS,
     plies: Plies = 0,
     overrides: Overrides = None,
     as_json: Json = False,
@@ -105,6 +108,10 @@ def evaluate(
     """Score a model on a dataset's plays, or in a match."""
     if (dataset is None) == (against is None):
         raise InputError("give either a dataset or --against PLAYER")
+    if against is not None and held_out:
+        raise InputError("--held-out goes with a dataset")
+    if dataset is not None and (pairs != PAIRS or plies or overrides):
+        raise InputError("--pairs, --plies and --set go with --against")
     from cluster.backgammon import evaluating
     from cluster.config import load_config
     from cluster.models import find_backgammon

@@ -83,6 +83,11 @@ class History:
                 self.totals |= _numbers({name: status[name] for name in _TOTALS})
                 self._count_cpu(_numbers(status["cpu_seconds"]))
 
+    @property
+    def is_a_fit(self) -> bool:
+        """It learns from a dataset, and so has no games and no gate."""
+        return "fit.kind" in self.config
+
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""
         measured = [

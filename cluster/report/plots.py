@@ -129,6 +129,13 @@ class Plots:
             charts[label].append(Chart(title, curves, "share", label, x_ticks=ticks[quantity]))
         return charts
 
+    def held_out(self) -> list[Chart]:
+        charts = []
+        for name in in_order(under("held_out/", each.metrics) for each in self._histories):
+            lines = [replace(line, marks="dots") for line in self._read(f"held_out/{name}")]
+            charts += self._timed(phrase(name).capitalize(), lines, "share")
+        return charts
+
     def losses(self) -> list[Chart]:
         return [
             chart
