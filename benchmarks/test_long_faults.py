@@ -59,9 +59,11 @@ def test_a_driver_killed_in_a_promotion_and_in_a_checkpoint_resumes(tmp_path):
         kill_while_writing(live, run.checkpoints)
     assert answers("status", run.path)[0]["promotions"] == len(run.promotions())
 
+    wider = *COMMAND, "--set", "network.width=48", "--run-dir", run.path
+    assert "network.width" in refusal("train", *wider)
+
     # The newest checkpoint is corrupt as well, and the config has changed.
     sorted(run.checkpoints.glob("0*.npz"))[-1].write_bytes(b"PK")
-    assert "network.width" in refusal("train", "smoke", "--run-dir", run.path)
     with np.load(sorted(run.checkpoints.glob("0*.npz"))[-2]) as older:
         steps, mean = int(older["learner/steps"]), older["learner/network/mean"]
     with training(tmp_path, *COMMAND, "--set", "learner.batch=128") as live:
