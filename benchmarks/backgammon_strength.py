@@ -13,7 +13,7 @@ from cluster.backgammon.evaluating import in_match
 from cluster.config import load_config
 from cluster.models import find_backgammon
 
-MATCHES = ["pubeval:0:10000", "gnubg:0:10000", "gnubg:1:4000"]
+MATCHES = ["pubeval:0:10000", "gnubg:0:10000", "gnubg:1:8000"]
 
 
 def main() -> None:
