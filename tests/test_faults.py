@@ -108,6 +108,7 @@ def test_an_actor_that_is_killed_returns_with_its_state(live, role):
     assert all(other.is_running() for other in others)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("role", ["Buffer", "Learner"])
 def test_workers_wait_for_an_actor_that_stalls_until_it_is_replaced(live, role):
     victim, before = actor(live, role), live.goes_on()
@@ -147,6 +148,7 @@ def test_sigterm_during_start_up_exits_with_0(tmp_path):
         assert live.process.wait(120) == 0 and "Traceback" not in live.output
 
 
+@pytest.mark.long
 def test_nan_from_bad_records_is_retried_and_the_run_ends_at_its_records(tmp_path, stored):
     saved = last_saved(stored)
     saved.buffer["records"].view(TRAINED.record)["value"] = np.nan

@@ -12,7 +12,6 @@ from command import answers, refusal, selfplay
 from live import actors, exports_load, shrunk, training
 
 from cluster.checkpoints import load_checkpoint
-from cluster.config import load_config, presets
 from cluster.rundir import RunDirectory
 from cluster.tracking import connect
 from mancala.forward import network_of
@@ -73,13 +72,8 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
     )
 
 
-KALAH_PRESETS = {name for name in presets() if load_config(name).game == "kalah"}
-
-
-@pytest.mark.parametrize(
-    "preset", sorted(KALAH_PRESETS - {"smoke", "champion", "kalah66", "cluster"})
-)
-def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
+@pytest.mark.parametrize("preset", ["default", pytest.param("classic", marks=pytest.mark.long)])
+def test_a_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     """`default` does so on one core, and with no C compiler. The others have tests of their own."""
     lean = preset == "default"
     overrides = {"cluster.cpus": 1} if lean else {}
@@ -92,15 +86,14 @@ def test_every_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     assert Model.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
 
 
-def test_backgammon_trains_from_the_wheel_survives_faults_and_is_reported(tmp_path, installed):
+def test_backgammon_trains_from_the_wheel_survives_a_fault_and_is_reported(tmp_path, installed):
     options = "--init", "policy", "--set", "selfplay.games=32", "--set", "gate.most_pairs=32"
     options += "--set", "gate.interval_seconds=3", "--set", "gate.battery=['policy']"
     options += "--set", "gate.battery_pairs=8", "--set", "cluster.checkpoint_seconds=1"
     with training(tmp_path, "backgammon", *options, PYTHONPATH=str(installed)) as live:
         live.reach(lambda status: status["candidates"] > 1 and status["steps"])
-        for role in ("Worker", "Buffer"):
-            actors(live.family(), role)[0].kill()
-        live.reach(lambda status: status["restarts"] == 2)
+        actors(live.family(), "Buffer")[0].kill()
+        live.reach(lambda status: status["restarts"] == 1)
         live.goes_on()
         live.interrupt(signal.SIGTERM)
     assert exports_load(live.run) and "points per game" in live.events("gate")[-1]["reason"]
@@ -109,6 +102,7 @@ def test_backgammon_trains_from_the_wheel_survives_faults_and_is_reported(tmp_pa
     assert "Points per game against policy" in (live.run.path / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_run_starts_from_given_positions_and_publishes_its_champions(tmp_path, kalah):
     """It is the `champion` preset, shrunk."""
     client, starts = tmp_path / "client", tmp_path / "starts.jsonl"

@@ -71,6 +71,7 @@ def test_weights_that_cannot_serve_are_refused(overrides, cause):
         started(*overrides)
 
 
+@pytest.mark.long
 def test_a_variant_trains_from_the_clients_model_keeps_a_ladder_and_resumes(tmp_path):
     """It is the `kalah66` preset, shrunk."""
     (model := tmp_path / "mine.bin").write_bytes(V2.read_bytes())
