@@ -57,8 +57,9 @@ class ReadyMadeWorker:
 class SamplingLearner(LearnerRole):
     def train(self, buffer: Any, seconds: float, progress: float, pace: float) -> Lesson:
         began, samples, rows = time.monotonic(), 0, 4 * self._trainer.settings.batch
+        self._buffer = buffer
         while buffer and time.monotonic() < began + seconds:
-            samples += rows * (ray.get(buffer.sample.remote(rows)) is not None)
+            samples += rows * (self._draw(rows) is not None)
         waited = 0 if samples else seconds
         return Lesson(0, samples, {}, seconds, waited, 0, self._trainer.network.weights())
 

@@ -129,6 +129,7 @@ class LearnerRole:
 
         self._game, self._rng = _warmed_up(config), np.random.default_rng(seed)
         self._buffer: Any = None
+        self._asked: Any = None
         self._trainer = Trainer(
             self._game.layout, config.network, config.learner, config.seed, threads
         )
@@ -141,15 +142,21 @@ class LearnerRole:
         return str(self._trainer.device)
 
     def _fetch(self, count: int) -> Batch | None:
-        if self._buffer is None:
+        records = self._draw(count)
+        return None if records is None else self._game.batch(records, self._rng)
+
+    def _draw(self, count: int) -> np.ndarray | None:
+        """A request waits behind the workers' deliveries, so the next is always on its way."""
+        if (buffer := self._buffer) is None:
             return None
+        asked = self._asked or buffer.sample.remote(count)
+        self._asked = buffer.sample.remote(count)
         try:
-            records = ray.get(self._buffer.sample.remote(count), timeout=BUFFER_SECONDS)
+            return ray.get(asked, timeout=BUFFER_SECONDS)
         except RayTaskError:
             raise
         except RayError:
             return None  # The driver is replacing the buffer.
-        return None if records is None else self._game.batch(records, self._rng)
 
     def train(self, buffer: Any, seconds: float, progress: float, pace: float) -> Lesson:
         """`progress` is the share of the training time gone, and rises by `pace` a second."""
