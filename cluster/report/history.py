@@ -86,7 +86,7 @@ class History:
     @property
     def is_a_fit(self) -> bool:
         """It learns from a dataset, and so has no games and no gate."""
-        return "fit.kind" in self.config
+        return bool(self.config.get("game") == "backgammon-policy")
 
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""
