@@ -36,6 +36,11 @@ class Turns(NamedTuple):
         return self
 
 
+def black_turns(boards: Boards, dice: Dice) -> Turns:
+    """For boards whose mover has no colour."""
+    return Turns(boards, dice, np.full(len(boards), BLACK, np.int8))
+
+
 def parse_line(text: str, black_first: bool = False) -> Turns:
     """The one turn in a line of text."""
     words = split_numbers(text, 4 * LENGTH)

@@ -7,8 +7,9 @@ import numpy as np
 from backgammon import keras
 from backgammon.features import features
 from backgammon.keras import KerasModel
-from backgammon.lines import BLACK, Turns, to_lines
+from backgammon.lines import black_turns
 from backgammon.model import Model
+from backgammon.policies import step_inputs
 from backgammon.rules import ROLLS, START
 from common.errors import InputError
 from common.formats import SIZE_LIMIT
@@ -24,8 +25,8 @@ def decode_model(data: bytes, name: str) -> Model | KerasModel:
     """A model that is fit to run."""
     is_keras = name.lower().endswith(keras.SUFFIXES)
     model = KerasModel.from_bytes(data) if is_keras else Model.from_bytes(data, name)
-    start = Turns(START[None], ROLLS[1:2], np.array([BLACK], np.int8))
-    line = to_lines(start).astype(np.float32)
+    start = black_turns(START[None], ROLLS[1:2])
+    line = step_inputs(start)
     with np.errstate(all="ignore"):
         if isinstance(model, KerasModel):
             found = model(line)

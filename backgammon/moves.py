@@ -75,10 +75,8 @@ def rank_plays(
         ranked, kept = plays.top(np.log(odds), shape[1])
         real = ranked.codes > 0
         owners, codes = ranked.owners[real], ranked.codes[real]
-        cells, after = (
-            (rows.start + owners, ranked.places[real]),
-            played(some.boards[owners], codes),
-        )
+        cells = rows.start + owners, ranked.places[real]
+        after = played(some.boards[owners], codes)
         found.codes[cells], found.probabilities[cells] = codes, odds[kept[real]]
         found.after[cells] = board_numbers(after, some.sides[owners], black_first)
     return found

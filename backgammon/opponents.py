@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from backgammon import engines, keras
 from backgammon.features import INPUTS, trait
-from backgammon.lines import BLACK, Turns
+from backgammon.lines import black_turns
 from backgammon.loading import decode_model, load_model
 from backgammon.model import SHIPPED, Model
 from backgammon.players import Player, contender
@@ -81,10 +81,7 @@ def follower(policy: Policy) -> Player:
     """Makes the policy's likeliest play."""
 
     def choose(boards: Boards, dice: Dice, _: Generator) -> Codes:
-        plays, turns = (
-            legal_plays(boards, dice),
-            Turns(boards, dice, np.full(len(boards), BLACK, "i1")),
-        )
+        plays, turns = legal_plays(boards, dice), black_turns(boards, dice)
         return plays.codes[plays.best(policy.plays(turns, plays))]
 
     return Player(choose)

@@ -35,11 +35,10 @@ class Policy(Protocol):
         """(turns, labels): the probability of each as the first step."""
 
 
-def policy_of(model: Model | KerasModel, evaluator: Evaluator | None = None) -> Policy:
-    """`evaluator` is the model's network on a faster path than NumPy's."""
+def policy_of(model: Model | KerasModel) -> Policy:
     if isinstance(model, KerasModel):
         return StepPolicy(model, masked=False)
-    return policy_from(model.kind, evaluator or model.layers)
+    return policy_from(model.kind, model.layers)
 
 
 def policy_from(kind: str, evaluator: Evaluator) -> Policy:

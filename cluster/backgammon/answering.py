@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from backgammon import bearoff
 from backgammon.game import Backgammon
 from backgammon.keras import KerasModel
-from backgammon.lines import BLACK, Turns, board_numbers, parse_line, to_lines
+from backgammon.lines import Turns, black_turns, board_numbers, parse_line, to_lines
 from backgammon.model import Model
 from backgammon.moves import rank_moves, rank_plays
 from backgammon.notation import LABELS, label_notation, play_notation
@@ -82,7 +80,7 @@ def best(
 def _serve(
     answer: Callable[[Turns], Answer], describe: Callable[[Answer], str], black_first: bool
 ) -> None:
-    answer(Turns(START[None], ROLLS[1:2], np.array([BLACK], np.int8)))  # Loads the kernels.
+    answer(black_turns(START[None], ROLLS[1:2]))  # Loads the kernels.
     answer_lines(lambda line: describe(answer(parse_line(line, black_first).in_play())), PROMPT)
 
 
