@@ -1,5 +1,6 @@
 """The training step, and all of the state that it needs to resume."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from common.errors import InputError
 from common.seam import Head, Layout
+from learner.devices import choose_device
 from learner.network import Network
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import Map, Soap
@@ -61,12 +62,6 @@ def option_scores(outputs: Tensor, options: Tensor) -> Tensor:
     return terms.view(options.shape) @ terms.new_ones(options.shape[2])
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("learner.device is cuda, but torch finds no CUDA GPU")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 class Trainer:
     """On the CPU, `threads` each take a shard of a batch, and then some of the optimiser's work.
 
@@ -81,7 +76,11 @@ class Trainer:
         settings: LearnerSettings,
         seed: int,
         threads: int = 1,
+        average: Callable[[Tensor], None] | None = None,
     ) -> None:
+        """`average` replaces a flat tensor by its mean over data-parallel replicas, in place."""
+        self.warnings: list[str] = []
+        self._average = average
         self.settings, self.device = settings, choose_device(settings.device)
         self._threads = threads if self.device.type == "cpu" else 1
         torch.set_num_threads(1)
@@ -109,6 +108,12 @@ class Trainer:
     def mixed_precision(self) -> bool:
         return self._has_bfloat16 and self.network.fused_library() is None
 
+    @property
+    def path(self) -> str:
+        """How steps run, as a short phrase."""
+        engine = "fused " if self.network.fused_library() else ""
+        return f"{self.device.type}, {engine}{'bfloat16' if self.mixed_precision else 'float32'}"
+
     def step(self, batch: Tensors, progress: float) -> Tensor:
         """Learn from one batch, `progress` of the way through the time. Gives each head's loss."""
         settings, rows = self.settings, len(batch.features)
@@ -120,6 +125,12 @@ class Trainer:
         (losses, *gradients), *others = self._map(partial(self._derive, whole=rows), shards)
         for other in others:
             torch._foreach_add_([losses, *gradients], other)
+        if self._average:
+            parts = [losses, *gradients]
+            flat = torch.cat([part.flatten() for part in parts])
+            self._average(flat)
+            for part, mean in zip(parts, flat.split([part.numel() for part in parts]), strict=True):
+                part.copy_(mean.view_as(part))
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
         for optimiser in self._optimisers:
