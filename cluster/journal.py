@@ -33,6 +33,8 @@ class Journal:
                     return
                 offset += len(line)
                 try:
-                    yield json.loads(line), offset
+                    event = json.loads(line)
                 except ValueError:
                     continue  # Cut short by a crash.
+                if isinstance(event, dict) and "kind" in event:
+                    yield event, offset

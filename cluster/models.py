@@ -88,6 +88,7 @@ def locate(
     if source in shipped and not path.exists():
         return str(shipped[source])
     if (run := RunDirectory(path)).exists:
+        run.check_format()
         if not (numbers := run.promotions()):
             raise InputError(f"the run in {path} has no champion yet")
         path = run.promotion(numbers[-1])

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from cluster.config import Config, checked, load_config
 from cluster.journal import Event, Journal
 from cluster.progress import Counters, Progress
 from common.errors import InputError
-from common.files import write_atomically
+from common.files import partial_name, write_atomically
 from common.reading import naming
 
 FORMAT_VERSION = 1
@@ -37,6 +38,7 @@ FIXED_KEYS = (
 SILENT_SECONDS = 60
 """A driver on another machine that has not reported for this long has crashed."""
 _LOCK, _RESERVE = ".lock", ".reserve"
+_NUMBERED = re.compile(r"[0-9]{4}|[1-9][0-9]{4,}")
 
 
 class RunDirectory:
@@ -49,18 +51,24 @@ class RunDirectory:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def check_format(self) -> None:
+        """Refuse a run that a later release has written to. Damage is left to each reader."""
+        for path in (self.path / "run.json", self.path / "status.json"):
+            try:
+                version = _read_json(path, "format_version")["format_version"]
+            except InputError:
+                continue
+            if version != FORMAT_VERSION:
+                raise InputError(f"{path} has format {version!r:.20}: upgrade selfplay")
+
     def description(self) -> dict[str, Any]:
         """The run's `id`, its `config`, and how many `invocations` it has had."""
         if not self.exists:
             raise InputError(f"{self.path} holds no run")
-        description = _read_json(
+        self.check_format()
+        return _read_json(
             self.path / "run.json", "format_version", "id", "path", "config", "invocations"
         )
-        if description["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format {description['format_version']}: upgrade selfplay"
-            )
-        return description
 
     def config(self, overrides: list[str] | None = None) -> Config:
         return checked(self.description()["config"], overrides or [])
@@ -119,7 +127,8 @@ class RunDirectory:
         }
         _write_json(self.path / "run.json", description)
         for partial in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
-            _remove(partial)
+            with suppress(OSError):  # It may be a stray that is not ours to remove.
+                _remove(partial)
         (self.path / _RESERVE).write_bytes(os.urandom(2**16))
         self.journal.mend()
         self.journal.append(
@@ -132,24 +141,37 @@ class RunDirectory:
         return description
 
     def end(self, status: Mapping[str, Any]) -> None:
-        """Record how the invocation ended. The reserve makes room for that on a full disk."""
-        (self.path / _RESERVE).unlink(missing_ok=True)
-        self.write_status(status)
+        """Record how the invocation ended, even on a full disk.
+
+        The reserve becomes the status. Room that was freed first could go to another writer.
+        """
+        reserve = self.path / _RESERVE
+        try:
+            with reserve.open("rb+") as file:
+                file.write(_encode(_signed(status)))
+                file.truncate()
+                os.fsync(file.fileno())
+            reserve.replace(self.path / "status.json")
+        except OSError:  # A copy-on-write file system needs room even to overwrite.
+            reserve.unlink(missing_ok=True)
+            self.write_status(status)
         self.journal.mend()
         self.journal.append("stop", state=status["state"])
 
     def _is_a_copy(self) -> bool:
         """A copy needs an id of its own, or it would write to the original's MLflow run."""
         own = self.description()
-        first = RunDirectory(Path(own["path"]))
-        return (
-            first.exists
-            and not first.path.samefile(self.path)
-            and first.description()["id"] == own["id"]
-        )
+        first = Path(own["path"])
+        try:
+            same = _read_json(first / "run.json", "id")["id"] == own["id"]
+        except InputError:
+            return False
+        return bool(same) and not first.samefile(self.path)
 
     def promotions(self) -> list[int]:
-        return sorted(int(folder.name) for folder in self.path.glob("promotions/[0-9]*"))
+        """Their numbers, in order. Whatever else lies among them is ignored."""
+        folders = (facts.parent for facts in self.path.glob("promotions/*/promotion.json"))
+        return sorted(int(folder.name) for folder in folders if _NUMBERED.fullmatch(folder.name))
 
     def promotion(self, number: int) -> Path:
         return self.path / "promotions" / f"{number:04}"
@@ -161,17 +183,19 @@ class RunDirectory:
         """Make `files` the champion, all at once. Returns the promotion's number."""
         number = max(self.promotions(), default=0) + 1
         folder = self.promotion(number)
-        partial = folder.with_name(f".{folder.name}.partial")
-        partial.mkdir(parents=True, exist_ok=True)
+        partial = partial_name(folder)
+        partial.mkdir(parents=True)
         for name, data in files.items():
             write_atomically(partial / name, data)
         _write_json(partial / "promotion.json", {"number": number, **facts})
+        if os.path.lexists(folder):  # A stray has the name. It may be of value to someone.
+            folder.rename(folder.with_name(f"{folder.name}.stray-{uuid.uuid4().hex[:8]}"))
         partial.rename(folder)
         self._announce(number)
         return number
 
     def _announce(self, number: int) -> None:
-        link = self.path / ".champion.partial"
+        link = partial_name(self.champion)
         link.symlink_to(self.promotion(number).relative_to(self.path))
         if self.champion.exists() and not self.champion.is_symlink():
             _remove(self.champion)  # Copying a run can turn the link into a second copy.
@@ -179,16 +203,7 @@ class RunDirectory:
         self.journal.append("promotion", **self.promotion_facts(number))
 
     def write_status(self, status: Mapping[str, Any]) -> None:
-        process = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "began": psutil.Process().create_time(),
-            "reported": time.time(),
-        }
-        _write_json(
-            self.path / "status.json",
-            {"format_version": FORMAT_VERSION, **status, "driver": process},
-        )
+        _write_json(self.path / "status.json", _signed(status))
 
     def status(self) -> dict[str, Any]:
         """The driver's last report, corrected if the driver has since died."""
@@ -209,6 +224,17 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def _signed(status: Mapping[str, Any]) -> dict[str, Any]:
+    """`status` as it is stored, with what tells later whether this process lives."""
+    process = {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "began": psutil.Process().create_time(),
+        "reported": time.time(),
+    }
+    return {"format_version": FORMAT_VERSION, **status, "driver": process}
 
 
 def _alive(driver: Mapping[str, Any]) -> bool:
@@ -233,5 +259,9 @@ def _read_json(path: Path, *keys: str) -> dict[str, Any]:
     return content
 
 
+def _encode(content: Mapping[str, Any]) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"
+
+
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+    write_atomically(path, _encode(content))

@@ -14,10 +14,15 @@ def cache_dir() -> Path:
     return Path(os.environ.get("SELFPLAY_CACHE") or platformdirs.user_cache_dir("selfplay"))
 
 
+def partial_name(path: Path) -> Path:
+    """A fresh, hidden name beside `path`, for what will take its place once it is whole."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` only if the block succeeds."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = partial_name(path)
     try:
         yield partial
         with partial.open("rb+") as file:

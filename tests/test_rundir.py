@@ -1,11 +1,15 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cluster.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from cluster.config import checked
+from cluster.models import locate
+from cluster.progress import Counters, Progress
+from cluster.report.history import History
 from cluster.rundir import RunDirectory
 from common.errors import InputError
 
@@ -76,6 +80,55 @@ def test_a_newer_format_is_refused(run):
     (run.path / "run.json").write_text(json.dumps(run.description() | {"format_version": 2}))
     with pytest.raises(InputError, match="upgrade"):
         run.config()
+
+
+@pytest.mark.parametrize("name", ["run.json", "status.json"])
+def test_every_reader_refuses_a_newer_format_whatever_its_keys(run, name):
+    run.promote({"mancala_weights.bin": b"first"}, FACTS)
+    (run.path / name).write_text('{"format_version": 2}')
+    for read in (
+        run.status,
+        lambda: History(run, "run"),
+        lambda: locate(str(run.path)),
+        lambda: run.begin(checked({})),
+    ):
+        with pytest.raises(InputError, match=f"{name} has format 2: upgrade"):
+            read()
+
+
+def test_strays_are_ignored_and_kept_and_do_not_block_a_promotion(run):
+    run.promote({"mancala_weights.bin": b"first"}, FACTS)
+    promotions = run.path / "promotions"
+    for name in ("0005 copy", "7", "00008", "0009.old"):
+        shutil.copytree(run.promotion(1), promotions / name)
+    for name in ("0003", "0004", "0011", ".0002.partial", "../.a.partial/.b.partial"):
+        (promotions / name).mkdir(parents=True)
+    kept = ("0002", "0004/notes", "0004.zip", "0012", ".DS_Store", "../.DS_Store", "0001/x.partial")
+    for name in (*kept, ".0003.partial", "../.champion.partial"):
+        (promotions / name).write_text("mine")
+    run.promotion(5).symlink_to("nowhere")
+    with (run.path / "journal.jsonl").open("a") as file:
+        file.write("7\n[]\n{}\n")
+
+    assert run.status()["promotions"] == 1 and list(History(run, "run").promoted_at) == [
+        "champion 1"
+    ]
+    assert Path(locate(str(run.path))).read_bytes() == b"first"
+    assert [run.promote({"weights": b"later"}, FACTS) for _ in range(4)] == [2, 3, 4, 5]
+    run.begin(checked({}))
+    assert run.promotions() == [event["number"] for event in events(run, "promotion")]
+    assert run.champion.resolve() == run.promotion(5).resolve()
+    files = [path for path in run.path.rglob("*") if path.is_file()]
+    assert sum(path.read_bytes() == b"mine" for path in files) == len(kept)
+
+
+def test_the_last_status_is_written_into_room_that_was_never_given_up(run):
+    with (run.path / ".reserve").open("rb") as reserve:
+        run.end(Progress(Counters(games=7), "failed").status())
+        assert json.load(reserve)["games"] == run.status()["games"] == 7
+    assert events(run, "stop")[-1]["state"] == "failed"
+    run.end(Progress(Counters(games=8), "failed").status())
+    assert run.status()["games"] == 8
 
 
 def test_old_checkpoints_are_pruned_and_a_damaged_one_gives_way_to_the_one_before(run):

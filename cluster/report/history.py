@@ -11,7 +11,7 @@ from typing import Any
 
 from cluster import ladder
 from cluster.journal import Event
-from cluster.rundir import FORMAT_VERSION, RunDirectory
+from cluster.rundir import RunDirectory
 from common.errors import InputError
 from common.reading import naming
 from gate.statistics import MatchResult
@@ -40,10 +40,9 @@ class Incident:
 
 def run_id(run: RunDirectory) -> str:
     """Raises InputError if there is no run. A report needs less of `run.json` than resuming."""
+    run.check_format()
     with suppress(OSError, *_DAMAGE):
-        description = json.loads((run.path / "run.json").read_bytes())
-        if description["format_version"] == FORMAT_VERSION:
-            return str(description["id"])
+        return str(json.loads((run.path / "run.json").read_bytes())["id"])
     return str(run.description()["id"])
 
 
