@@ -51,11 +51,13 @@ class ReplayBuffer:
         rows = self._ring.take(self._rng.integers(self.size, size=count), axis=0)
         return rows.view(self._record)[:, 0]
 
-    def state(self) -> dict[str, np.ndarray]:
-        """The records, oldest first, and the counters."""
-        rows = np.concatenate([self._ring[self._next : self.size], self._ring[: self._next]])
-        counters = {"added": self.added, "drawn": self.drawn, "repeats": self.repeats}
-        return {"records": rows} | {name: np.array(count) for name, count in counters.items()}
+    def state(self, since: int = 0) -> dict[str, np.ndarray]:
+        """The counters, and the records held that came after the first `since`, oldest first."""
+        first = self._next - min(self.added - since, self.size)
+        wrapped = self._ring[first:] if first < 0 else self._ring[:0]
+        rows = np.concatenate([wrapped, self._ring[max(first, 0) : self._next]])
+        counters = ("size", "added", "drawn", "repeats")
+        return {"records": rows} | {name: np.array(getattr(self, name)) for name in counters}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Take up a `state`, keeping its newest records if this buffer is smaller."""

@@ -26,18 +26,29 @@ SECTIONS = {"kalah": "kalah", "backgammon": "backgammon", "backgammon-policy": "
 """Each value of `game`, and its own part of the config. `backgammon fit` trains the last."""
 
 
+class ShareSettings(Settings):
+    """What a run reserves of a cluster. Of a kind that is unset, it takes what is free."""
+
+    cpus: int | None = Field(default=None, ge=1, le=10_000)
+    gpus: int | None = Field(default=None, ge=0, le=1024)
+
+
 class ClusterSettings(Settings):
+    share: ShareSettings = ShareSettings()
+    wait_seconds: float = Field(default=600, ge=0, le=60 * LONGEST_MINUTES)
+    """How long a run waits for enough of a cluster to begin with."""
     cpus: int | None = Field(default=None, ge=1)
     """Cores that a local run uses. Unset, all that this process may use."""
     workers: int | None = Field(default=None, ge=1)
     """Unset, one for each core that the learner leaves."""
     learner_threads: int | None = Field(default=None, ge=1)
-    """Unset, the cores of the learner's machine and at most 8; one beside a GPU."""
+    """Of each replica. Unset, the cores of its machine and at most 8, or one beside a GPU, where
+    they only prepare samples."""
     worker_gpus: float = Field(default=0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
-    checkpoint_seconds: float = Field(default=30, gt=0)
+    checkpoint_seconds: float = Field(default=10, gt=0)
     """Time between checkpoints: the most training that a crash costs."""
     timeout_seconds: float = Field(default=300, gt=0)
     """The longest that any call may take. Usual calls are given less: see `Member`."""

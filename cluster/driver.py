@@ -1,7 +1,7 @@
 """The driver: one coroutine for each thing that goes on in a run.
 
-Workers push records straight to the buffer, and the learner pulls from it. Only weights, counts
-and checkpoints pass through here.
+Only small messages pass through here. Workers push records straight to the buffer, the learner
+pulls from it, and weights, candidates and checkpoints go between the actors as parcels.
 """
 
 import asyncio
@@ -11,13 +11,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from actors.game import Game
-from cluster.checkpoints import Checkpoint
 from cluster.config import Config
 from cluster.display import Display
 from cluster.judging import Judging
 from cluster.kalah.publisher import Publisher
+from cluster.parcels import Parcel
 from cluster.placement import Node
 from cluster.progress import Progress
+from cluster.reservations import Reservations
 from cluster.roles import Lesson
 from cluster.rundir import RunDirectory
 from cluster.saving import Saving
@@ -30,6 +31,7 @@ from cluster.team import Team
 from common.arrays import Weights
 
 STRETCH_SECONDS = 1.0
+"""Between the learner's reports."""
 SURVEY_SECONDS = 2.0
 METRIC_SECONDS = 5.0
 SAVE_SECONDS = 8.0
@@ -49,20 +51,32 @@ class Driver:
         schedule: Schedule,
         display: Display,
         local: bool,
+        reservations: Reservations | None = None,
     ) -> None:
+        """`reservations` are those that the run already holds."""
         self._config, self._run, self._progress = config, run, progress
         self._schedule, self._display = schedule, display
         invocation = run.description()["invocations"]
         team = self._team = Team(
-            config, game, files, invocation, local, progress, self._note_loss, self._note_problem
+            config,
+            game,
+            files,
+            invocation,
+            local,
+            progress,
+            on_loss=self._note_loss,
+            on_problem=self._note_problem,
+            run=run.path.absolute(),
+            reservations=reservations or Reservations(config, growable=not local),
         )
-        self._judging = Judging(config, game, run, team, progress, schedule, display)
+        self._judging = Judging(config, run, team, progress, schedule, display)
         self._staffing = Staffing(config, invocation, team, progress, self._judging.past)
-        self._saving = Saving(run.checkpoints, team, progress.counters, display.warn)
+        self._saving = Saving(team, progress.counters, display.warn)
         self._publisher = Publisher(config.publish_to, run, progress, display)
 
-    def take_up(self, checkpoint: Checkpoint | None, initial: Weights | None) -> None:
-        self._team.saved, self._team.initial = checkpoint, initial
+    def begin_from(self, initial: Weights) -> None:
+        """Give the learner these weights, while the run has no checkpoint."""
+        self._team.begin_from(initial)
 
     async def run(self) -> None:
         """Train until the budget is spent or a signal asks us to stop, and save."""
@@ -104,9 +118,8 @@ class Driver:
 
     async def _train(self) -> None:
         team = self._team
-        await asyncio.gather(
-            persist(team.learner.wake), persist(team.gate.wake), self._staffing.first_worker.wait()
-        )
+        starts = team.learner.wake, team.gate.wake, self._judging.follow_promotions
+        await asyncio.gather(*map(persist, starts), self._staffing.first_worker.wait())
         if self._config.init and self._progress.champion is None:
             # The first champion is the model itself, which later ones must then beat.
             await persist(lambda: self._judging.judge(self._schedule.training_left))
@@ -116,27 +129,35 @@ class Driver:
         await race(self._learn(), self._judge(), saving)
 
     async def _learn(self) -> None:
-        team, seconds = self._team, 0.0  # The first stretch only fetches weights to play with.
+        """Hear the learner's reports, and tell it where the buffer is and how the time stands."""
+        team = self._team
         while True:
             await persist(team.learner.wake)
+            course = self._schedule.progress(self._progress.counters.records)
+            due = self._staffing.weights_are_due
             with suppress(Lost):
-                course = self._schedule.progress(self._progress.counters.records)
-                self._take(await team.learner.call("train", team.buffer.ready, seconds, *course))
-            seconds = min(STRETCH_SECONDS, max(self._schedule.training_left, 0.05))
+                reports = await team.learner.all_hand_over(
+                    "report", team.buffer.ready, *course, due
+                )
+                self._take([lesson for lesson, _ in reports], reports[0][1] if due else None)
+                await asyncio.sleep(STRETCH_SECONDS)
 
-    def _take(self, lesson: Lesson) -> None:
-        progress, counters = self._progress, self._progress.counters
-        if lesson.weights is None:
-            self._saving.roll_back(lesson.steps)
+    def _take(self, lessons: list[Lesson], weights: Parcel[Weights] | None) -> None:
+        progress, counters, first = self._progress, self._progress.counters, lessons[0]
+        for warning in dict.fromkeys(text for lesson in lessons for text in lesson.warnings):
+            self._note_problem(warning)
+        if first.diverged:
+            self._saving.roll_back(first.steps)
             self._staffing.withdraw_weights()
             self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
             return
-        self._staffing.hear(lesson)
-        counters.steps, counters.samples = lesson.steps, counters.samples + lesson.samples
-        counters.add_cpu("learner", lesson.cpu_seconds)
-        progress.losses = lesson.losses or progress.losses
-        waiting = lesson.waited / max(lesson.seconds, 1e-3)
-        progress.learner_waiting += 0.2 * (waiting - progress.learner_waiting)
+        self._staffing.hear(first, weights)
+        counters.steps, counters.samples = first.steps, counters.samples + first.samples
+        counters.add_cpu("learner", sum(lesson.cpu_seconds for lesson in lessons))
+        progress.losses = first.losses or progress.losses
+        progress.training, progress.replicas = first.path, len(lessons)
+        waiting = first.waited / max(first.seconds, 1e-3)
+        progress.note_learner(waiting, rationed=any(lesson.rationed for lesson in lessons))
 
     async def _judge(self) -> None:
         interval = self._config.gate.interval_seconds
@@ -173,11 +194,12 @@ class Driver:
             "gpus": node.gpus,
             "state": team.nodes.state(node),
             "workers": working[node],
-            "roles": [role for role, one in members.items() if one.ready and one.node == node],
+            "roles": [role for role, one in members.items() if one.ready and node in one.nodes],
+            "reserved": {"cpus": team.plan.cpus.get(node, 0), "gpus": team.plan.gpus.get(node, 0)},
         }
 
     async def _move_learner(self) -> None:
-        """Take the learner to a better node when one comes, such as the first with a GPU."""
+        """Take the learner to better nodes when they come, such as the first with a GPU."""
         team = self._team
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
@@ -189,6 +211,8 @@ class Driver:
         progress, logged = self._progress, time.monotonic()
         while True:
             began, progress.seconds_left = time.monotonic(), max(self._schedule.left, 0)
+            if progress.state == "training":
+                progress.note_workers(self._staffing.idle_share)
             if began - logged >= METRIC_SECONDS and progress.state == "training":
                 logged = began
                 progress.update_rates()

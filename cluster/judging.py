@@ -1,28 +1,18 @@
-"""Taking candidates from the learner to the gate, and recording what it decides."""
+"""Taking candidates from the learner to the gate, and its verdicts to the run directory."""
 
 import asyncio
 import time
-from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
 
-import ray
-
-from actors.game import Game
-from cluster import ladder
+from actors.worker import PAST_CHAMPION
 from cluster.config import Config
 from cluster.display import Display
+from cluster.parcels import Parcel
 from cluster.progress import Progress
 from cluster.rundir import RunDirectory
 from cluster.schedule import Schedule
 from cluster.supervision import persist
 from cluster.team import Team
 from common.arrays import Weights
-from common.errors import InputError
-from common.reading import naming
-from common.seam import Candidate
-from gate.gate import Rung, Verdict
-from gate.ratings import Pairing
 
 PAST_CHAMPIONS = 4
 """How many of the latest stay in the opponent mix."""
@@ -32,22 +22,20 @@ class Judging:
     def __init__(
         self,
         config: Config,
-        game: Game,
         run: RunDirectory,
         team: Team,
         progress: Progress,
         schedule: Schedule,
         display: Display,
     ) -> None:
-        self._game, self._run, self._team = game, run, team
+        self._run, self._team = run, team
         self._progress, self._schedule, self._display = progress, schedule, display
         self._longest_match = config.cluster.timeout_seconds / 2
-        self._champion: bytes | None = None
-        self._played = frozenset(frozenset(one[:2]) for one in ladder.read_pairings(run))
-        self.past: list[Any] = []
-        """References to the latest champions' weights."""
-        for number in run.promotions()[-PAST_CHAMPIONS:]:
-            self._crown(number)
+        self._plays_champions = bool(config.selfplay.opponents.get(PAST_CHAMPION))
+        self._newest_in_mix = 0
+        self.past: list[Parcel[Weights]] = []
+        """The latest champions' weights, if workers play them."""
+        self._note_champion()
 
     async def judge_last(self, timeout: float) -> None:
         try:
@@ -58,54 +46,33 @@ class Judging:
 
     async def judge(self, seconds: float) -> None:
         """Put the learner's present weights to the gate, whose match may take `seconds`."""
-        began, counters = time.monotonic(), self._progress.counters
-        candidate: Candidate | None = await self._team.learner.call("candidate")
-        if candidate is None:
+        began, counters, team = time.monotonic(), self._progress.counters, self._team
+        _, rivals = await team.storage.hand_over("rivals")
+        steps, candidate = await team.learner.hand_over("candidate")
+        if steps is None:
             return
-        facts = {"steps": candidate.steps, "games": counters.games, "records": counters.records}
+        facts = {"steps": steps, "games": counters.games, "records": counters.records}
         provenance = {f"training_{name}": str(count) for name, count in facts.items()}
         # A close match must not last so long that the gate is taken to have hung.
         left = min(seconds - (time.monotonic() - began), self._longest_match)
-        verdict, pairings, cpu = await self._team.gate.call(
-            "judge", candidate, self._champion, provenance, left, self._next_rung()
-        )
-        counters.candidates += 1
+        cpu, judgement = await team.gate.hand_over("judge", candidate, rivals, provenance, left)
         counters.add_cpu("gate", cpu)
+        verdict, number = await team.storage.call("record", judgement, facts)
+        counters.candidates += 1
         self._schedule.note_gate(time.monotonic() - began)
-        self._record(verdict, pairings, facts)
-
-    def _next_rung(self) -> Rung:
-        numbers, rivals = self._run.promotions(), {}
-        for number in ladder.rivals(numbers):
-            with suppress(InputError):  # An old champion's damaged file need not end the run.
-                rivals[ladder.champion_name(number)] = self._read(number)[0]
-        return Rung(ladder.champion_name(max(numbers, default=0) + 1), rivals, self._played)
-
-    def _record(self, verdict: Verdict, pairings: list[Pairing], facts: dict[str, int]) -> None:
         self._progress.gate = verdict.measurements
-        decision = "not promoted"
-        if verdict.promoted:  # First, so that the journal never tells of a model that is not there.
-            files = verdict.files | {ladder.FILE: ladder.encode_pairings(pairings)}
-            self._played |= {frozenset(one[:2]) for one in pairings}
-            number = self._run.promote(files, {**facts, "score": verdict.measurements["score"]})
-            self._crown(number)
-            decision = f"promoted as champion {number}"
-        self._run.journal.append(
-            "gate",
-            **facts,
-            measurements=verdict.measurements,
-            match=verdict.match and asdict(verdict.match),
-            promoted=verdict.promoted,
-            reason=verdict.reason,
-        )
-        self._display.say(f"Step {facts['steps']:,} {decision}: {verdict.reason}.")
+        decision = f"promoted as champion {number}" if number else "not promoted"
+        self._display.say(f"Step {steps:,} {decision}: {verdict.reason}.")
+        await persist(self.follow_promotions)
 
-    def _read(self, number: int) -> tuple[bytes, Weights]:
-        with naming(path := self._run.promotion(number) / self._game.weights_file):
-            data = path.read_bytes()
-            return data, self._game.load(data)
+    async def follow_promotions(self) -> None:
+        """Take note of the champions on disk, and put the new ones in the opponent mix."""
+        self._note_champion()
+        for number in self._run.promotions()[-PAST_CHAMPIONS:] if self._plays_champions else ():
+            if number > self._newest_in_mix:
+                _, weights = await self._team.storage.hand_over("champion", number)
+                self.past[:], self._newest_in_mix = [*self.past, weights][-PAST_CHAMPIONS:], number
 
-    def _crown(self, number: int) -> None:
-        self._champion, weights = self._read(number)
-        self.past[:] = [*self.past, ray.put(weights)][-PAST_CHAMPIONS:]
-        self._progress.champion = self._run.promotion_facts(number)
+    def _note_champion(self) -> None:
+        if numbers := self._run.promotions():
+            self._progress.champion = self._run.promotion_facts(numbers[-1])

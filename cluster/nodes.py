@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayError
@@ -27,6 +27,7 @@ HEAD_SECONDS = 30.0
 PREPARE_SECONDS = 7200.0
 RETRY_SECONDS = 300.0
 """How long an unfit node is left out before it is tried again."""
+Answer = TypeVar("Answer")
 
 
 def as_node(facts: dict[str, Any]) -> Node:
@@ -60,10 +61,25 @@ class Nodes:
         self._fatal: Exception | None = None
         self.present: list[Node] = []
         """The driver's own comes first."""
+        self.without_gpus: set[Node] = set()
+        """Those on which Ray reports GPUs that torch cannot use."""
 
     @property
     def usable(self) -> list[Node]:
         return [node for node in self.present if node in self._ready]
+
+    @property
+    def coming(self) -> list[Node]:
+        return list(self._preparing)
+
+    @property
+    def silent(self) -> list[Node]:
+        """Those that Ray still lists, and that do not answer."""
+        return [node for node in self._ports if node not in self.present]
+
+    @property
+    def unfit(self) -> list[Node]:
+        return [node for node in self.present if node in self._problems]
 
     @property
     def preparing(self) -> bool:
@@ -77,9 +93,8 @@ class Nodes:
 
     async def survey(self) -> None:
         """Look again at what there is. Raises if the head is gone, or if no node was ever fit."""
-        self._ports = {
-            as_node(facts): facts["NodeManagerPort"] for facts in await _listed() if facts["Alive"]
-        }
+        alive = [facts for facts in await ask_head(ray.nodes) if facts["Alive"]]
+        self._ports = {as_node(facts): facts["NodeManagerPort"] for facts in alive}
         listed = sorted(self._ports, key=lambda node: node.id != self._own)
         answers = await asyncio.gather(*map(self.answers, listed))
         before = self.present
@@ -155,15 +170,15 @@ class Nodes:
 _NO_HEAD = "Ray {}; start it again, and the same command resumes from the last checkpoint"
 
 
-async def _listed() -> list[dict[str, Any]]:
-    """`ray.nodes()`, in a thread that may be abandoned: with no head it blocks for minutes."""
-    answer: Future[list[dict[str, Any]]] = Future()
+async def ask_head(question: Callable[[], Answer]) -> Answer:
+    """Call `question` in a thread that may be abandoned: with no head it blocks for minutes."""
+    answer: Future[Answer] = Future()
 
     def ask() -> None:
         if answer.set_running_or_notify_cancel():
             try:
-                answer.set_result(ray.nodes())
-            except (RayError, OSError) as error:
+                answer.set_result(question())
+            except Exception as error:
                 answer.set_exception(error)
 
     threading.Thread(target=ask, daemon=True).start()

@@ -1,14 +1,14 @@
-"""How the nodes' cores and GPUs are shared between the learner and the workers."""
+"""How the nodes' cores and GPUs are divided between the learner's replicas and the workers."""
 
-import os
+import math
 import shutil
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-
-import psutil
 
 from cluster.config import Config
 from common.errors import InputError
+from common.machine import cores
 
 MOST_LEARNER_THREADS = 8
 
@@ -23,36 +23,50 @@ class Node:
     address: str = ""
 
 
+Amounts = Mapping[Node, int]
+"""Of cores, or of GPUs, on each node."""
+
+
 @dataclass(frozen=True)
 class Plan:
-    """The buffer and the gate reserve nothing: they borrow a little time from the rest."""
+    """The buffer, the storage and the gate get nothing: they borrow a little time from the rest."""
 
     learner: Node | None = None
-    """None while no node can hold it."""
+    """The first replica's node, or None while no node can hold it."""
     threads: int = 0
+    """Of each replica."""
     learner_cpus: int = 0
-    """Reserved from Ray. Fewer than `threads` when the learner has to share with workers."""
+    """Of all the replicas. Fewer than their threads when they have to share with workers."""
     learner_gpus: float = 0
+    """Of each replica."""
     workers: dict[Node, int] = field(default_factory=dict)
+    replicas: tuple[Node, ...] = ()
+    """Each replica's node."""
+    cpus: Amounts = field(default_factory=dict)
+    gpus: Amounts = field(default_factory=dict)
+    """With `cpus`, all that the plan uses."""
 
 
 def local_node(config: Config) -> Node:
     """What a local run may use. Raises InputError if the config asks for more."""
-    process = psutil.Process()
-    cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-    if (asked := config.cluster.cpus or cpus) > cpus:
+    settings, cpus = config.cluster, cores()
+    if (asked := settings.cpus or cpus) > cpus:
         raise InputError(f"cluster.cpus is {asked}, but this machine has {cpus}")
     gpus = 0
-    if config.learner.device == "cuda" or config.cluster.worker_gpus or shutil.which("nvidia-smi"):
+    if config.learner.device == "cuda" or settings.worker_gpus or shutil.which("nvidia-smi"):
         import torch  # Seconds of start-up, so only where a GPU is likely.
 
         gpus = torch.cuda.device_count()
     node = Node(asked, gpus)
     check_available(config, [node])
     for key in ("workers", "learner_threads"):
-        if (count := getattr(config.cluster, key) or 0) > asked:
+        if (count := getattr(settings, key) or 0) > asked:
             raise InputError(f"cluster.{key} is {count}, but there are {asked} CPUs")
-    if sum(plan(config, [node]).workers.values()) < (config.cluster.workers or 1):
+    found = plan(config, [node])
+    if len(found.replicas) < (replicas := config.learner.replicas or 1):
+        there = f"{len(found.replicas)} {'GPUs' if found.learner_gpus else 'CPUs'}"
+        raise InputError(f"learner.replicas is {replicas}, but there are {there}")
+    if settings.worker_gpus and sum(found.workers.values()) < (settings.workers or 1):
         raise InputError(_too_few_gpus(config, gpus))
     return node
 
@@ -60,12 +74,15 @@ def local_node(config: Config) -> Node:
 def check_available(config: Config, nodes: Sequence[Node]) -> None:
     """Raise InputError unless these nodes can hold the learner and a worker."""
     gpus, share = sum(node.gpus for node in nodes), config.cluster.worker_gpus
+    lack = "there is no CUDA GPU"
+    if config.cluster.share.gpus == 0:
+        gpus, lack = 0, "cluster.share.gpus is 0"
     if not any(node.cpus for node in nodes):
         raise InputError("the cluster has no CPUs: start a worker node")
     if not gpus and config.learner.device == "cuda":
-        raise InputError("learner.device is cuda, but there is no CUDA GPU")
+        raise InputError(f"learner.device is cuda, but {lack}")
     if not gpus and share:
-        raise InputError(f"cluster.worker_gpus is {share:g}, but there is no CUDA GPU")
+        raise InputError(f"cluster.worker_gpus is {share:g}, but {lack}")
     if not any(plan(config, nodes).workers.values()):
         raise InputError(_too_few_gpus(config, gpus))
 
@@ -78,43 +95,71 @@ def _too_few_gpus(config: Config, gpus: int) -> str:
 
 
 def plan(config: Config, nodes: Sequence[Node], learner: Node | None = None) -> Plan:
-    """The `learner` stays where it is unless another node is better. Earlier nodes win ties."""
-    settings, device = config.cluster, config.learner.device
+    """The plan for nodes that are wholly the run's own, with the `learner` where it is now."""
+    cpus, gpus = {node: node.cpus for node in nodes}, {node: node.gpus for node in nodes}
+    return divide(config, cpus, gpus, [learner] if learner else [])
 
-    def on_gpu(node: Node) -> bool:
-        return node.gpus > 0 and device != "cpu"
 
-    def threads(node: Node) -> int:
-        usual = 1 if on_gpu(node) else MOST_LEARNER_THREADS
-        return max(min(settings.learner_threads or usual, node.cpus), 1)
+def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node] = ()) -> Plan:
+    """The plan for the run's share of these cores and GPUs.
 
-    hosts = [node for node in nodes if on_gpu(node) or (node.cpus and device != "cuda")]
+    The `replicas` stay where they are unless other nodes are better. Earlier nodes win ties.
+    """
+    settings, learner = config.cluster, config.learner
+    total = min(sum(cpus.values()), settings.share.cpus or sum(cpus.values()))
+    by_preference = sorted(gpus, key=lambda node: (node not in replicas, -gpus[node]))
+    cards = [node for node in by_preference for _ in range(gpus[node])][: settings.share.gpus]
+    on_gpu = bool(cards) and learner.device != "cpu"
+    most_threads = settings.learner_threads or (1 if on_gpu else MOST_LEARNER_THREADS)
+    if on_gpu:
+        hosts = Counter(cards[: learner.replicas])
+    else:
+        count = 0 if learner.device == "cuda" else min(learner.replicas or 1, total)
+        hosts = _cpu_hosts(cpus, count, most_threads, Counter(replicas))
     if not hosts:
         return Plan()
-    host = max(hosts, key=lambda node: (on_gpu(node), threads(node), node == learner))
-    gpus = (0.25 if settings.worker_gpus else 1.0) * on_gpu(host)
-    # Beside a GPU another thread makes the batches. Threads that get no core of their own use
+    threads = max(min(most_threads, *(cpus[node] // count for node, count in hosts.items())), 1)
+    # Beside a GPU one more thread launches the steps. Threads that get no core of their own use
     # those of workers that are waiting for the learner.
-    total = sum(node.cpus for node in nodes)
-    wanted = min(threads(host) + on_gpu(host), host.cpus, total // 2)
-    cpus = max(min(wanted, total - (settings.workers or 1)), 0)
-    room = {node: _room(node, settings.worker_gpus, 0, 0) for node in nodes}
-    room[host] = _room(host, settings.worker_gpus, cpus, gpus)
-    return Plan(host, threads(host), cpus, gpus, _spread(room, settings.workers))
+    wanted = {node: min(count * (threads + on_gpu), cpus[node]) for node, count in hosts.items()}
+    taken = Counter(_spread(wanted, max(min(total // 2, total - (settings.workers or 1)), 0)))
+    share = (0.25 if settings.worker_gpus else 1.0) * on_gpu
+    room = {node: cpus[node] - taken[node] for node in cpus}
+    for node in room if settings.worker_gpus else ():
+        spare = [1 - share * (card < hosts[node]) for card in range(cards.count(node))]
+        room[node] = min(
+            room[node], sum(math.floor(one / settings.worker_gpus + 1e-9) for one in spare)
+        )
+    workers = _spread(room, min(settings.workers or total, total - taken.total()))
+    placed = tuple(hosts.elements())
+    return Plan(
+        learner=placed[0],
+        threads=threads,
+        learner_cpus=taken.total(),
+        learner_gpus=share,
+        workers=workers,
+        replicas=placed,
+        cpus=taken + Counter(workers),
+        gpus=Counter(cards if settings.worker_gpus else placed if on_gpu else ()),
+    )
 
 
-def _room(node: Node, share: float, taken_cpus: int, taken_gpus: float) -> int:
-    """For workers, each of which needs a core and a `share` of one GPU."""
-    if not share:
-        return node.cpus - taken_cpus
-    free = ([1 - taken_gpus] + [1.0] * node.gpus)[: node.gpus]
-    return min(node.cpus - taken_cpus, sum(int(gpu / share + 1e-9) for gpu in free))
+def _cpu_hosts(cpus: Amounts, count: int, threads: int, now: Counter[Node]) -> Counter[Node]:
+    """Each of `count` replicas goes to the node where it would have most of its `threads`."""
+    hosts = Counter[Node]()
+
+    def merit(node: Node) -> tuple[int, bool]:
+        return min(cpus[node] // (hosts[node] + 1), threads), hosts[node] < now[node]
+
+    for _ in range(count):
+        hosts[max(cpus, key=merit)] += 1
+    return hosts
 
 
-def _spread(room: dict[Node, int], most: int | None) -> dict[Node, int]:
-    """Up to `most` workers, as evenly as the nodes' room allows."""
-    left, workers = most or sum(room.values()), {}
+def _spread(room: Amounts, most: int) -> dict[Node, int]:
+    """Up to `most` things, as evenly as the nodes' room allows."""
+    left, spread = most, {}
     for index, node in enumerate(sorted(room, key=room.__getitem__)):
-        workers[node] = min(room[node], -(-left // (len(room) - index)))
-        left -= workers[node]
-    return workers
+        spread[node] = min(room[node], -(-left // (len(room) - index)))
+        left -= spread[node]
+    return spread

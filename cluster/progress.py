@@ -5,6 +5,10 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+SMOOTHING = 0.1
+"""The weight of the latest second in a share of time spent waiting."""
+NOTABLE_WAIT = 0.15
+
 
 @dataclass
 class Counters:
@@ -37,15 +41,22 @@ class Progress:
     nodes: int = 0
     workers: int = 0
     machines: list[dict[str, Any]] = field(default_factory=list)
-    """Each node's address, cpus, gpus, state, workers and other roles."""
+    """Each node's address, cpus, gpus, state, workers, other roles, and what is reserved."""
     buffered: int = 0
     seconds_left: float = 0.0
     learner: str = ""
     """Its device."""
+    replicas: int = 0
+    training: str = ""
+    """How the learner's steps run."""
     inference: str = ""
     last_error: str | None = None
     learner_waiting: float = 0.0
     """The share of its time that the learner has lately had no batch."""
+    learner_rationed: float = 0.0
+    """The part of that share in which the buffer had too few new records for it."""
+    workers_waiting: float = 0.0
+    """The share of their time that the workers have lately been held back for the learner."""
     losses: dict[str, float] = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
     """Games, records and samples a second."""
@@ -56,6 +67,31 @@ class Progress:
     def __post_init__(self) -> None:
         self._since, self._then = time.monotonic(), asdict(self.counters)
 
+    def note_learner(self, waiting: float, rationed: bool) -> None:
+        self.learner_waiting += SMOOTHING * (waiting - self.learner_waiting)
+        self.learner_rationed += SMOOTHING * (waiting * rationed - self.learner_rationed)
+
+    def note_workers(self, waiting: float) -> None:
+        self.workers_waiting += SMOOTHING * (waiting - self.workers_waiting)
+
+    @property
+    def bottleneck(self) -> str | None:
+        """A sentence on what limits the run, once it has trained for a few seconds."""
+        if not (self.rates and self.replicas):
+            return None
+        unfed = self.learner_waiting - self.learner_rationed
+        most = max(self.learner_rationed, unfed, self.workers_waiting)
+        if most < NOTABLE_WAIT:
+            return "Neither side waits, so self-play and the learner limit the run alike."
+        if most == self.learner_rationed:
+            return f"Self-play is the limit: the learner waits for records {most:.0%} of the time."
+        if most == unfed:
+            return (
+                f"Preparing samples is the limit: the learner waits for them {most:.0%} of the "
+                "time, though the buffer has records. Raise cluster.learner_threads."
+            )
+        return f"The learner is the limit: workers wait for it {most:.0%} of the time."
+
     def update_rates(self) -> None:
         now, counts = time.monotonic(), asdict(self.counters)
         for name in ("games", "records", "samples"):
@@ -64,7 +100,7 @@ class Progress:
 
     def status(self) -> dict[str, Any]:
         fields = asdict(self)
-        return fields.pop("counters") | fields
+        return fields.pop("counters") | fields | {"bottleneck": self.bottleneck}
 
     def metrics(self) -> dict[str, float]:
         counters = self.counters
@@ -73,6 +109,7 @@ class Progress:
             **{f"throughput/{name}_per_second": rate for name, rate in self.rates.items()},
             **{f"cpu_seconds/{part}": spent for part, spent in counters.cpu_seconds.items()},
             "throughput/learner_waiting": self.learner_waiting,
+            "throughput/workers_waiting": self.workers_waiting,
             "games": counters.games,
             "records": counters.records,
             "seconds": counters.seconds,

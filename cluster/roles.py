@@ -1,12 +1,16 @@
-"""The four kinds of Ray actor. Each wraps a plain class, and every call on it is short.
+"""The Ray actors that play, buffer, learn and judge. Each wraps a plain class.
 
-Constructors take nothing, so that starting an actor cannot fail; `start` does the setting up.
+Every call on one is short. Constructors take nothing, so that starting an actor cannot fail, and
+`start` does the setting up. A method that returns a pair gives a small message for the driver, and
+then the contents of a parcel.
 """
 
 import time
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
@@ -18,17 +22,19 @@ from actors.game import Game
 from actors.worker import Job, Worker
 from cluster.config import Config
 from cluster.games import make_compiler, make_game
+from cluster.parcels import Parcel
+from cluster.storage import Judgement, Rivals, State
 from common.arrays import Weights
 from common.files import cache_dir
 from common.seam import Batch, Candidate
-from gate.gate import Gate, Rung, Verdict
-from gate.ratings import Pairing
+from gate.gate import Gate
 from learner.inference import choose_path
 
 Files = Mapping[str, bytes]
-State = dict[str, np.ndarray]
 BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
+STRETCH_SECONDS = 0.2
+"""Between stretches of training, the learner's thread copies what it has been asked for."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +48,32 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Lesson:
-    """A stretch of training."""
+    """What a replica of the learner has done since it last reported."""
 
     steps: int
     """In the whole run."""
     samples: int
+    """Of all the replicas."""
     losses: dict[str, float]
     seconds: float
     waited: float
     cpu_seconds: float
-    weights: Weights | None
-    """None if training has diverged."""
+    diverged: bool = False
+    rationed: bool = False
+    """The buffer refused it samples, for want of new records."""
+    path: str = ""
+    """How its steps run."""
+    warnings: tuple[str, ...] = ()
+
+
+class Rank(NamedTuple):
+    """A replica's place among the others."""
+
+    number: int
+    out_of: int
+    address: str
+    first: tuple[str, int]
+    """The address and port at which replica 0 listens."""
 
 
 def prepare_machine(config: Config) -> None:
@@ -80,9 +101,11 @@ class WorkerRole:
         self._worker = Worker(game, config.selfplay, config.seed, files, compiler)
         return str(choose_path(precision=precision, device=device))
 
-    def play(self, job: Job, weights: Weights, champion: Weights | None, buffer: Any) -> Delivery:
+    def play(
+        self, job: Job, weights: Parcel[Weights], champion: Parcel[Weights] | None, buffer: Any
+    ) -> Delivery:
         began = time.process_time()
-        played = self._worker.play(job, weights, champion)
+        played = self._worker.play(job, weights.open(), champion.open() if champion else None)
         delivery = Delivery(played.games, len(played.records), time.process_time() - began)
         try:
             if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):
@@ -95,9 +118,11 @@ class WorkerRole:
 
 
 class BufferRole:
-    def start(self, config: Config, record: np.dtype, seed: list[int], state: State | None) -> None:
+    def start(
+        self, config: Config, record: np.dtype, seed: list[int], saved: Parcel[State | None] | None
+    ) -> None:
         self._buffer = ReplayBuffer(config.buffer, record, seed)
-        if state:
+        if state := saved and saved.open():
             self._buffer.restore(state)
 
     def add(self, job: tuple[int, ...], records: np.ndarray) -> bool:
@@ -109,84 +134,148 @@ class BufferRole:
     def size(self) -> int:
         return self._buffer.size
 
-    def state(self) -> State:
-        return self._buffer.state()
+    def state(self, since: int = 0) -> tuple[None, State]:
+        return None, self._buffer.state(since)
+
+
+class Sampler:
+    """The learner's source of batches, which any number of threads may call at once."""
+
+    def __init__(self, game: Game, seed: list[int]) -> None:
+        self._game, self._rng = game, np.random.default_rng(seed)
+        self._asked: deque[Any] = deque()
+        self.buffer: Any = None
+        """The handle of the buffer, while there is one."""
+        self.refused = False
+        """Set whenever the buffer has too few new records."""
+
+    def __call__(self, count: int) -> Batch | None:
+        if (buffer := self.buffer) is None:
+            return None
+        # A request waits behind the workers' deliveries, so the next is always on its way.
+        self._asked.extend([buffer.sample.remote(count) for _ in range(1 if self._asked else 2)])
+        try:
+            records = ray.get(self._asked.popleft(), timeout=BUFFER_SECONDS)
+        except RayTaskError:
+            raise
+        except RayError:
+            return None  # The driver is replacing the buffer.
+        if records is None:
+            self.refused = True
+            return None
+        return self._game.batch(records, self._rng)
 
 
 class LearnerRole:
+    """One replica. From its first `report` on, it trains in a thread that waits for no call."""
+
+    def prepare(self, config: Config, on_gpu: bool) -> str | None:
+        """Load what training needs. Returns why the GPU that it was given is of no use, if so."""
+        # Only this actor pays for importing torch.
+        from learner.devices import choose_device, gpu_problem
+        from learner.replicas import Replicas
+
+        self._game, self._replicas = _warmed_up(config), Replicas()
+        # A GPU that Ray did not give it may be visible, and another job's.
+        self._settings = config.learner.model_copy(update={"device": "cuda" if on_gpu else "cpu"})
+        if config.learner.device == "cuda":
+            choose_device("cuda")
+        return gpu_problem() if on_gpu else None
+
+    def listen(self, address: str) -> tuple[str, int]:
+        return self._replicas.listen(address)
+
     def start(
         self,
         config: Config,
         threads: int,
         seed: list[int],
-        state: State | None,
-        initial: Weights | None,
+        saved: Parcel[State | None],
+        initial: Parcel[Weights] | None,
+        rank: Rank | None = None,
     ) -> str:
-        """Returns the device that it trains on."""
-        # Only this actor pays for importing torch.
-        from learner.learner import Learner
+        """Returns the device that it trains on. With no `rank` it is the only replica."""
+        from learner.learner import Learner, Stretch
         from learner.training import Trainer
 
-        self._game, self._rng = _warmed_up(config), np.random.default_rng(seed)
-        self._buffer: Any = None
-        self._asked: Any = None
+        state, replicas = saved.open(), self._replicas
+        if rank:
+            replicas.join(
+                rank.first,
+                rank.address,
+                rank=rank.number,
+                count=rank.out_of,
+                device=self._settings.device,
+                seconds=config.cluster.timeout_seconds,
+            )
+        average = replicas.average if rank else None
         self._trainer = Trainer(
-            self._game.layout, config.network, config.learner, config.seed, threads
+            self._game.layout, config.network, self._settings, config.seed, threads, average
         )
         if state is not None:
             self._trainer.restore(state)
         elif initial is not None:
-            self._trainer.network.load(initial)
+            self._trainer.network.load(initial.open())
         self._trainer.network.fused_library()  # Compiling in a step would look like a hang.
-        self._learner = Learner(self._trainer, self._fetch)
-        return str(self._trainer.device)
+        self._sampler = Sampler(self._game, seed)
+        self._learner = Learner(self._trainer, self._sampler, threads, replicas)
+        self._thread = ThreadPoolExecutor(1)
+        self._stretch: Future[None] | None = None
+        self._unreported = self._nothing = Stretch(0, 0, 0, {})
+        self._halted, self._counted = False, time.process_time()
+        return self._trainer.device.type
 
-    def _fetch(self, count: int) -> Batch | None:
-        records = self._draw(count)
-        return None if records is None else self._game.batch(records, self._rng)
-
-    def _draw(self, count: int) -> np.ndarray | None:
-        """A request waits behind the workers' deliveries, so the next is always on its way."""
-        if (buffer := self._buffer) is None:
-            return None
-        asked = self._asked or buffer.sample.remote(count)
-        self._asked = buffer.sample.remote(count)
-        try:
-            return ray.get(asked, timeout=BUFFER_SECONDS)
-        except RayTaskError:
-            raise
-        except RayError:
-            return None  # The driver is replacing the buffer.
-
-    def train(self, buffer: Any, seconds: float, progress: float, pace: float) -> Lesson:
+    def report(
+        self, buffer: Any, progress: float, pace: float, with_weights: bool
+    ) -> tuple[Lesson, Weights | None]:
         """`progress` is the share of the training time gone, and rises by `pace` a second."""
-        self._buffer, began, cpu = buffer, time.monotonic(), time.process_time()
-        stretch = self._learner.train(seconds, lambda: progress + pace * (time.monotonic() - began))
-        weights = self._trainer.network.weights()
-        return Lesson(
-            self._trainer.steps,
-            stretch.steps * self._trainer.settings.batch,
-            stretch.losses,
-            stretch.seconds,
-            stretch.waited,
-            time.process_time() - cpu,
-            weights if _finite(weights) and not stretch.diverged else None,
-        )
+        told = time.monotonic()
+        self._sampler.buffer = buffer
+        self._progress = lambda: progress + pace * (time.monotonic() - told)
+        return self._thread.submit(self._report, with_weights and not self._replicas.rank).result()
 
-    def candidate(self) -> Candidate | None:
-        """None if training has diverged."""
-        rng = np.random.default_rng(0)
-        inputs = self._game.features(self._game.starts(256, rng))
-        network = self._trainer.network
-        candidate = Candidate(
-            network.weights(), self._trainer.steps, inputs, network.evaluate(inputs)
-        )
-        return candidate if _finite(candidate.weights) else None
+    def candidate(self) -> tuple[int | None, Candidate]:
+        """Its steps, or None if training has diverged."""
+        inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
+        trainer, network = self._trainer, self._trainer.network
+        candidate = self._thread.submit(
+            lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
+        ).result()
+        return candidate.steps if _finite(candidate.weights) else None, candidate
 
-    def state(self) -> State | None:
-        """None if training has diverged."""
-        state = self._trainer.state()
-        return state if _finite(state) else None
+    def state(self, halt: bool = False) -> tuple[int | None, State]:
+        """Its steps, or None if training has diverged. With `halt` it takes no step after them."""
+        self._halted |= halt
+        state = self._thread.submit(self._trainer.state).result()
+        return int(state["steps"]) if _finite(state) else None, state
+
+    def _train(self) -> None:
+        if not self._halted:
+            self._unreported += self._learner.train(STRETCH_SECONDS, lambda: self._progress())
+            self._stretch = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
+
+    def _report(self, with_weights: bool) -> tuple[Lesson, Weights | None]:
+        if self._stretch is None:
+            self._stretch = self._thread.submit(self._train)
+        elif self._stretch.done():
+            self._stretch.result()  # Raises what ended the training.
+        trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
+        weights = trainer.network.weights() if with_weights else None
+        lesson = Lesson(
+            steps=trainer.steps,
+            samples=stretch.steps * trainer.settings.batch,
+            losses=stretch.losses,
+            seconds=stretch.seconds,
+            waited=stretch.waited,
+            cpu_seconds=spent - self._counted,
+            diverged=stretch.diverged or not _finite(weights or {}),
+            rationed=self._sampler.refused,
+            path=trainer.path,
+            warnings=tuple(trainer.warnings),
+        )
+        self._unreported, self._counted, self._sampler.refused = self._nothing, spent, False
+        trainer.warnings.clear()
+        return lesson, weights
 
 
 class GateRole:
@@ -197,20 +286,20 @@ class GateRole:
 
     def judge(
         self,
-        candidate: Candidate,
-        champion: bytes | None,
+        offered: Parcel[Candidate],
+        rivals: Parcel[Rivals],
         provenance: Mapping[str, str],
         seconds: float,
-        rung: Rung,
-    ) -> tuple[Verdict, list[Pairing], float]:
-        """The verdict, its ladder games, and the CPU seconds since the last, start-up included."""
+    ) -> tuple[float, Judgement]:
+        """The CPU seconds since the last judgement, start-up included, and this one."""
         deadline = time.monotonic() + seconds
-        verdict = self._gate.judge(candidate, champion, provenance, seconds)
+        candidate, (champion, rung) = offered.open(), rivals.open()
+        verdict = self._gate.judge(candidate, champion, provenance, deadline - time.monotonic())
         pairings = []
         if verdict.promoted:
             pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
         spent, self._counted = time.process_time() - self._counted, time.process_time()
-        return verdict, pairings, spent
+        return spent, Judgement(verdict, pairings)
 
 
 def _finite(arrays: Mapping[str, np.ndarray]) -> bool:

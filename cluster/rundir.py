@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from cluster.config import Config, checked, load_config
 from cluster.journal import Event, Journal
 from cluster.progress import Counters, Progress
-from common.errors import InputError
+from common.errors import InputError, RunError
 from common.files import partial_name, write_atomically
 from common.reading import naming
 
@@ -126,7 +126,7 @@ class RunDirectory:
             "config": config.model_dump(mode="json"),
         }
         _write_json(self.path / "run.json", description)
-        for partial in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
+        for partial in list(self.path.rglob(".*.partial")):
             with suppress(OSError):  # It may be a stray that is not ours to remove.
                 _remove(partial)
         (self.path / _RESERVE).write_bytes(os.urandom(2**16))
@@ -134,11 +134,20 @@ class RunDirectory:
         self.journal.append(
             "start", invocation=description["invocations"], config=config.in_use(), changes=changes
         )
+        self.announce_promotions()
+        return description
+
+    def announce_promotions(self) -> None:
+        """Finish any promotion that was cut short after its files were in place."""
         announced = {event.get("number") for event, _ in self.journal.read()}
         for number in self.promotions():
             if number not in announced:
                 self._announce(number)
-        return description
+
+    def unwritable(self, error: OSError) -> RunError:
+        """What to tell a user of a write that failed."""
+        cause = f"cannot write to {self.path}: {os.strerror(error.errno or 0)}"
+        return RunError(f"{cause}; the last checkpoint and champion are whole")
 
     def end(self, status: Mapping[str, Any]) -> None:
         """Record how the invocation ended, even on a full disk.

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 CLOSING_SECONDS = 5.0
 """For the last checkpoint, MLflow and stopping Ray."""
@@ -19,6 +21,13 @@ class Schedule:
 
     def extend(self, seconds: float) -> None:
         self.deadline += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the time that the block takes out of the budget."""
+        began = time.monotonic()
+        yield
+        self.extend(time.monotonic() - began)
 
     def begin_training(self) -> None:
         self._training_began = time.monotonic()

@@ -1,10 +1,9 @@
 """Estimates of a run's memory, for sizing Ray's object store and refusing what cannot fit."""
 
-import psutil
-
 from actors.game import Game
 from cluster.config import Config
 from common.errors import InputError
+from common.machine import memory_bytes
 
 _COPIES_IN_TRAINING = 8
 """Of each weight: itself, its gradient and the optimiser's moments."""
@@ -15,10 +14,14 @@ def _weight_bytes(config: Config) -> int:
     return 4 * shape.width * (2 * shape.blocks * shape.width + 1024)
 
 
+def state_bytes(config: Config) -> int:
+    """Of the learner's state, which is the most that crosses the network at once."""
+    return _COPIES_IN_TRAINING * _weight_bytes(config)
+
+
 def store_bytes(config: Config, game: Game) -> int:
-    """Room for the last checkpoint, the next, one being restored, and the weights in flight."""
-    buffer = config.buffer.capacity * game.record.itemsize
-    return 100_000_000 + 3 * buffer + 5 * _COPIES_IN_TRAINING * _weight_bytes(config)
+    """Room for a buffer being restored, a checkpoint being taken, and the weights in flight."""
+    return 100_000_000 + 2 * config.buffer.capacity * game.record.itemsize + 5 * state_bytes(config)
 
 
 def check_memory(config: Config, game: Game) -> None:
@@ -38,13 +41,14 @@ def check_fit_memory(config: Config, choices: int) -> None:
 def _learner_needs(config: Config, choices: int) -> dict[str, int]:
     shape, rows = config.network, config.learner.batch * choices
     return {
-        "network.width and network.blocks": 6 * _COPIES_IN_TRAINING * _weight_bytes(config),
+        "network.width and network.blocks": (5 + (config.learner.replicas or 1))
+        * state_bytes(config),
         "learner.batch": 12 * rows * shape.width * (2 * shape.blocks + 3),
     }
 
 
 def _check(needs: dict[str, int]) -> None:
-    if sum(needs.values()) > (memory := psutil.virtual_memory().total):
+    if sum(needs.values()) > (memory := memory_bytes()):
         keys = max(needs, key=lambda name: needs[name])
         raise InputError(
             f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine "

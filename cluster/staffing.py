@@ -6,19 +6,17 @@ import math
 import random
 import time
 from collections import Counter
-from contextlib import suppress
-from typing import Any
 
-import ray
-
-from actors.worker import PAST_CHAMPION, Job
+from actors.worker import Job
 from cluster.config import Config
+from cluster.parcels import Parcel
 from cluster.placement import Node
 from cluster.progress import Progress
 from cluster.roles import Delivery, Lesson
 from cluster.supervision import Lost, Member, persist
 from cluster.tasks import race
 from cluster.team import Team
+from common.arrays import Weights
 
 JOBS_IN_FLIGHT = 2
 """For each worker, so that it has the next job in hand when it finishes one."""
@@ -27,11 +25,15 @@ SLACK_JOBS = 2
 
 class Staffing:
     def __init__(
-        self, config: Config, invocation: int, team: Team, progress: Progress, past: list[Any]
+        self,
+        config: Config,
+        invocation: int,
+        team: Team,
+        progress: Progress,
+        past: list[Parcel[Weights]],
     ) -> None:
-        """`past` holds references to past champions' weights, and grows as the run goes on."""
-        self._team, self._progress = team, progress
-        self._past = past if config.selfplay.opponents.get(PAST_CHAMPION) else []
+        """`past` holds the past champions that workers play, and changes as the run goes on."""
+        self._team, self._progress, self._past = team, progress, past
         self._ids = ((invocation, number) for number in itertools.count(1))
         self._random = random.Random(config.seed)
         self._capacity = config.buffer.capacity
@@ -39,19 +41,28 @@ class Staffing:
         self._unseen = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
         self._pace, self._job_records = 0.0, 0
-        self._weights: Any = None
+        self._weights: Parcel[Weights] | None = None
         self._version, self._published = 0, -math.inf
         self._weights_seconds = config.cluster.weights_seconds
         self._news = asyncio.Event()
         self._staff: dict[Node, dict[Member, asyncio.Task[None]]] = {}
+        self._jobs = Counter[Member]()
         self.first_worker = asyncio.Event()
 
-    def hear(self, lesson: Lesson) -> None:
-        """Let workers go on as far as the learner has, and with its weights if those are due."""
-        if time.monotonic() - self._published >= self._weights_seconds:
-            # The driver owns the weights: an object dies with the actor that put it. Ray copies
-            # an object to a node once, and that node's workers share the copy.
-            self._weights, self._published = ray.put(lesson.weights), time.monotonic()
+    @property
+    def weights_are_due(self) -> bool:
+        return time.monotonic() - self._published >= self._weights_seconds
+
+    @property
+    def idle_share(self) -> float:
+        """Of the workers that could play, the share that have no job."""
+        ready = [worker for staff in self._staff.values() for worker in staff if worker.ready]
+        return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
+
+    def hear(self, lesson: Lesson, weights: Parcel[Weights] | None = None) -> None:
+        """Let workers go on as far as the learner has, and with these `weights` if given."""
+        if weights:
+            self._weights, self._published = weights, time.monotonic()
             self._version += 1
         self._pace = lesson.samples / (self._ration or 1)
         self._unseen = max(self._unseen - self._pace, 0)
@@ -98,12 +109,18 @@ class Staffing:
                 continue
             job = Job(next(self._ids), self._version)
             champion = self._random.choice(self._past) if self._past else None
-            with suppress(Lost):  # A lost job is not run again: another id does as well.
+            self._jobs[worker] += 1
+            try:
                 delivery: Delivery = await worker.call("play", job, self._weights, champion, buffer)
-                counters.add_games(delivery.games, delivery.records)
-                counters.add_cpu("selfplay", delivery.cpu_seconds)
-                self._unseen += delivery.records
-                self._job_records = delivery.records or self._job_records
+            except Lost:  # A lost job is not run again: another id does as well.
+                await self._news.wait()  # It may be the weights that were lost.
+                continue
+            finally:
+                self._jobs[worker] -= 1
+            counters.add_games(delivery.games, delivery.records)
+            counters.add_cpu("selfplay", delivery.cpu_seconds)
+            self._unseen += delivery.records
+            self._job_records = delivery.records or self._job_records
 
     def _held_back(self) -> bool:
         """Whether the learner is so far behind that more records would only wait for it."""

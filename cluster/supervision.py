@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from cluster.parcels import Parcel, Undelivered
 from cluster.placement import Node
 from cluster.tasks import within
 from common.errors import InputError, RunError
@@ -17,10 +18,11 @@ MOST_FAILURES = 5
 """Actors lost from one place with no call answered in between. Another is unlikely to do better."""
 SLOWDOWN = 5
 """An actor has hung when a call takes this many times as long as any of the last few like it."""
+DELIVERY_SECONDS = 10.0
 
 
 class Lost(Exception):
-    """The actor died, hung or raised. Its next call goes to a replacement."""
+    """A call came to nothing. If the actor died, hung or raised, the next goes to a new one."""
 
 
 def describe(error: Exception) -> str:
@@ -29,7 +31,9 @@ def describe(error: Exception) -> str:
         return f"raised {type(error.cause).__name__}: {error.cause}"
     if isinstance(error, TimeoutError):
         return "did not answer in time"
-    return f"was lost ({type(error).__name__})"
+    # Ray ends its account with the cause: the last line of a traceback, or how the process ended.
+    last_words = str(error).strip().rpartition("\n")[2].partition(" There are some potential")[0]
+    return f"was lost ({last_words or type(error).__name__:.300})"
 
 
 class Member:
@@ -46,12 +50,15 @@ class Member:
         patience: tuple[float, float],
         on_loss: Callable[[str], None],
         on_despair: Callable[[Node, Exception], None],
+        delivery_seconds: float = DELIVERY_SECONDS,
     ) -> None:
         """`launch` makes an actor on some node, and `start` sets it up, bounding its own time.
 
         `patience` is the least and the most seconds that a call is given. `on_despair` hears
         of what another actor on that node would not mend, and raises if no other node would.
+        `delivery_seconds` is how long others wait for what it hands over.
         """
+        self._delivery_seconds = delivery_seconds
         self.name, self._launch, self._start = name, launch, start
         self._patience, self._on_loss, self._on_despair = patience, on_loss, on_despair
         self._starting = asyncio.Lock()
@@ -65,6 +72,10 @@ class Member:
         self.node: Node | None = None
         """Where the actor is, while there is one."""
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.node] if self.node else []
+
     async def wake(self) -> Any:
         """The handle of a working actor, starting one if need be."""
         async with self._starting:
@@ -77,12 +88,23 @@ class Member:
             return self.ready
 
     async def call(self, method: str, *arguments: Any) -> Any:
+        return await self._timed(method, lambda actor: getattr(actor, method).remote(*arguments))
+
+    async def hand_over(self, method: str, *arguments: Any) -> tuple[Any, Parcel[Any]]:
+        """Call a method that returns a pair. Only the first of it comes to the driver."""
+        return await self._timed(method, lambda actor: self._split(actor, method, *arguments))
+
+    async def _split(self, actor: Any, method: str, *arguments: Any) -> tuple[Any, Parcel[Any]]:
+        message, contents = getattr(actor, method).options(num_returns=2).remote(*arguments)
+        return await message, Parcel(contents, self._delivery_seconds)
+
+    async def _timed(self, method: str, send: Callable[[Any], Awaitable[Any]]) -> Any:
         actor = await self.wake()
         (least, most), durations = self._patience, self._durations[method]
         seconds = min(max(SLOWDOWN * max(durations, default=most), least), most)
-        began, reply = time.monotonic(), getattr(actor, method).remote(*arguments)
+        began = time.monotonic()
         try:
-            result = await self._watch(actor, within(seconds, reply))
+            result = await self._watch(actor, within(seconds, send(actor)))
         except Lost:
             if time.monotonic() - began >= seconds:  # It may only have been slow: allow double.
                 durations.append(2 * seconds / SLOWDOWN)
@@ -111,12 +133,18 @@ class Member:
             if actor is self._actor:
                 return result
         except (RayError, TimeoutError) as error:
-            if actor is self._actor:  # Or else it was dismissed, or has been reported already.
+            blameless = isinstance(error, RayTaskError) and isinstance(error.cause, Undelivered)
+            # Another actor in its place means that it was dismissed, or has been reported already.
+            if actor is self._actor and not blameless:
                 self._fail(error)
         raise Lost(self.name)
 
+    def _culprit(self) -> Node | None:
+        """The node to blame for a call that has failed."""
+        return self.node
+
     def _fail(self, error: Exception) -> None:
-        node = self.node
+        node = self._culprit()
         assert node is not None
         self.dismiss()
         self._failures, self.losses = self._failures + 1, self.losses + 1
@@ -128,6 +156,51 @@ class Member:
             self._on_despair(node, RunError(f"{cause}, {MOST_FAILURES} times in a row"))
         else:
             self._on_loss(cause)
+
+
+class Gang(Member):
+    """Actors that live and die together, as the learner's replicas do. Calls go to the first."""
+
+    _others: Sequence[tuple[Any, Node]] = ()
+    _failed: Node | None = None
+
+    def enlist(self, others: Sequence[tuple[Any, Node]]) -> None:
+        """For `launch` to call, with all the actors but the one that it returns."""
+        self._others, self._failed = others, None
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*super().nodes, *(node for _, node in self._others)]
+
+    async def each(self, send: Callable[[int, Any, Node], Awaitable[Any]]) -> list[Any]:
+        """What `send` makes of each one's rank, handle and node. The caller bounds the time."""
+
+        async def one(rank: int, actor: Any, node: Node) -> Any:
+            try:
+                return await send(rank, actor, node)
+            except RayError:
+                self._failed = self._failed or node
+                raise
+
+        if self.node is None:
+            raise Lost(self.name)
+        everyone = enumerate([(self._actor, self.node), *self._others])
+        return await asyncio.gather(*(one(rank, *member) for rank, member in everyone))
+
+    async def all_hand_over(self, method: str, *arguments: Any) -> list[tuple[Any, Parcel[Any]]]:
+        async def send(_: Any) -> list[Any]:
+            return await self.each(lambda _, actor, node: self._split(actor, method, *arguments))
+
+        return await self._timed(method, send)
+
+    def dismiss(self) -> None:
+        for actor, _ in self._others:
+            ray.kill(actor)
+        self.enlist([])
+        super().dismiss()
+
+    def _culprit(self) -> Node | None:
+        return self._failed or self.node
 
 
 async def persist(attempt: Callable[[], Awaitable[Any]]) -> Any:

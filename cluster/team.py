@@ -2,30 +2,43 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
-from functools import cache
-from typing import Any
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.game import Game
-from cluster.checkpoints import Checkpoint
 from cluster.config import Config
-from cluster.nodes import Nodes, pinned
-from cluster.placement import Node, Plan, plan
+from cluster.nodes import Nodes, ask_head, pinned
+from cluster.parcels import Parcel
+from cluster.placement import Node, Plan
 from cluster.progress import Progress
-from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, WorkerRole
-from cluster.supervision import Member
+from cluster.reservations import Reservations
+from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, Rank, WorkerRole
+from cluster.sizes import state_bytes
+from cluster.storage import Restored, StorageRole
+from cluster.supervision import DELIVERY_SECONDS, Gang, Lost, Member, persist
 from cluster.tasks import within
 from common.arrays import Weights
 
 PATIENCE_SECONDS = 15.0
 """The least that the learner or the buffer is given for a call."""
-Place = tuple[Node | None, float, float]
-"""A node, if there is one yet, and the CPUs and GPUs to reserve on it."""
+SLOWEST_LINK = 10e6
+"""Bytes a second. A parcel that comes more slowly is given up."""
 MOST_BLAMED = 2
 """Nodes left out because the learner or the gate failed there. After that the run is at fault."""
 _actor_class = cache(ray.remote)
+
+
+class Place(NamedTuple):
+    node: Node | None
+    """None while there is none to be had."""
+    gpu: int | None = None
+    """Which of the run's GPUs there, counted round and round, if the actor needs one."""
 
 
 class Team:
@@ -39,111 +52,185 @@ class Team:
         progress: Progress,
         on_loss: Callable[[str], None],
         on_problem: Callable[[str], None],
+        *,
+        run: Path,
+        reservations: Reservations,
     ) -> None:
-        self._config, self._game, self._files = config, game, files
+        self._config, self._game, self._files, self._run = config, game, files, run
         self._progress, self._on_loss, self._on_problem = progress, on_loss, on_problem
+        self._reservations = reservations
         self._timeout = config.cluster.timeout_seconds
+        self._delivery_seconds = DELIVERY_SECONDS + state_bytes(config) / SLOWEST_LINK
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
-        self._names = itertools.count(1)
+        self._names, self._hired = itertools.count(1), Counter[Node]()
         self._blamed: set[Node] = set()
-        self._reserved = 0
-        self.saved: Checkpoint | None = None
-        """What a new buffer or learner takes up."""
-        self.initial: Weights | None = None
-        """What a learner begins from while there is no checkpoint."""
+        self._initial: Parcel[Weights] | None = None
+        self._learners_plan = Plan()
+        self.stored: int | None = 0
+        """How many of the records added are on disk. At None, a new buffer starts empty."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
-        # Checkpoints go to the driver, whose machine is also the one that the run cannot outlive.
-        self.buffer = self._member(
-            "the buffer", BufferRole, lambda: (self._own_node(), 0, 0), self._start_buffer
+        # The run directory is on the driver's machine, the one that the run cannot outlive.
+        self.storage = self._member(
+            "the storage", StorageRole, self._own_place, self._start_storage
         )
+        self.buffer = self._member("the buffer", BufferRole, self._own_place, self._start_buffer)
         self.learner = self._member(
-            "the learner", LearnerRole, self._learners_place, self._start_learner
+            "the learner", LearnerRole, self._learners_places, self._start_learner
         )
         # Its matches take any length of time, and training does not wait for them.
         self.gate = self._member(
             "the gate", GateRole, self._gates_place, self._start_player, self._timeout
         )
 
+    def begin_from(self, weights: Weights) -> None:
+        """What a learner begins from while there is no checkpoint."""
+        self._initial = Parcel(ray.put(weights), self._delivery_seconds)
+
     async def survey(self) -> None:
-        """Plan again for the nodes that there are now."""
-        await self.nodes.survey()
-        self.plan = plan(self._config, self.nodes.usable, self.plan.learner)
+        """Reserve and plan again, for the nodes that there are now."""
+        await (nodes := self.nodes).survey()
+        update = partial(
+            self._reservations.update,
+            nodes.usable,
+            self.plan.replicas,
+            coming=nodes.coming,
+            silent=nodes.silent,
+            unfit=nodes.unfit,
+            without_gpus=set(nodes.without_gpus),
+        )
+        self.plan = await ask_head(update)
 
     @property
     def learner_is_misplaced(self) -> bool:
-        """The plan has a better node for it, or gives workers some of the cores that it holds."""
-        wanted = self.plan
-        moved = wanted.learner != self.learner.node or wanted.learner_cpus < self._reserved
-        return bool(wanted.learner and self.learner.ready and moved)
+        """The plan has other nodes or devices for it, or twice or half the threads."""
+        now, wanted = self._learners_plan, self.plan
+        if not (wanted.learner and self.learner.ready):
+            return False
+        return (
+            Counter(wanted.replicas) != Counter(now.replicas)
+            or wanted.learner_gpus != now.learner_gpus
+            or not now.threads / 2 < wanted.threads < 2 * now.threads
+        )
 
     def new_worker(self, node: Node) -> Member:
-        async def start(actor: Any) -> None:
-            await actor.__ray_ready__.remote()  # For as long as another job holds its core.
-            await self._start_player(actor)
-
-        name, place = f"worker {next(self._names)}", (node, 1, self._config.cluster.worker_gpus)
-        # Its two jobs may each wait for a buffer that has hung.
-        return self._member(name, WorkerRole, lambda: place, start, 3 * BUFFER_SECONDS)
+        self._hired[node] += 1
+        place = Place(node, self._hired[node] if self._config.cluster.worker_gpus else None)
+        # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
+        patience = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
+        name = f"worker {next(self._names)}"
+        return self._member(name, WorkerRole, lambda: [place], self._start_player, patience)
 
     def _member(
         self,
         name: str,
         role: type,
-        place: Callable[[], Place],
+        places: Callable[[], Sequence[Place]],
         start: Callable[[Any], Awaitable[None]],
-        patience: float = PATIENCE_SECONDS,
-    ) -> Member:
+        patience: float | None = None,
+    ) -> Gang:
         async def launch() -> tuple[Any, Node]:
-            while True:
-                node, cpus, gpus = place()
-                if node and await self.nodes.answers(node):
-                    needs = {
-                        "num_cpus": cpus,
-                        "num_gpus": gpus,
-                        "scheduling_strategy": pinned(node),
-                    }
-                    return _actor_class(role).options(**needs).remote(), node
+            while not (found := await self._options(places())):
                 await asyncio.sleep(0.2)
+            first, *others = ((_actor_class(role).options(**it).remote(), at) for it, at in found)
+            member.enlist(others)
+            return first
 
         def despair(node: Node, error: Exception) -> None:
             if role is not WorkerRole:
                 self._blamed.add(node)
-                elsewhere = role is not BufferRole and set(self.nodes.usable) - {node}
+                elsewhere = role in (LearnerRole, GateRole) and set(self.nodes.usable) - {node}
                 if not elsewhere or len(self._blamed) > MOST_BLAMED:
                     raise error
             self.nodes.reject(node, error)
 
-        return Member(name, launch, start, (patience, self._timeout), self._on_loss, despair)
+        least = patience or PATIENCE_SECONDS + self._delivery_seconds - DELIVERY_SECONDS
+        member = Gang(
+            name,
+            launch,
+            start,
+            (least, self._timeout),
+            self._on_loss,
+            despair,
+            self._delivery_seconds,
+        )
+        return member
 
-    def _own_node(self) -> Node | None:
-        return next(iter(self.nodes.present), None)
+    async def _options(self, places: Sequence[Place]) -> list[tuple[dict[str, Any], Node]]:
+        """Ray's options for an actor in each place, or nothing unless all can be had."""
+        found = []
+        for node, gpu in places:
+            if not (node and await self.nodes.answers(node)):
+                return []
+            options = {"num_cpus": 0, "scheduling_strategy": pinned(node)}
+            if gpu is not None:
+                if not (groups := list(self._reservations.gpus.groups.get(node.id, ()))):
+                    return []
+                # The plan divides each GPU, so this only has Ray show the actor the right one.
+                strategy = PlacementGroupSchedulingStrategy(groups[gpu % len(groups)])
+                options |= {"num_gpus": 0.001, "scheduling_strategy": strategy}
+            found.append((options, node))
+        return found
 
-    def _learners_place(self) -> Place:
-        node, self._reserved = self.plan.learner, self.plan.learner_cpus
-        return node if node in self.nodes.usable else None, self._reserved, self.plan.learner_gpus
+    def _own_place(self) -> list[Place]:
+        return [Place(node) for node in self.nodes.present[:1]]
 
-    def _gates_place(self) -> Place:
-        return next(iter(self.nodes.usable), None), 0, 0
+    def _learners_places(self) -> list[Place]:
+        plan = self._learners_plan = self.plan
+        fit = set(self.nodes.usable) - (self.nodes.without_gpus if plan.learner_gpus else set())
+        return [
+            Place(node if node in fit else None, rank if plan.learner_gpus else None)
+            for rank, node in enumerate(plan.replicas)
+        ]
+
+    def _gates_place(self) -> list[Place]:
+        """It borrows its time from the run's own cores."""
+        return [Place(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
 
     def _lose_node(self, node: Node) -> None:
         self._on_loss(f"node {node.address} was lost")
         for member in (self.learner, self.gate):
-            if member.node == node:
+            if node in member.nodes:
                 member.dismiss()
 
+    async def _restore(self, part: str) -> tuple[Restored, Parcel[Any]]:
+        restored, state = await persist(lambda: self.storage.hand_over(part))
+        for warning in restored.warnings:
+            self._on_problem(warning)
+        return restored, state
+
+    async def _start_storage(self, actor: Any) -> None:
+        await within(self._timeout, actor.start.remote(self._config, self._run))
+
     async def _start_buffer(self, actor: Any) -> None:
-        state = self.saved and self.saved.buffer
+        state = None
+        if self.stored is not None:
+            restored, state = await self._restore("buffer")
+            self.stored = restored.stored
         arguments = self._config, self._game.record, next(self._seeds), state
         await within(self._timeout, actor.start.remote(*arguments))
 
-    async def _start_learner(self, actor: Any) -> None:
-        state, planned = self.saved and self.saved.learner, self.plan
-        arguments = self._config, planned.threads, next(self._seeds), state, self.initial
-        device = await within(self._timeout, actor.start.remote(*arguments))
-        if planned.learner and planned.learner_gpus and device == "cpu":
-            address = planned.learner.address
-            self._on_problem(f"torch finds no GPU on {address}, so the learner uses one core")
-        self._progress.learner = device
+    async def _start_learner(self, first: Any) -> None:
+        config, plan, each = self._config, self._learners_plan, self.learner.each
+        count, on_gpu = len(plan.replicas), bool(plan.learner_gpus)
+        preparing = each(lambda _, actor, node: actor.prepare.remote(config, on_gpu))
+        problems = dict(zip(plan.replicas, await within(self._timeout, preparing), strict=True))
+        if unusable := {node: problem for node, problem in problems.items() if problem}:
+            for node, problem in unusable.items():
+                self._on_problem(f"training does without the GPUs of {node.address}: {problem}")
+            self.nodes.without_gpus |= unusable.keys()
+            self.learner.dismiss()
+            raise Lost(self.learner.name)
+        _, state = await self._restore("learner")
+        meeting = ("", 0)
+        if count > 1:
+            meeting = await within(self._timeout, first.listen.remote(plan.replicas[0].address))
+
+        def start(number: int, actor: Any, node: Node) -> Any:
+            rank = Rank(number, count, node.address, meeting) if count > 1 else None
+            seed = next(self._seeds)
+            return actor.start.remote(config, plan.threads, seed, state, self._initial, rank)
+
+        self._progress.learner, *_ = await within(self._timeout, each(start))
 
     async def _start_player(self, actor: Any) -> None:
         inference = await within(self._timeout, actor.start.remote(self._config, self._files))

@@ -1,6 +1,7 @@
 """`selfplay train`: check everything, start Ray and MLflow, and hand over to the driver."""
 
 import asyncio
+import shutil
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -62,23 +63,28 @@ def _invoke(
     schedule: Schedule,
     display: Display,
 ) -> None:
-    game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn)
+    game, counters = make_game(config), _saved_counters(run, display)
     config, initial = warm_start(
-        config, overrides, game, run if run.exists else None, resuming=saved is not None
+        config, overrides, game, run if run.exists else None, resuming=counters is not None
     )
     config = for_variant(config, game, display.say)
     changes = run.changes(config)
     files = read_run_files(game, config)
     if config.publish_to:
         check_client(config.publish_to, game.name)
-    counters = Counters(**saved.counters) if saved else Counters()
+    counters = counters or Counters()
     if config.records and counters.records >= config.records:
         display.say(f"{run.path} already has its {config.records:,} records.")
         return
     progress = Progress(counters)
-    with joined_ray(address, config, display.say) if address else _local(config, game, schedule):
-        from cluster.driver import Driver  # It imports Ray, which must come after Ray's settings.
+    with _ray(address, config, game, schedule, display):
+        # These import Ray, which must come after Ray's settings.
+        from cluster.driver import Driver
+        from cluster.reservations import Reservations
 
+        reservations = Reservations(config, growable=bool(address))
+        with schedule.paused():
+            reservations.wait_for_a_start(display.say)
         if run.exists:
             display.say(f"Resuming {run.path} at step {counters.steps:,}, game {counters.games:,}.")
         else:
@@ -89,9 +95,11 @@ def _invoke(
         for key, (old, new) in changes.items():
             display.say(f"Changed {key} from {old} to {new}.")
         with recorded(config, game, run, progress, display):
-            driver = Driver(config, game, files, run, progress, schedule, display, not address)
-            driver.take_up(saved, initial)
-            del saved
+            driver = Driver(
+                config, game, files, run, progress, schedule, display, not address, reservations
+            )
+            if initial:
+                driver.begin_from(initial)
             asyncio.run(driver.run())
     if progress.champion:
         display.say(f"Champion {progress.champion['number']}: {run.champion / game.weights_file}")
@@ -99,14 +107,25 @@ def _invoke(
     display.say(f"Saved after {done}. The same command resumes.")
 
 
-def _local(config: Config, game: Game, schedule: Schedule) -> AbstractContextManager[None]:
+def _saved_counters(run: RunDirectory, display: Display) -> Counters | None:
+    saved = load_checkpoint(run.checkpoints, display.warn, records=False)
+    return Counters(**saved.counters) if saved else None
+
+
+def _ray(
+    address: str | None, config: Config, game: Game, schedule: Schedule, display: Display
+) -> AbstractContextManager[None]:
+    if address:
+        return joined_ray(address, config, display.say)
     node = local_node(config)
     check_memory(config, game)
     choose_path(
         precision=config.cluster.precision, device="cuda" if config.cluster.worker_gpus else "cpu"
     )
-    began = time.monotonic()
-    with building("the endgame table") as report:
+    if shutil.which("nvidia-smi") and not node.gpus and config.learner.device == "auto":
+        from learner.devices import gpu_problem
+
+        display.warn(f"the learner uses the CPU, since torch cannot use a GPU: {gpu_problem()}")
+    with schedule.paused(), building("the endgame table") as report:
         game.prepare(report)
-    schedule.extend(time.monotonic() - began)
     return local_ray(node, store_bytes(config, game))

@@ -1,7 +1,8 @@
-"""The learner: trains in short stretches on batches that a thread fetches ahead."""
+"""The learner: trains in short stretches on batches that threads prepare ahead."""
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -10,11 +11,16 @@ import numpy as np
 import torch
 
 from common.seam import Batch
+from learner.replicas import Replicas
 from learner.training import Tensors, Trainer
 
 CHUNK_ROWS = 8192
 """Rows fetched at a time, so that the cost of a fetch is spread over several steps."""
+GPU_STEPS = 4
+"""A GPU's steps are short, so it fetches at least this many at once, and takes them together."""
 PATIENCE_SECONDS = 0.05
+REALIGN_STEPS = 100
+"""Replicas on unlike processors round differently, so this often they copy the first's weights."""
 
 Source = Callable[[int], Batch | None]
 """Gives that many rows, or None while there is too little new data."""
@@ -33,44 +39,66 @@ class Stretch:
     def diverged(self) -> bool:
         return not np.isfinite(list(self.losses.values())).all()
 
+    def __add__(self, other: "Stretch") -> "Stretch":
+        steps = self.steps + other.steps
+        losses = {
+            name: sum(one.steps * one.losses.get(name, 0) for one in (self, other)) / steps
+            for name in self.losses | other.losses
+        }
+        return Stretch(steps, self.seconds + other.seconds, self.waited + other.waited, losses)
+
 
 class Learner:
-    def __init__(self, trainer: Trainer, source: Source) -> None:
-        self.trainer, self._source = trainer, source
-        self._batch = trainer.settings.batch
-        self._rows = self._batch * max(CHUNK_ROWS // self._batch, 4 if self._on_gpu else 1)
-        self._fetcher = ThreadPoolExecutor(1)
-        self._coming = self._fetcher.submit(self._fetch)
+    def __init__(
+        self, trainer: Trainer, source: Source, threads: int = 1, replicas: Replicas | None = None
+    ) -> None:
+        """`threads` call `source` at once. Each of the `replicas` takes its part of every batch."""
+        self.trainer, self._source, self._replicas = trainer, source, replicas or Replicas()
+        self._on_gpu = trainer.device.type == "cuda"
+        self._together = GPU_STEPS if self._on_gpu else 1
+        self._batch = -(-trainer.settings.batch // self._replicas.count)
+        self._rows = self._batch * max(CHUNK_ROWS // self._batch, self._together)
+        self._fetchers = ThreadPoolExecutor(threads)
+        self._coming = deque(self._fetchers.submit(self._fetch) for _ in range(threads + 1))
         self._ready: list[Tensors] = []
-
-    @property
-    def _on_gpu(self) -> bool:
-        return self.trainer.device.type == "cuda"
 
     def train(
         self, seconds: float, progress: Callable[[], float], last_step: float = math.inf
     ) -> Stretch:
-        """Take steps for about `seconds`. `progress` says how much of the run is done, 0 to 1."""
-        began, waited, losses = time.monotonic(), 0.0, []
-        while (now := time.monotonic()) < began + seconds and self.trainer.steps < last_step:
-            if self._ready:
-                losses.append(self.trainer.step(self._ready.pop(), progress()))
-            else:
-                self._take_chunk(began + seconds - now)
-                waited += time.monotonic() - now
-        names = [head.name for head in self.trainer.network.layout.heads]
-        means = (
-            dict(zip(names, torch.stack(losses).mean(dim=0).tolist(), strict=True))
-            if losses
-            else {}
-        )
-        return Stretch(len(losses), time.monotonic() - began, waited, means)
+        """Take steps for about `seconds`. `progress` says how much of the run is done, 0 to 1.
+
+        All replicas must call this together. They take the same steps at the same rate.
+        """
+        began, waited, trainer = time.monotonic(), 0.0, self.trainer
+        losses: list[torch.Tensor] = []
+        while True:
+            if self._on_gpu and not self._ready and not self._coming[0].done():
+                torch.cuda.synchronize()  # It is not waiting while the GPU has steps in hand.
+            idle_from = time.monotonic()
+            left = began + seconds - idle_from if trainer.steps < last_step else 0
+            if left > 0 and not self._ready:
+                self._take_chunk(min(left, PATIENCE_SECONDS))
+            steps = min(len(self._ready), self._together, last_step - trainer.steps)
+            left, steps, share = self._replicas.least(left, steps, progress())
+            waited += time.monotonic() - idle_from
+            if left <= 0:
+                break
+            losses += [self._step(share) for _ in range(int(steps))]
+        names = [head.name for head in trainer.network.layout.heads]
+        means = torch.stack(losses).mean(dim=0).tolist() if losses else []
+        by_head = dict(zip(names, means, strict=False))
+        return Stretch(len(losses), time.monotonic() - began, waited, by_head)
+
+    def _step(self, progress: float) -> torch.Tensor:
+        if self.trainer.steps % REALIGN_STEPS == 0:
+            self._replicas.follow_first(self.trainer.network.state_dict().values())
+        return self.trainer.step(self._ready.pop(), progress)
 
     def _take_chunk(self, timeout: float) -> None:
-        if not wait([self._coming], timeout).done:
+        if not wait([self._coming[0]], timeout).done:
             return
-        arrived, self._coming = self._coming, self._fetcher.submit(self._fetch)
-        if (chunk := arrived.result()) is None:
+        self._coming.append(self._fetchers.submit(self._fetch))
+        if (chunk := self._coming.popleft().result()) is None:
             return
         device = self.trainer.device
         if self.trainer.steps == 0:

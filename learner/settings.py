@@ -17,7 +17,10 @@ class NetworkSettings(Settings):
 
 class LearnerSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    replicas: int | None = Field(default=None, ge=1, le=1024)
+    """Data-parallel learners. Unset, one for each GPU that the run has, or one with no GPU."""
     batch: int = Field(default=2048, ge=1, le=1_048_576)
+    """Samples in a step, which the replicas divide between them."""
     optimiser: Literal["adamw", "soap"] = "soap"
     learning_rate: float = Field(default=0.008, gt=0, le=1)
     """The peak."""

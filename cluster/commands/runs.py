@@ -49,4 +49,5 @@ def status(directory: Path, as_json: Json = False) -> None:
     found = RunDirectory(directory).status()
     counts = ("state", "nodes", "workers", "records", "promotions", "restarts", "last_error")
     rows = {name: found[name] for name in counts} | summary(found) | machines(found)
+    rows |= {"bottleneck": found.get("bottleneck")}
     show(found if as_json else rows, as_json)

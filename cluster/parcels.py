@@ -1,0 +1,32 @@
+"""Large values on their way between actors. The driver passes them on, and never opens one."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import ray
+from ray.exceptions import RayError
+
+Contents = TypeVar("Contents", covariant=True)
+
+
+class Undelivered(Exception):
+    """The node that holds a parcel is gone or silent, which is no fault of its addressee."""
+
+
+@dataclass(frozen=True)
+class Parcel(Generic[Contents]):
+    """What an actor returned, left in its node's object store.
+
+    The driver made the call and so owns it: it outlives the actor, though not the node. Ray copies
+    it to another node once, however many actors there open it.
+    """
+
+    reference: Any
+    seconds: float
+    """How long it may take to arrive."""
+
+    def open(self) -> Contents:
+        try:
+            return ray.get(self.reference, timeout=self.seconds)
+        except RayError:
+            raise Undelivered from None

@@ -1,0 +1,73 @@
+"""Data-parallel learners on `torch.distributed`: NCCL between GPUs, and gloo between CPUs."""
+
+import os
+import socket
+from collections.abc import Iterable
+from datetime import timedelta
+
+import psutil
+import torch
+from torch import Tensor, distributed
+
+
+class Replicas:
+    """This process's place among the learners. Until it joins others, it is the only one."""
+
+    def __init__(self) -> None:
+        self.rank, self.count = 0, 1
+        self._listener: socket.socket | None = None
+
+    def listen(self, address: str) -> tuple[str, int]:
+        """As the first replica, open the address and port at which the others will `join`.
+
+        Left to itself, torch would listen on every interface.
+        """
+        self._listener = socket.create_server((address, 0))
+        return address, self._listener.getsockname()[1]
+
+    def join(
+        self,
+        first: tuple[str, int],
+        address: str,
+        *,
+        rank: int,
+        count: int,
+        device: str,
+        seconds: float,
+    ) -> None:
+        """Meet the others, from this machine's `address`. An exchange fails after `seconds`."""
+        for name, found in psutil.net_if_addrs().items():
+            if any(one.address == address for one in found):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+        timeout = timedelta(seconds=seconds)
+        store = distributed.TCPStore(
+            *first,
+            world_size=count,
+            is_master=rank == 0,
+            timeout=timeout,
+            master_listen_fd=self._listener.detach() if self._listener else None,
+        )
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        distributed.init_process_group(
+            backend, store=store, rank=rank, world_size=count, timeout=timeout
+        )
+        self.rank, self.count = rank, count
+
+    def least(self, *values: float) -> list[float]:
+        """The least that any replica has of each value, which is how they decide as one."""
+        if self.count == 1:
+            return list(values)
+        found = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(found, distributed.ReduceOp.MIN)
+        return found.tolist()
+
+    def average(self, tensor: Tensor) -> None:
+        """Replace `tensor` by its mean over the replicas."""
+        distributed.all_reduce(tensor)
+        tensor.div_(self.count)
+
+    def follow_first(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite `tensors` with those of the first replica."""
+        for tensor in tensors if self.count > 1 else ():
+            distributed.broadcast(tensor, 0)
