@@ -1,6 +1,8 @@
 """Settings that keep Ray and MLflow from calling out. Apply them before importing either."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 OFFLINE_MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -21,6 +23,15 @@ OFFLINE_RAY = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+OF_A_CLUSTER = (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+    "RAY_OVERRIDE_LABELS",
+    "RAY_OVERRIDE_RESOURCES",
+    "RAY_REDIS_ADDRESS",
+)
+"""What a Ray job or a cluster's node passes down, and a private Ray would take for its own."""
 
 
 def quieten_mlflow() -> None:
@@ -38,3 +49,22 @@ def quieten_ray(local: bool) -> None:
         # At Ray's default of 15, any other busy program starves the actors.
         os.environ.setdefault("RAY_worker_niceness", "0")
         os.environ.setdefault("RAY_ENABLE_MAC_LARGE_OBJECT_STORE", "1")
+
+
+@contextmanager
+def changed(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Give variables these values for a while. None unsets one."""
+
+    def assign(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in variables}
+    assign(variables)
+    try:
+        yield
+    finally:
+        assign(before)

@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from actors.game import Game
 from cluster.config import Config
 from cluster.display import Display
-from cluster.games import make_compiler
+from cluster.mirroring import MirrorProcess
 from cluster.progress import Progress
 from cluster.rundir import RunDirectory
 from cluster.signals import Stopped
-from cluster.tracking import Mirror, ui_hint
+from cluster.tracking import tracking_uri, ui_hint
 from common.errors import InputError, RunError
 
 
@@ -19,12 +19,15 @@ from common.errors import InputError, RunError
 def recorded(
     config: Config, game: Game, run: RunDirectory, progress: Progress, display: Display
 ) -> Iterator[None]:
-    """Record an invocation's beginning, and its end however that comes."""
-    mirror = Mirror(run, game, make_compiler(game), display.warn)
+    """Record an invocation's beginning, and its end however that comes.
+
+    The mirror's process makes a `game` of its own from the config.
+    """
+    mirror = MirrorProcess(run, display.warn)
     try:
         run.begin(config)
         run.write_status(progress.status())
-        display.say(ui_hint(mirror.uri))
+        display.say(ui_hint(tracking_uri()))
         mirror.start()
         yield
     except Stopped:

@@ -1,63 +1,72 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
-import itertools
 import logging
 import os
 import secrets
 import socket
 import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from cluster.config import Config
-from cluster.environment import quieten_ray
-from cluster.placement import Node, check_available
+from cluster.environment import OF_A_CLUSTER, changed, quieten_ray
+from cluster.placement import Node
+from cluster.scratch import full_folder, ray_folder
 from cluster.signals import Stopped, stop_at_once
 from common.errors import InputError, RunError
 from common.files import cache_dir
 
 PACKAGES = ("actors", "backgammon", "cluster", "common", "configs", "gate", "learner", "mancala")
 CONNECT_SECONDS = 5
-JOIN_SECONDS = 60
+_BOOTSTRAP = "ray_bootstrap_config.yaml"
 
 
 @contextmanager
-def local_ray(node: Node, store_bytes: int) -> Iterator[None]:
+def local_ray(
+    node: Node, store_bytes: int, say: Callable[[str], None] = lambda _: None
+) -> Iterator[None]:
     """A Ray that listens on loopback alone, and leaves no files behind."""
     quieten_ray(local=True)
-    # Socket paths have room for 43 characters here, and macOS's own temporary folder is longer.
-    scratch = tempfile.TemporaryDirectory(
-        prefix="selfplay-", dir="/tmp", ignore_cleanup_errors=True
-    )
-    with scratch as folder, ExitStack() as session:
-        with _private_home(Path(folder)):
+    if (address := os.environ.get("RAY_ADDRESS")) and address != "local":
+        head = "HOST:PORT (the head's, usually 6379)" if "://" in address else address
+        say(f"RAY_ADDRESS is ignored. To train on that cluster, add --address {head}")
+    with ray_folder() as folder, changed(dict.fromkeys(OF_A_CLUSTER)), ExitStack() as session:
+        with _private_home(folder / "home"):
             ray = _connected(
                 "start Ray",
+                sys.path,
                 address="local",
                 num_cpus=node.cpus,
                 num_gpus=node.gpus,
                 object_store_memory=store_bytes,
                 include_dashboard=False,
-                _temp_dir=folder,
+                _temp_dir=str(folder),
             )
             session.enter_context(ray)
         yield
 
 
 @contextmanager
-def _connected(purpose: str, **options: Any) -> Iterator[None]:
+def _connected(purpose: str, search_path: Sequence[str], **options: Any) -> Iterator[None]:
+    """The workers look for modules in `search_path`, and then where their own Python does."""
     import ray
 
+    class Job(ray.job_config.JobConfig):
+        def _runtime_env_has_working_dir(self) -> bool:
+            """Otherwise Ray puts the working directory first, where a `common.py` hides ours."""
+            return True
+
+    # A worker puts each folder in turn at the front of its path.
+    job = Job(_py_driver_sys_path=[os.path.abspath(folder) for folder in reversed(search_path)])
     try:
         try:
-            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+            ray.init(job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options)
         except Exception as error:  # Ray raises a dozen unrelated types here.
-            raise RunError(f"cannot {purpose}: {error}") from error
+            raise RunError(f"cannot {purpose}: {full_folder() or error}") from error
         except SystemExit as error:  # From the handler of SIGTERM that Ray installs.
             raise Stopped from error
         stop_at_once()
@@ -84,44 +93,32 @@ def _last_words() -> Iterator[None]:
 
 @contextmanager
 def _private_home(folder: Path) -> Iterator[None]:
-    """Ray's head asks the clouds' metadata addresses where it is, unless its home has this file."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    """Ray's head asks the clouds' metadata addresses where it is, unless its home has this file.
+
+    All else but Ray's own settings links to the real home, where the workers may need packages, a
+    compiler or CUDA's files.
+    """
+    folder.mkdir()
+    (folder / _BOOTSTRAP).write_text("{}\n")
+    with suppress(OSError):  # A container's user may have no home.
+        for entry in Path(os.path.expanduser("~")).absolute().iterdir():
+            if entry.name not in (_BOOTSTRAP, ".ray"):
+                (folder / entry.name).symlink_to(entry)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ["SELFPLAY_CACHE"] = str(cache_dir().absolute())
-    home, os.environ["HOME"] = str(Path.home()), str(folder)
-    try:
+    with changed({"HOME": str(folder)}):
         yield
-    finally:
-        os.environ["HOME"] = home
 
 
 @contextmanager
 def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iterator[None]:
-    """A job on the cluster at `address`. The code travels with it."""
+    """A job on the cluster at `address`, which may have no workers yet. The code travels too."""
     if address != "auto":
         _check_reachable(address)
     quieten_ray(local=False)
     code = {"py_modules": [str(Path(__file__).parents[1] / package) for package in PACKAGES]}
-    with _connected(f"join the Ray cluster at {address}", address=address, runtime_env=code):
-        _wait_for_nodes(config, say)
+    with _connected(f"join the Ray cluster at {address}", (), address=address, runtime_env=code):
         yield
-
-
-def _wait_for_nodes(config: Config, say: Callable[[str], None]) -> None:
-    """Nodes may still be joining a head that has just started."""
-    import ray
-
-    from cluster.nodes import as_node
-
-    for waited in itertools.count():
-        try:
-            return check_available(config, [as_node(one) for one in ray.nodes() if one["Alive"]])
-        except InputError as error:
-            if waited >= JOIN_SECONDS:
-                raise
-            if not waited:
-                say(f"Waiting up to {JOIN_SECONDS} seconds for more nodes: {error}.")
-        time.sleep(1)
 
 
 def _check_reachable(address: str) -> None:

@@ -29,6 +29,7 @@ FINISH_SECONDS = 60.0
 HURRIED_SECONDS = 4.0
 """The wait for the store at the end of a run that was stopped, or whose store is failing."""
 BATCH = 900
+BEHIND = "MLflow is behind; it will catch up when this run is resumed"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
@@ -117,7 +118,7 @@ class Mirror:
         self._closing.set()
         self._thread.join(HURRIED_SECONDS if hurry or self._failing else FINISH_SECONDS)
         if self._failing or self._thread.is_alive():
-            self._warn("MLflow is behind; it will catch up when this run is resumed")
+            self._warn(BEHIND)
 
     def _follow(self) -> None:
         while True:

@@ -1,19 +1,24 @@
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import client_data
 import numpy as np
+import psutil
 import pytest
 from command import wait_for
 from training import new_trainer, train
 
 from cluster.config import checked
 from cluster.games import make_compiler
+from cluster.mirroring import MirrorProcess
 from cluster.models import find_model
 from cluster.rundir import RunDirectory
-from cluster.tracking import Mirror, connect, ui_hint
+from cluster.tracking import BEHIND, Mirror, connect, ui_hint
 from common.errors import InputError
 from mancala.forward import forward
 from mancala.model import Model
@@ -101,3 +106,93 @@ def test_a_store_whose_creation_was_cut_short_is_made_again(tmp_path):
         wait_for(lambda: process.poll() is not None or any(tmp_path.iterdir()))
         process.kill()
     assert connect(uri).search_registered_models() == []
+
+
+DRIVER = """
+import sys
+from pathlib import Path
+from cluster.config import checked
+from cluster.display import Display
+from cluster.games import make_game
+from cluster.progress import Counters, Progress
+from cluster.recording import recorded
+from cluster.rundir import RunDirectory
+
+config, run, progress = checked({}), RunDirectory(Path("run")), Progress(Counters())
+with run.claimed(), recorded(config, make_game(config), run, progress, Display()):
+    progress.state = input()
+sys.exit("mlflow" in sys.modules)
+"""
+
+
+@contextmanager
+def driver(folder):
+    """A process that records a run until it is told the run's last state, and its one child."""
+    command, pipes = [sys.executable, "-P", "-c", DRIVER], subprocess.PIPE
+    with psutil.Popen(command, cwd=folder, stdin=pipes, stderr=pipes, text=True) as process:
+        try:
+            (child,) = wait_for(process.children)
+            yield process, child
+        finally:
+            if process.poll() is None:
+                process.kill()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def silent_server(monkeypatch):
+    """It accepts a request and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(240)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+        yield server
+
+
+def test_a_killed_mirror_is_replaced_and_the_driver_never_imports_mlflow(kalah, client, tmp_path):
+    run_with(kalah, tmp_path / "run", new_trainer(kalah))
+    for name in ("common", "random", "mlflow"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported a file of the user')")
+    with driver(tmp_path) as (process, child):
+        child.kill()
+        _, warnings = process.communicate("finished\n")
+    assert process.returncode == 0 and "killed by signal 9" in warnings and BEHIND not in warnings
+    (logged,) = client.search_runs([client.get_experiment_by_name("kalah-6-4").experiment_id])
+    assert logged.info.status == "FINISHED" and len(client.search_model_versions()) == 1
+
+
+def test_the_mirror_outlives_signals_passes_on_warnings_and_dies_with_its_parent(
+    silent_server, tmp_path
+):
+    with driver(tmp_path) as (process, child):
+        request, _ = silent_server.accept()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            os.kill(child.pid, number)
+        request.close()
+        assert "waits in the run directory" in process.stderr.readline() and not has_ended(child)
+        process.kill()
+        wait_for(lambda: has_ended(child))
+
+
+def test_a_stopped_run_writes_its_status_and_leaves_a_mirror_that_hangs(silent_server, tmp_path):
+    with driver(tmp_path) as (process, child):
+        wait_for(lambda: "mirror_child" in " ".join(child.cmdline()))
+        child.suspend()
+        _, warnings = process.communicate("interrupted\n")
+    assert RunDirectory(tmp_path / "run").status()["state"] == "interrupted"
+    assert warnings == f"warning: {BEHIND}\n" and has_ended(child)
+
+
+def test_a_mirror_that_cannot_work_says_why_once_and_lets_the_run_end(tmp_path):
+    warnings = []
+    broken = MirrorProcess(RunDirectory(tmp_path), warnings.append)
+    broken.start()
+    wait_for(lambda: warnings)
+    broken.finish()
+    assert "holds no run" in warnings[0] and warnings[1:] == [BEHIND]

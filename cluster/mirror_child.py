@@ -1,0 +1,48 @@
+"""The process in which a run's `Mirror` works. `cluster.mirroring` starts it.
+
+A line on its input asks it to finish, and the end of its input means that its parent has died.
+"""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+WARNING = "selfplay warns: "
+"""Begins each line of its output that is for the user."""
+
+
+def main(run_dir: str) -> None:
+    # The parent decides when to stop, and has the run's last events to send first.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    closing = threading.Event()
+    threading.Thread(target=_listen, args=[closing], daemon=True).start()
+
+    # These take seconds, during which the parent may die.
+    from backgammon.imitation import Imitation
+    from cluster.games import GAMES, make_compiler, make_game
+    from cluster.rundir import RunDirectory
+    from cluster.tracking import Mirror
+
+    run = RunDirectory(Path(run_dir))
+    config = run.config()
+    game = make_game(config) if config.game in GAMES else Imitation(config.fit.kind)
+    mirror = Mirror(run, game, make_compiler(game), _warn)
+    mirror.start()
+    closing.wait()
+    mirror.finish()
+    os._exit(0)  # A request that the store never answers would hold up an ordinary exit.
+
+
+def _listen(closing: threading.Event) -> None:
+    try:
+        while os.read(sys.stdin.fileno(), 1):
+            closing.set()
+    finally:
+        os._exit(1)  # At once: the next invocation's mirror may be about to start.
+
+
+def _warn(text: str) -> None:
+    os.write(sys.stdout.fileno(), f"\n{WARNING}{text}\n".encode(errors="replace"))
