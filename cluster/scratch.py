@@ -13,6 +13,7 @@ from pathlib import Path
 from common.errors import RunError
 from common.files import cache_dir
 
+NO_ROOM = errno.ENOSPC, errno.EDQUOT
 FULL_BYTES = 4 * 2**20
 """A folder with less room than this counts as full."""
 LONGEST_TMPDIR = 21 if sys.platform == "darwin" else 25
@@ -22,9 +23,14 @@ _USUAL, _PREFIX, _LOCK = Path("/tmp"), "selfplay-", "owner.lock"
 
 def temporary_folder() -> Path:
     """`TMPDIR`, if it is a writable folder with a short enough path."""
-    asked = Path(os.path.abspath(os.environ.get("TMPDIR") or _USUAL))
+    asked = _asked_for()
     fits = len(bytes(asked)) <= LONGEST_TMPDIR
     return asked if fits and os.path.isdir(asked) and os.access(asked, os.W_OK) else _USUAL
+
+
+def _asked_for() -> Path:
+    """`tempfile` would pass over a full folder in silence."""
+    return Path(os.path.abspath(os.environ.get("TMPDIR") or _USUAL))
 
 
 @contextmanager
@@ -72,10 +78,10 @@ def _remove(folder: Path) -> None:
 def full_folder() -> str | None:
     """One line that names a temporary or cache folder of this machine that is full, or None."""
     # Ray's, and the one that the C compiler and other programs use.
-    for folder in (temporary_folder(), Path(os.environ.get("TMPDIR") or _USUAL)):
-        if _is_full(folder):
+    for folder in (temporary_folder(), _asked_for()):
+        if os.path.isdir(folder) and _is_full(folder):
             return _no_temporary_room(folder)
-    if _is_full(cache := cache_dir()):
+    if _is_full(cache := cache_dir().absolute()):
         return f"the cache folder {cache} is full: make room, or set SELFPLAY_CACHE to another"
     return None
 
@@ -90,8 +96,10 @@ def _no_temporary_room(folder: Path) -> str:
 def _is_full(folder: Path) -> bool:
     """The free space says nothing of a quota or of a lack of inodes, so this also tries a write."""
     try:
+        # A folder that is yet to be made will be on the disk of its nearest parent.
+        folder = next(one for one in (folder, *folder.parents) if one.exists())
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(4096))
         return shutil.disk_usage(folder).free < FULL_BYTES
     except OSError as error:
-        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return error.errno in NO_ROOM

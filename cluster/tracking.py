@@ -22,6 +22,7 @@ from cluster import ladder
 from cluster.environment import OFFLINE_MLFLOW, quieten_mlflow
 from cluster.journal import Event
 from cluster.rundir import RunDirectory
+from cluster.scratch import NO_ROOM, full_folder
 from common.files import cache_dir, replacing
 
 POLL_SECONDS = 10.0
@@ -48,7 +49,8 @@ def without_password(text: str) -> str:
 
 def describe_failure(uri: str, error: Exception) -> str:
     """One short line, whatever MLflow, its database or its artifact store raised."""
-    cause = " ".join(f"MLflow at {uri} failed: {error}".split())
+    no_room = isinstance(error, OSError) and error.errno in NO_ROOM
+    cause = " ".join(f"MLflow at {uri} failed: {(no_room and full_folder()) or error}".split())
     return f"{without_password(cause):.300}"
 
 

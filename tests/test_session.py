@@ -213,11 +213,25 @@ except RunError as error:
     ("variable", "kind"), [("TMPDIR", "temporary"), ("SELFPLAY_CACHE", "cache")]
 )
 def test_a_folder_that_fills_later_is_named(short, variable, kind):
+    folder = short if variable == "TMPDIR" else short / "yet" / "to be made"
     script = f"""
 from cluster.scratch import full_folder
 print(full_folder())
 open("{short}/filling", "wb", buffering=0).write(bytes(2**24))
 print(full_folder())
 """
-    before, after = on_a_small_disk(short, "size=8m", script, **{variable: str(short)}).splitlines()
-    assert before == "None" and f"{kind} folder {short} is full" in after and variable in after
+    before, after = on_a_small_disk(
+        short, "size=8m", script, **{variable: str(folder)}
+    ).splitlines()
+    assert before == "None" and f"{kind} folder {folder} is full" in after and variable in after
+
+
+def test_a_failure_of_mlflow_for_lack_of_room_names_the_folder(short):
+    script = f"""
+from cluster.tracking import describe_failure
+try:
+    open("{short}/filling", "wb").write(bytes(2**24))
+except OSError as error:
+    print(describe_failure("sqlite:///mlflow.db", error))
+"""
+    assert f"folder {short} is full" in on_a_small_disk(short, "size=8m", script, TMPDIR=str(short))

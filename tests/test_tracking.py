@@ -4,7 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import client_data
 import numpy as np
@@ -111,6 +111,7 @@ def test_a_store_whose_creation_was_cut_short_is_made_again(tmp_path):
 DRIVER = """
 import sys
 from pathlib import Path
+import cluster.train
 from cluster.config import checked
 from cluster.display import Display
 from cluster.games import make_game
@@ -121,21 +122,28 @@ from cluster.rundir import RunDirectory
 config, run, progress = checked({}), RunDirectory(Path("run")), Progress(Counters())
 with run.claimed(), recorded(config, make_game(config), run, progress, Display()):
     progress.state = input()
-sys.exit("mlflow" in sys.modules)
+assert "mlflow" not in sys.modules
 """
 
 
 @contextmanager
 def driver(folder):
     """A process that records a run until it is told the run's last state, and its one child."""
+    for name in ("common", "random", "mlflow"):
+        (folder / f"{name}.py").write_text("raise SystemExit('imported a file of the user')")
     command, pipes = [sys.executable, "-P", "-c", DRIVER], subprocess.PIPE
     with psutil.Popen(command, cwd=folder, stdin=pipes, stderr=pipes, text=True) as process:
         try:
-            (child,) = wait_for(process.children)
+            (child,) = wait_for(lambda: [*filter(is_a_mirror, process.children())])
             yield process, child
         finally:
             if process.poll() is None:
                 process.kill()
+
+
+def is_a_mirror(process):
+    with suppress(psutil.Error):
+        return "mirror_child" in " ".join(process.cmdline())
 
 
 def has_ended(process):
@@ -155,10 +163,9 @@ def silent_server(monkeypatch):
         yield server
 
 
-def test_a_killed_mirror_is_replaced_and_the_driver_never_imports_mlflow(kalah, client, tmp_path):
+@pytest.mark.long
+def test_a_killed_mirror_is_replaced_by_one_that_sends_everything(kalah, client, tmp_path):
     run_with(kalah, tmp_path / "run", new_trainer(kalah))
-    for name in ("common", "random", "mlflow"):
-        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported a file of the user')")
     with driver(tmp_path) as (process, child):
         child.kill()
         _, warnings = process.communicate("finished\n")
@@ -182,11 +189,10 @@ def test_the_mirror_outlives_signals_passes_on_warnings_and_dies_with_its_parent
 
 def test_a_stopped_run_writes_its_status_and_leaves_a_mirror_that_hangs(silent_server, tmp_path):
     with driver(tmp_path) as (process, child):
-        wait_for(lambda: "mirror_child" in " ".join(child.cmdline()))
         child.suspend()
         _, warnings = process.communicate("interrupted\n")
     assert RunDirectory(tmp_path / "run").status()["state"] == "interrupted"
-    assert warnings == f"warning: {BEHIND}\n" and has_ended(child)
+    assert warnings == f"warning: {BEHIND}\n" and process.returncode == 0 and has_ended(child)
 
 
 def test_a_mirror_that_cannot_work_says_why_once_and_lets_the_run_end(tmp_path):
