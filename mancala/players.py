@@ -19,6 +19,8 @@ from mancala.solver import Solver
 from mancala.variant import Variant
 
 MARGIN_SCALE = 10
+OUTCOME_STONES, LOGIT_STONES = 3, 1.5
+"""In an exact policy: what a better outcome counts for beside its margin, and stones to a logit."""
 FIRST_PLAY = 0.1
 DETOUR_SLIPS = 0.15
 PLAY_TO_WIN = Tuning(exploration=1.0, first_play=FIRST_PLAY)
@@ -54,8 +56,8 @@ def solved_stones(settings: KalahSettings, solver: Solver) -> int:
 
 
 def proven_logits(margins: np.ndarray) -> Floats:
-    """Exact margins as a policy. A better outcome counts for three stones on top of its margin."""
-    return np.asarray((margins + 3 * np.sign(margins)) / 1.5, np.float32)
+    """Exact margins as a policy."""
+    return np.asarray((margins + OUTCOME_STONES * np.sign(margins)) / LOGIT_STONES, np.float32)
 
 
 class Explorer:

@@ -1,16 +1,19 @@
 """From finished games to records, and from records to training batches."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from common.arrays import Floats
+from common.jit import helper, int64, kernel
 from common.seam import Batch, Trace
 from mancala import rules
-from mancala.features import features
-from mancala.players import preference, proven_logits, solved_stones, utilities
+from mancala.features import Encoder, encode, encoder, feature_count
+from mancala.intrinsics import fixed_length
+from mancala.players import LOGIT_STONES, OUTCOME_STONES, preference, solved_stones, utilities
 from mancala.positions import held_out, undecided
 from mancala.rules import Positions
 from mancala.settings import KalahSettings
@@ -24,6 +27,9 @@ EASY_SHARE = 0.25
 """Kept of what has little to teach: finished boards, decided games and small endgames."""
 HINDSIGHT = 0.9
 """Search alone carries an ending's value back a few moves for each turnover of the buffer."""
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+_ODDS = np.exp(-np.arange(256) / LOGIT_STONES).astype(np.float32)
+"""[stones]: the odds of a move that is so much worse than the best. The last ones are zero."""
 
 
 def with_hindsight(trace: Trace, value: Floats, proven: NDArray[np.bool_], share: float) -> Floats:
@@ -59,6 +65,75 @@ def record_type(pits: int) -> np.dtype:
             ("outcome", np.float16),
         ]
     )
+
+
+@cache
+def _stored_bits(pits: int) -> np.dtype:
+    """`record_type` with each float16, which Numba cannot read, as an index into `_HALVES`."""
+    fields = record_type(pits).descr
+    return np.dtype([(name, kind.replace("f2", "u2"), *shape) for name, kind, *shape in fields])
+
+
+class _Recipe(NamedTuple):
+    outcome_weight: np.float32
+    exact_policy: bool
+    halves: Floats = _HALVES
+    odds: Floats = _ODDS
+
+
+class _Heads(NamedTuple):
+    policy: Floats
+    value: Floats
+    margins: Floats
+
+
+@helper
+def _exact_policy(margins: np.ndarray, pits: int, recipe: _Recipe, policy: Floats) -> None:
+    """The softmax of the `proven_logits` of one record's margins, which are whole numbers."""
+    top, total = np.float32(-np.inf), np.float32(0)
+    for action in range(pits):
+        margin = int64(recipe.halves[margins[action]])
+        policy[action] = margin + OUTCOME_STONES * min(max(margin, -1), 1)
+        top = max(top, policy[action])
+    for action in range(pits):
+        policy[action] = recipe.odds[min(np.uint32(top - policy[action]), len(recipe.odds) - 1)]
+        total += policy[action]
+    for action in range(pits):
+        policy[action] /= total
+
+
+@kernel
+def _label(
+    records: np.ndarray,
+    coder: Encoder,
+    recipe: _Recipe,
+    positions: Positions,
+    inputs: Floats,
+    targets: _Heads,
+    weights: _Heads,
+) -> None:
+    pits, halves = fixed_length(coder.actions), recipe.halves
+    for row in range(len(records)):
+        record, policy = records[row], targets.policy[row]
+        rules.copy_board(record.position, positions[row], pits)
+        value, outcome = halves[record.value], halves[record.outcome]
+        targets.value[row, 0] = value + recipe.outcome_weight * (outcome - value)
+        if record.proven and recipe.exact_policy:
+            _exact_policy(record.margins, pits, recipe, policy)
+        else:
+            for action in range(pits):
+                policy[action] = halves[record.policy[action]]
+        taught, lead = False, np.float32(rules.store_margin(record.position, pits))
+        for action in range(pits):
+            legal = np.float32(record.position[action] > 0)
+            taught |= policy[action] != 0
+            policy[action] = legal * policy[action] + (legal - np.float32(1))  # -1 if illegal.
+            # What a move adds to the margin does not depend on the stores, so is easier to learn.
+            gain = halves[record.margins[action]] - lead
+            targets.margins[row, action] = legal * gain / np.float32(MARGIN_UNIT)
+            weights.margins[row, action] = record.trust[action] / np.float32(SURE_VISITS)
+        weights.policy[row, 0], weights.value[row, 0] = taught, 1
+    encode(positions, coder, inputs)
 
 
 class Labeller:
@@ -114,25 +189,20 @@ class Labeller:
         return records
 
     def batch(self, records: np.ndarray) -> Batch:
-        positions, proven = records["position"], records["proven"]
-        policy, margins, value = (
-            records[name].astype(np.float32) for name in ("policy", "margins", "value")
+        """Nearly all of the work is done without the GIL, and threads may share a labeller."""
+        count, pits, labels = len(records), self._variant.pits, self._settings.labels
+        shapes = {"policy": (count, pits), "value": (count, 1), "margins": (count, pits)}
+        targets = {head: np.empty(shape, np.float32) for head, shape in shapes.items()}
+        shapes["policy"] = count, 1
+        weights = {head: np.empty(shape, np.float32) for head, shape in shapes.items()}
+        inputs = np.empty((count, feature_count(pits)), np.float32)
+        _label(
+            np.ascontiguousarray(records, record_type(pits)).view(_stored_bits(pits)),
+            encoder(self._variant, pits),
+            _Recipe(np.float32(labels.outcome_weight), labels.exact_policy),
+            np.empty((count, 2 * pits + 3), np.uint8),
+            inputs,
+            _Heads(**targets),
+            _Heads(**weights),
         )
-        value += self._settings.labels.outcome_weight * (records["outcome"] - value)
-        if self._settings.labels.exact_policy:
-            logits = proven_logits(margins[proven])
-            shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-            policy[proven] = shares / shares.sum(axis=1, keepdims=True)
-        # What a move adds to the margin does not depend on the stores, so it is easier to learn.
-        gains, legal = margins - rules.margins(positions)[:, None], rules.legal(positions)
-        targets = {
-            "policy": np.where(legal, policy, np.float32(-1)),
-            "value": value[:, None],
-            "margins": (legal * gains / MARGIN_UNIT).astype(np.float32),
-        }
-        weights = {
-            "policy": policy.any(axis=1, keepdims=True).astype(np.float32),
-            "value": np.ones((len(records), 1), np.float32),
-            "margins": records["trust"] / np.float32(SURE_VISITS),
-        }
-        return Batch(features(positions, self._variant), targets, weights)
+        return Batch(inputs, targets, weights)

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import plain
 import pytest
@@ -72,6 +74,33 @@ def test_other_labels_blend_the_search_with_the_first_proven_result(game):
     assert all(record["outcome"] in expected[record["position"].tobytes()] for record in records)
     blend = 0.25 * records["outcome"] + 0.75 * records["value"]
     np.testing.assert_allclose(game.batch(records, None).targets["value"][:, 0], blend, atol=1e-3)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_batch_is_its_records_in_plain_numpy(game, exact):
+    records = against_random(game, 30)[1][::-2]
+    labels = game.settings.labels.model_copy(update={"exact_policy": exact})
+    batch = Kalah(game.settings.model_copy(update={"labels": labels})).batch(records, None)
+    boards, margins = records["position"][:, :-1].astype(int), records["margins"].astype(float)
+    odds, legal = np.exp((margins + 3 * np.sign(margins)) / 1.5), boards[:, :6] > 0
+    solved = exact & records["proven"][:, None]
+    policy = np.where(solved, odds / odds.sum(axis=1, keepdims=True), records["policy"])
+    gains = margins - (boards[:, [6]] - boards[:, [13]])
+    np.testing.assert_allclose(batch.features, [*map(plain.features, boards)], atol=1e-7)
+    np.testing.assert_allclose(batch.targets["policy"], np.where(legal, policy, -1), atol=1e-6)
+    np.testing.assert_allclose(batch.targets["margins"], legal * gains / 8, atol=1e-6)
+    np.testing.assert_array_equal(batch.weights["policy"][:, 0], policy.any(axis=1))
+    np.testing.assert_array_equal(batch.weights["margins"], records["trust"] / 16)
+    assert (batch.weights["value"] == 1).all() and 0 < records["proven"].mean() < 1
+
+
+def test_threads_can_make_batches_at_once(game):
+    records, rng = against_random(game, 30)[1], np.random.default_rng(0)
+    parts = [rng.choice(records, 30_000) for _ in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        batches = list(pool.map(game.batch, parts, [None] * len(parts)))
+    for part, batch in zip(parts, batches, strict=True):
+        np.testing.assert_equal(batch, game.batch(part, None))
 
 
 def test_finished_boards_teach_the_value_alone(game):
