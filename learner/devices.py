@@ -39,6 +39,20 @@ def gpu_problem() -> str | None:
     return None if total == 8**3 else "a small product came out wrong on the GPU"
 
 
+def refuse_tf32() -> None:
+    """Have float32 products on a GPU keep all 24 bits, in this whole process.
+
+    NVIDIA's images set TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1, which cuts them to 11. It sets only
+    the default, so this overrules it. Whatever can do with fewer bits already asks for bfloat16.
+    """
+    torch.set_float32_matmul_precision("highest")
+
+
+def first_line(error: Exception) -> str:
+    """Torch follows a CUDA error with several lines of general advice."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def _driver_problem() -> str | None:
     try:
         driver = ctypes.CDLL(DRIVER)
@@ -60,7 +74,7 @@ def _driver_problem() -> str | None:
 
 
 def _failure(error: Exception) -> str:
-    message = str(error).strip().partition("\n")[0] or type(error).__name__
+    message = first_line(error)
     if "No CUDA GPUs are available" in message:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"

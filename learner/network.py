@@ -1,6 +1,8 @@
 """The residual network in torch, and its weights as named arrays."""
 
+import copy
 import ctypes
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +59,8 @@ class Network(nn.Module):
         suits = self._fusable and _is_plain(self.mean) and torch.get_num_threads() == 1
         return compiler.library("training") if suits else None
 
-    def forward(self, features: Tensor) -> dict[str, Tensor]:
+    def forward(self, features: Tensor, *, mixed: bool = False) -> dict[str, Tensor]:
+        """If `mixed`, torch computes all but the first and last layers in bfloat16."""
         if (
             torch.is_grad_enabled()
             and not features.requires_grad
@@ -68,7 +71,7 @@ class Network(nn.Module):
             stages, names = self._stages()
             outputs = fused.run(library, stages, features, self.mean, self.deviation)
             return {head.name: outputs[names.index(head.name)] for head in self.layout.heads}
-        return self._eager(features)
+        return self._eager(features, mixed)
 
     def _stages(self) -> tuple[list[Stage], list[str]]:
         """The layers in the order that fused.c takes them, and the heads in that order."""
@@ -86,11 +89,14 @@ class Network(nn.Module):
                     names.append(head.name)
         return stages, names
 
-    def _eager(self, features: Tensor) -> dict[str, Tensor]:
+    def _eager(self, features: Tensor, mixed: bool) -> dict[str, Tensor]:
         x = self.projection((features - self.mean) / self.deviation).relu_()
-        for first, second in zip(self.firsts, self.seconds, strict=True):
-            x = second(first(x).relu_()).add_(x).relu_()
-        hidden = {name: tower(x).relu_() for name, tower in self.towers.items()}
+        with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
+            for first, second in zip(self.firsts, self.seconds, strict=True):
+                x = second(first(x).relu_()).add_(x).relu_()
+            hidden = {
+                name: tower(x).relu_().to(features.dtype) for name, tower in self.towers.items()
+            }
         return {
             head.name: self.heads[head.name](hidden[head.helps or head.name])
             for head in self.layout.heads
@@ -111,7 +117,7 @@ class Network(nn.Module):
         )
         if self.anchor.any():
             self.anchor.copy_(linear.weight.copy_(weight * self.deviation))
-            linear.bias.copy_(bias + weight @ self.mean)
+            linear.bias.copy_(bias + (weight * self.mean).sum(dim=1))
             return
         levels = self.layout.thresholds[: int(THRESHOLD_SHARE * linear.out_features)]
         signs: dict[int, int] = {}
@@ -156,7 +162,8 @@ class Network(nn.Module):
     def _folded(self) -> tuple[Tensor, Tensor]:
         """The first layer's weight and bias, for inputs that are not standardised."""
         weight = self.projection.linear.weight / self.deviation
-        return weight, self.projection.linear.bias - weight @ self.mean
+        # A matrix product would be at the mercy of TF32, and these terms are large and cancel.
+        return weight, self.projection.linear.bias - (weight * self.mean).sum(dim=1)
 
     @torch.no_grad()
     def load(self, weights: Weights) -> None:
@@ -170,9 +177,11 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def evaluate(self, features: Floats) -> Floats:
-        """An `Evaluator` in plain float32."""
-        outputs = self(torch.tensor(features, device=self.mean.device))
-        return torch.cat([outputs[name] for name in self.layout.head_names], dim=1).cpu().numpy()
+        """An `Evaluator` that works in float64, so that no setting of TF32 can blur it."""
+        exact = copy.deepcopy(self).double()
+        outputs = exact(torch.tensor(features, dtype=torch.float64, device=self.mean.device))
+        columns = torch.cat([outputs[name] for name in self.layout.head_names], dim=1)
+        return columns.float().cpu().numpy()
 
 
 def _is_plain(tensor: Tensor) -> bool:

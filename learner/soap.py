@@ -1,11 +1,14 @@
 """SOAP: Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al., 2024, algorithms 3-4)."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from learner.optimisers import Optimiser, gradient_of
 
 Map = Callable[..., Iterable[Any]]
 
@@ -13,59 +16,129 @@ MOMENTUM, MEMORY = 0.95, 0.99
 REFRESH_STEPS = 20
 COVARIANCE_STEPS = 4
 """Only a refresh reads the covariances, so they soon sample one gradient in this many."""
+RIDGE = 1e-6
+"""The share of its trace that a refresh adds to a covariance's diagonal: just above rounding."""
 
 
-class Soap(torch.optim.Optimizer):
+class Soap(Optimiser):
     """For matrices. All of its state is float32: bfloat16 crawls on processors that lack it."""
 
     def __init__(
-        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, each: Map = map
+        self,
+        matrices: Iterable[Tensor],
+        lr: float,
+        weight_decay: float,
+        each: Map = map,
+        *,
+        batched: bool = False,
     ) -> None:
-        """`each` runs the matrices' updates, and may spread them over threads."""
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        """`each` runs the matrices' updates, and may spread them over threads.
+
+        If `batched`, matrices of one shape share each operation. That suits a GPU, where starting
+        an operation is the cost. A processor does better with one matrix at a time in its cache.
+        """
+        super().__init__(matrices, lr, weight_decay)
+        groups: dict[Hashable, list[Tensor]] = defaultdict(list)
+        for index, matrix in enumerate(self.parameters):
+            groups[matrix.shape if batched else index].append(matrix)
+        self._stacks = [_Stack(group) for group in groups.values()]
         self._each = each
+        self._coming = 0
+        """The number of the coming update. Step 0 has none: it only finds the first bases."""
 
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            update = partial(_update, rate=group["lr"], decay=group["weight_decay"])
-            list(self._each(update, group["params"], [self.state[one] for one in group["params"]]))
+    def prepare(self) -> bool:
+        step, self._coming = self._coming, self._coming + 1
+        list(self._each(lambda stack: stack.prepare(step), self._stacks))
+        return step > 0
 
+    def update(self) -> None:
+        self.updates += 1
+        mean, square = (-(self.updates * math.log(beta)).expm1() for beta in (MOMENTUM, MEMORY))
+        stride, kept = -self.rate * square.sqrt() / mean, 1 - self.rate * self.weight_decay
+        list(self._each(lambda stack: stack.update(stride, kept), self._stacks))
 
-@torch.no_grad()
-def _update(matrix: Tensor, state: dict[str, Tensor], rate: float, decay: float) -> None:
-    gradient = matrix.grad
-    assert gradient is not None
-    if not state:
-        state["step"] = torch.zeros(())
-        state["mean"], state["square"] = torch.zeros_like(matrix), torch.zeros_like(matrix)
-        for side, covariance in (("left", gradient @ gradient.T), ("right", gradient.T @ gradient)):
-            state[f"{side}_covariance"] = (1 - MEMORY) * covariance
-            state[side] = torch.linalg.eigh(covariance.double())[1].flip(1).float()
-        return
-    step = int(state["step"].add_(1))
-    interval = 1 if step <= REFRESH_STEPS else COVARIANCE_STEPS
-    if step % interval == 0:
-        kept = MEMORY**interval
-        state["left_covariance"].addmm_(gradient, gradient.T, beta=kept, alpha=1 - kept)
-        state["right_covariance"].addmm_(gradient.T, gradient, beta=kept, alpha=1 - kept)
-    if step < REFRESH_STEPS // 2 or step % REFRESH_STEPS == 0:
-        _refresh(state)
-    rotated = state["left"].T @ gradient @ state["right"]
-    state["mean"].lerp_(rotated, 1 - MOMENTUM)
-    state["square"].mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
-    # `rotated` is in the cache and has served its purpose.
-    scaled = torch.add(state["square"], 1e-18, out=rotated).rsqrt_().mul_(state["mean"])
-    direction = state["left"] @ scaled
-    unbiased = rate * (1 - MEMORY**step) ** 0.5 / (1 - MOMENTUM**step)
-    matrix.addmm_(direction, state["right"].T, beta=1 - rate * decay, alpha=-unbiased)
+    def moments(self) -> list[dict[str, Tensor]]:
+        found = {
+            matrix: {name: tensor[row] for name, tensor in stack.moments.items()}
+            for stack in self._stacks
+            for row, matrix in enumerate(stack.matrices)
+        }
+        return [{"step": self.updates} | found[matrix] for matrix in self.parameters]
+
+    def restore(self, saved: Sequence[Mapping[str, Tensor]]) -> None:
+        super().restore(saved)
+        self._coming = int(saved[0]["step"]) + 1 if saved[0] else 0
 
 
-def _refresh(state: dict[str, Tensor]) -> None:
-    """One power iteration on each eigenbasis, carrying Adam's moments over to the new one."""
-    mean = state["left"] @ state["mean"] @ state["right"].T
-    for axis, side in enumerate(("left", "right")):
-        stretched = state[f"{side}_covariance"] @ state[side]
-        order = (stretched * state[side]).sum(dim=0).argsort(descending=True)
-        state[side] = torch.linalg.qr(stretched[:, order])[0]
-        state["square"] = state["square"].index_select(axis, order)
-    state["mean"] = state["left"].T @ mean @ state["right"]
+class _Stack:
+    """Matrices of one shape, which become views of one (count, rows, columns) tensor."""
+
+    @torch.no_grad()
+    def __init__(self, matrices: list[Tensor]) -> None:
+        self.matrices, self._weights = matrices, torch.stack(matrices)
+        for matrix, view in zip(matrices, self._weights, strict=True):
+            matrix.data = view
+        count, rows, columns = self._weights.shape
+        self.moments = {name: torch.zeros_like(self._weights) for name in ("mean", "square")}
+        for side, size in (("left", rows), ("right", columns)):
+            self.moments[f"{side}_covariance"] = self._weights.new_zeros(count, size, size)
+            self.moments[side] = torch.eye(size, device=self._weights.device).repeat(count, 1, 1)
+
+    def _gradients(self) -> Tensor:
+        first, *others = map(gradient_of, self.matrices)
+        return torch.stack([first, *others]) if others else first[None]
+
+    def prepare(self, step: int) -> None:
+        state, interval = self.moments, 1 if step <= REFRESH_STEPS else COVARIANCE_STEPS
+        if step % interval == 0:
+            gradients, kept = self._gradients(), MEMORY**interval
+            for side, factor in (("left", gradients), ("right", gradients.mT)):
+                state[f"{side}_covariance"].baddbmm_(factor, factor.mT, beta=kept, alpha=1 - kept)
+        if step == 0:
+            for side in ("left", "right"):
+                vectors = torch.linalg.eigh(state[f"{side}_covariance"].double()).eigenvectors
+                state[side].copy_(vectors.flip(2))
+        elif step < REFRESH_STEPS // 2 or step % REFRESH_STEPS == 0:
+            self._refresh()
+
+    def update(self, stride: Tensor, kept: Tensor) -> None:
+        left, right, mean, square = (self.moments[n] for n in ("left", "right", "mean", "square"))
+        rotated = left.mT.bmm(self._gradients()).bmm(right)
+        mean.lerp_(rotated, 1 - MOMENTUM)
+        square.mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
+        # `rotated` is in the cache and has served its purpose.
+        scaled = torch.add(square, 1e-18, out=rotated).rsqrt_().mul_(mean).mul_(stride)
+        self._weights.mul_(kept).baddbmm_(left.bmm(scaled), right.mT)
+
+    def _refresh(self) -> None:
+        """One power iteration on each eigenbasis, carrying Adam's moments over to the new one."""
+        state = self.moments
+        mean = state["left"].bmm(state["mean"]).bmm(state["right"].mT)
+        for side, square in (("left", state["square"].mT), ("right", state["square"])):
+            basis, order = power_iteration(state[f"{side}_covariance"], state[side])
+            state[side].copy_(basis)
+            square.copy_(square.gather(2, order.expand_as(square)))
+        torch.bmm(state["left"].mT.bmm(mean), state["right"], out=state["mean"])
+
+
+def power_iteration(covariances: Tensor, bases: Tensor) -> tuple[Tensor, Tensor]:
+    """Better eigenvectors as (count, n, n) columns, strongest first, and the columns they were.
+
+    The QR factorisation is Cholesky's, done twice (Fukaya et al., 2014), which batches well and
+    reads nothing back from a GPU. It squares the condition number, and covariances are often
+    singular. So it runs in float64, with a ridge that bounds that number and turns no eigenvector.
+    """
+    covariances, bases = covariances.double(), bases.double()
+    ridge = RIDGE * covariances.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-40
+    stretched = covariances.bmm(bases).addcmul_(bases, ridge)
+    strengths = (stretched * bases).sum(dim=1, keepdim=True)
+    order = strengths.argsort(dim=2, descending=True, stable=True)
+    columns = order.expand_as(bases)
+    found, failures = stretched.gather(2, columns), []
+    for _ in range(2):
+        lower, failure = torch.linalg.cholesky_ex(found.mT.bmm(found))
+        found = torch.linalg.solve_triangular(lower.mT, found, upper=True, left=False)
+        failures.append(failure)
+    # Should rounding ever cancel the ridge, the old basis serves until the next refresh.
+    failed = torch.logical_or(*failures)[:, None, None]
+    return torch.where(failed, bases.gather(2, columns), found), order

@@ -7,6 +7,7 @@ from torch.nn.functional import layer_norm
 from common.arrays import Floats
 from common.errors import InputError
 from common.layers import Layer, Layers
+from learner.devices import refuse_tf32
 
 _ELEMENTS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
 """The size of one layer's activations: within a processor's cache, or a GPU's spare memory."""
@@ -23,7 +24,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 has instructions of its own. Emulated, it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class _TorchLayer:
@@ -43,6 +44,8 @@ class TorchPass:
     """A forward pass over its own copy of the weights. The first and last layers stay float32."""
 
     def __init__(self, layers: Layers, device: torch.device, *, bfloat16: bool) -> None:
+        if device.type == "cuda":
+            refuse_tf32()
         self._device = device
         self._dtype = dtype = torch.bfloat16 if bfloat16 else torch.float32
         self._projection = _TorchLayer(layers.projection, device, torch.float32)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from common.seam import Head, Layout
-from learner.devices import choose_device
+from learner import capture
+from learner.capture import Recorder, Work
+from learner.devices import choose_device, first_line, refuse_tf32
 from learner.network import Network
+from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import Map, Soap
 from learner.torch_pass import has_bfloat16
@@ -30,15 +33,20 @@ class Tensors(NamedTuple):
     options: Tensor | None = None
 
     def rows(self, rows: slice, device: torch.device) -> "Tensors":
-        def moved(tensor: Tensor) -> Tensor:
-            return tensor[rows].to(device, non_blocking=True)
+        return self.mapped(lambda tensor: tensor[rows].to(device, non_blocking=True))
 
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Tensors":
         return Tensors(
-            moved(self.features),
-            {name: moved(tensor) for name, tensor in self.targets.items()},
-            {name: moved(tensor) for name, tensor in self.weights.items()},
-            None if self.options is None else moved(self.options),
+            change(self.features),
+            {name: change(tensor) for name, tensor in self.targets.items()},
+            {name: change(tensor) for name, tensor in self.weights.items()},
+            None if self.options is None else change(self.options),
         )
+
+    def parts(self) -> list[Tensor]:
+        """Every tensor, in an order that depends only on the heads' names."""
+        named = (part[name] for part in (self.targets, self.weights) for name in sorted(part))
+        return [self.features, *named, *([] if self.options is None else [self.options])]
 
 
 def head_loss(head: Head, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
@@ -63,10 +71,14 @@ def option_scores(outputs: Tensor, options: Tensor) -> Tensor:
 
 
 class Trainer:
-    """On the CPU, `threads` each take a shard of a batch, and then some of the optimiser's work.
+    """A step derives the gradients, averages them over any replicas, and updates the parameters.
 
-    They are not torch's own threads, which spin while they wait and so cannot share their cores
-    with the workers.
+    On a GPU, the first step records the derivation and each update as CUDA graphs. Those replay on
+    fixed addresses, so parameters, gradients and moments are only ever changed in place.
+
+    On the CPU, `threads` each take a shard of a batch, and then some of the optimiser's work. They
+    are not torch's own threads, which spin while they wait and so cannot share their cores with
+    the workers.
     """
 
     def __init__(
@@ -79,99 +91,169 @@ class Trainer:
         average: Callable[[Tensor], None] | None = None,
     ) -> None:
         """`average` replaces a flat tensor by its mean over data-parallel replicas, in place."""
-        self.warnings: list[str] = []
-        self._average = average
         self.settings, self.device = settings, choose_device(settings.device)
-        self._threads = threads if self.device.type == "cpu" else 1
+        self.steps = 0
+        self.warnings: list[str] = []
+        """For the caller to show and clear."""
+        self.recorder: Recorder | None = None
+        """What the next step will be captured with. Set it to None first for plain steps."""
+        if self.device.type == "cuda":
+            self.recorder = partial(capture.cuda_graph, self.device)
+            refuse_tf32()
+        on_cpu = self.device.type == "cpu"
+        self._average, self._threads = average, threads if on_cpu else 1
         torch.set_num_threads(1)
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         self._map: Map = pool.map if self._threads > 1 else map
+        self._has_bfloat16 = has_bfloat16(self.device)
         self._head_weights = torch.tensor(
             [float(head.weight) for head in layout.heads], device=self.device
         )
         torch.manual_seed(seed)
         self.network = Network(layout, shape).to(self.device)
-        self.steps = 0
-        self._has_bfloat16 = has_bfloat16(self.device)
         named = dict(self.network.named_parameters())
         self._parameters = list(named.values())
         matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
         rate, decay = settings.learning_rate, settings.weight_decay
-        self._optimisers: list[torch.optim.Optimizer] = [
-            Soap(matrices, rate, decay, self._map)
+        self._optimisers: list[Optimiser] = [
+            Soap(matrices, rate, decay, self._map, batched=not on_cpu)
             if settings.optimiser == "soap"
-            else torch.optim.AdamW(matrices, rate, (0.9, 0.99), weight_decay=decay, fused=True),
-            torch.optim.AdamW(named.values(), rate, (0.9, 0.99), weight_decay=0, fused=True),
+            else AdamW(matrices, rate, decay),
+            AdamW(named.values(), rate, 0),
         ]
+        self._flat, self._derived = _side_by_side([self._head_weights, *self._parameters])
+        """The heads' losses and then each gradient, as one tensor and as views of it."""
+        for parameter, gradient in zip(self._parameters, self._derived[1:], strict=True):
+            parameter.grad = gradient
+        self._updates: list[Work] = [optimiser.update for optimiser in self._optimisers]
+        self._captured: tuple[Tensors, Work] | None = None
+        """The captured derivation, and the tensors that it reads a batch from."""
 
     @property
     def mixed_precision(self) -> bool:
+        """Whether the hidden layers compute in bfloat16."""
         return self._has_bfloat16 and self.network.fused_library() is None
 
     @property
     def path(self) -> str:
-        """How steps run, as a short phrase."""
-        engine = "fused " if self.network.fused_library() else ""
-        return f"{self.device.type}, {engine}{'bfloat16' if self.mixed_precision else 'float32'}"
+        """How steps run, as a short phrase. The first step may change it, with a warning."""
+        precision = "bfloat16" if self.mixed_precision else "float32"
+        if self.network.fused_library():
+            return f"cpu, fused {precision}"
+        manner = "captured" if self._captured or self.recorder else "plain"
+        return f"{self.device.type}, {manner}, {precision}"
 
     def step(self, batch: Tensors, progress: float) -> Tensor:
         """Learn from one batch, `progress` of the way through the time. Gives each head's loss."""
-        settings, rows = self.settings, len(batch.features)
+        if recorder := self.recorder:
+            self.recorder = None
+            try:
+                self._capture(recorder, batch)
+            except Exception as error:  # Whatever it was, the plain step may well work.
+                self.warnings.append(
+                    "training goes on with the slower, plain step, because the captured one "
+                    f"failed its check: {first_line(error)}"
+                )
+        settings = self.settings
         self.steps += 1
         falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
         rate = settings.learning_rate * min(self.steps / WARM_UP_STEPS, falling, 1)
+        if self._captured and _load(batch, into=self._captured[0]):
+            self._captured[1]()
+        else:
+            self._derive(batch)
+        if self._average:
+            self._average(self._flat)
+        for optimiser, update in zip(self._optimisers, self._updates, strict=True):
+            optimiser.rate.fill_(rate)
+            if optimiser.prepare():
+                update()
+        self.network.undo_decay(rate * settings.weight_decay)
+        return self._derived[0].clone()
+
+    def _derive(self, batch: Tensors) -> None:
+        rows = len(batch.features)
         size = -(-rows // min(self._threads, max(rows // SMALLEST_SHARD, 1)))
         shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
-        (losses, *gradients), *others = self._map(partial(self._derive, whole=rows), shards)
+        first, *others = self._map(partial(self._derive_shard, whole=rows), shards)
+        torch._foreach_copy_(self._derived, first)
         for other in others:
-            torch._foreach_add_([losses, *gradients], other)
-        if self._average:
-            parts = [losses, *gradients]
-            flat = torch.cat([part.flatten() for part in parts])
-            self._average(flat)
-            for part, mean in zip(parts, flat.split([part.numel() for part in parts]), strict=True):
-                part.copy_(mean.view_as(part))
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient
-        for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = rate
-            optimiser.step()
-        self.network.undo_decay(rate * settings.weight_decay)
-        return losses
+            torch._foreach_add_(self._derived, other)
 
-    def _derive(self, shard: Tensors, whole: int) -> list[Tensor]:
+    def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor]:
         """A shard's part in the heads' losses over `whole` rows, then in each gradient."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            outputs = self.network(shard.features.flatten(end_dim=-2))
+        outputs = self.network(shard.features.flatten(end_dim=-2), mixed=self.mixed_precision)
         parts = []
         for head in self.network.layout.heads:
-            found = outputs[head.name].float().reshape(len(shard.features), -1)
+            found = outputs[head.name].reshape(len(shard.features), -1)
             if head.loss == "options" and shard.options is not None:
                 found = option_scores(found, shard.options)
             parts.append(head_loss(head, found, shard.targets[head.name], shard.weights[head.name]))
         losses = torch.stack(parts) * (len(shard.features) / whole)
         gradients = torch.autograd.grad(losses @ self._head_weights, self._parameters)
-        return [losses.detach(), *(gradient.contiguous() for gradient in gradients)]
+        return [losses.detach(), *gradients]
 
-    def state(self) -> dict[str, np.ndarray]:
-        """A copy of the network, the optimisers' moments and the step count."""
+    def _capture(self, recorder: Recorder, batch: Tensors) -> None:
+        """Take up the recordings if they do what the plain step does. Changes no training state."""
+        moments = [part for name, part in self._tensors().items() if name.startswith("optimiser/")]
+        changing = [*self._parameters, *moments]
+        # They are made with no batch and no rate, so one that has frozen either will fail.
+        inputs = batch.mapped(partial(torch.zeros_like, device=self.device))
+        with capture.preserved(changing):
+            derive, updates = recorder(partial(self._derive, inputs)), []
+            for optimiser in self._optimisers:
+                optimiser.rate.zero_()
+                updates.append(recorder(optimiser.update))
+        with capture.preserved(changing):
+            _load(batch, into=inputs)
+            capture.check(partial(self._derive, batch), derive, self._derived)
+            for optimiser, update in zip(self._optimisers, updates, strict=True):
+                optimiser.rate.fill_(self.settings.learning_rate)
+                capture.check(optimiser.update, update, changing)
+        self._captured, self._updates = (inputs, derive), updates
+
+    def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"network/{name}": part for name, part in self.network.state_dict().items()}
         for number, optimiser in enumerate(self._optimisers):
-            for index, moments in optimiser.state_dict()["state"].items():
+            for index, moments in enumerate(optimiser.moments()):
                 tensors |= {f"optimiser/{number}/{index}/{key}": moments[key] for key in moments}
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+        return tensors
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of the network, the step count and, after a step, the optimisers' moments."""
+        arrays = {
+            name: tensor.cpu().numpy().copy()
+            for name, tensor in self._tensors().items()
+            if self.steps or name.startswith("network/")
+        }
         return arrays | {"steps": np.array(self.steps)}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            names = (name for name in state if name.startswith(prefix))
+            return {name.removeprefix(prefix): torch.tensor(state[name]) for name in names}
+
         self.steps = int(state["steps"])
-        network = {
-            name: torch.tensor(state[f"network/{name}"]) for name in self.network.state_dict()
-        }
-        self.network.load_state_dict(network)
+        self.network.load_state_dict(under("network/"))
         for number, optimiser in enumerate(self._optimisers):
-            saved: dict[str, Any] = optimiser.state_dict() | {"state": {}}
-            for name, array in state.items():
-                if name.startswith(f"optimiser/{number}/"):
-                    index, key = name.split("/")[2:]
-                    saved["state"].setdefault(int(index), {})[key] = torch.tensor(array)
-            optimiser.load_state_dict(saved)
+            indices = range(len(optimiser.parameters))
+            optimiser.restore([under(f"optimiser/{number}/{index}/") for index in indices])
+
+
+def _side_by_side(models: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """One flat tensor of zeros, and views of it with the shapes of `models`."""
+    # Each view starts on a multiple of 64 bytes, as the widest loads of every device prefer.
+    rooms = [-(-model.numel() // 16) * 16 for model in models]
+    flat = models[0].new_zeros(sum(rooms))
+    pairs = zip(flat.split(rooms), models, strict=True)
+    return flat, [room[: model.numel()].view_as(model) for room, model in pairs]
+
+
+def _load(batch: Tensors, into: Tensors) -> bool:
+    """Copy a batch, unless its shapes are not those of `into`."""
+    sources, places = batch.parts(), into.parts()
+    if [part.shape for part in sources] != [part.shape for part in places]:
+        return False
+    for place, source in zip(places, sources, strict=True):
+        place.copy_(source, non_blocking=True)
+    return True
