@@ -11,7 +11,7 @@ from pathlib import Path
 
 from common.errors import InputError, RunError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def naming(source: object) -> Iterator[None]:
         yield
     except (InputError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
-        kind = RunError if getattr(error, "errno", None) in _NO_ROOM else InputError
+        kind = RunError if getattr(error, "errno", None) in NO_ROOM else InputError
         raise kind(" ".join(f"{source}: {cause}".splitlines())) from error
 
 

@@ -8,10 +8,12 @@ import platform
 import shlex
 import subprocess
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from common.files import cache_dir, replacing
+from common.cache import find, store
+from common.files import cache_dir
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {
@@ -43,12 +45,7 @@ def _library(purpose: str, compiler: str, target: str | None) -> ctypes.CDLL | N
         parts = [*(file.read_bytes() for file in files), shlex.join(command).encode()]
         digest = hashlib.sha256(b"\0".join(parts + sorted(macros.splitlines())))
         name = f"{source.stem}-{digest.hexdigest()[:16]}.so"
-        try:
-            return _load(command, source, cache_dir() / purpose / name)
-        except OSError:
-            # The cache folder may be read-only, or mounted so that nothing in it can run.
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                return _load(command, source, Path(folder) / name)
+        return _load(command, source, cache_dir() / purpose / name)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         _log.warning("Using torch for %s, which is slower: %s", purpose, _cause(compiler, error))
         return None
@@ -71,16 +68,17 @@ def _configure(compiler: str, target: str | None) -> tuple[list[str], bytes]:
         return attempt("")
 
 
-def _load(command: list[str], source: Path, path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError:
-        # Simultaneous builders each rename a whole file into place, so none needs a lock.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.touch()  # An unwritable folder fails here, not as the compiler's fault.
-            _run([*command, "-shared", "-o", str(partial), str(source)])
-        return ctypes.CDLL(str(path))
+def _load(command: list[str], source: Path, entry: Path) -> ctypes.CDLL:
+    # The cache folder may be read-only, or mounted so that nothing in it can run.
+    with suppress(OSError):
+        if path := find(entry):
+            return ctypes.CDLL(str(path))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        built = Path(folder) / entry.name
+        _run([*command, "-shared", "-o", str(built), str(source)])
+        with suppress(OSError):
+            return ctypes.CDLL(str(store(entry, built.read_bytes())))
+        return ctypes.CDLL(str(built))
 
 
 def _run(command: list[str]) -> bytes:

@@ -6,9 +6,14 @@ capture rule.
 
 The file is bare int8 entries, in layers of 2, 3, ... stones. A layer is appended only once it is
 whole, so the file's length says how far it goes, and a small table is the start of a larger one.
+
+A `.sums` file beside it has a line with each layer's checksum. Every opening checks every layer
+that it will use, and one that no line vouches for is solved again.
 """
 
+import logging
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -22,8 +27,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from common.errors import RunError
-from common.files import cache_dir
+from common.cache import cache_error
+from common.files import cache_dir, write_atomically
 from common.jit import helper, int64, kernel
 from mancala.rules import AGAIN, OVER, Boards, step, store_margin
 from mancala.variant import Variant
@@ -34,6 +39,11 @@ LOCK_SECONDS = 3600
 Integers = NDArray[np.int64]
 Progress = Callable[[int, int], None]
 """Told the entries done and the entries in all."""
+_SHIPPED_SUMS = Path(__file__).with_name("endgames.sums")
+"""Those of the default table, so that one with no `.sums` file need not be solved again."""
+_CHUNK = 2**18
+
+_log = logging.getLogger(__name__)
 
 
 class Table(NamedTuple):
@@ -137,6 +147,35 @@ def _stones_stored(variant: Variant) -> int:
     return stones_within(variant.pits, path.stat().st_size if path.exists() else 0)
 
 
+def _sums(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().splitlines()
+    except FileNotFoundError:
+        return []
+
+
+def _sum_line(path: Path, stones: int, checksum: int) -> bytes:
+    return f"{path.name} {stones} {checksum:08x}".encode()
+
+
+def _unsound_layers(variant: Variant, stones: int) -> list[int]:
+    """The layers up to `stones` that are missing, or are not as they were solved."""
+    path, stored = table_path(variant), min(_stones_stored(variant), stones)
+    unsound = list(range(max(stored + 1, 2), stones + 1))
+    if stored < 2:
+        return unsound
+    vouched = {*_sums(path.with_suffix(".sums")), *_sums(_SHIPPED_SUMS)}
+    # It is read and not mapped, so that a failing disk is an error and not a signal.
+    with path.open("rb") as file:
+        for total in range(2, stored + 1):
+            checksum, size = 0, entries(variant.pits, total) - entries(variant.pits, total - 1)
+            for left in range(size, 0, -_CHUNK):
+                checksum = zlib.crc32(file.read(min(left, _CHUNK)), checksum)
+            if _sum_line(path, total, checksum) not in vouched:
+                unsound.append(total)
+    return sorted(unsound)
+
+
 @contextmanager
 def _threads() -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(os.cpu_count())
@@ -146,9 +185,13 @@ def _threads() -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _extend(variant: Variant, stones: int, progress: Progress) -> None:
+def _complete(variant: Variant, stones: int, progress: Progress) -> None:
+    """Solve each unsound layer, smallest first, since it is made from those below it."""
     path, pits = table_path(variant), variant.pits
-    for total in range(_stones_stored(variant) + 1, stones + 1):
+    unsound = _unsound_layers(variant, stones)
+    if unsound and unsound[0] <= _stones_stored(variant):
+        _log.warning("%s is damaged or has no checksums: solving part of it again", path)
+    for total in unsound:
         start = done = entries(pits, total - 1)
         table = _indexed(variant, total, _mapped(path, start))
         layer = np.empty(entries(pits, total) - start, np.int8)
@@ -156,11 +199,20 @@ def _extend(variant: Variant, stones: int, progress: Progress) -> None:
             for filled in pool.map(partial(_solve_split, table, layer), range(1, total // 2 + 1)):
                 done += filled
                 progress(done, entries(pits, stones))
-        with path.open("ab") as file:
-            file.truncate(start)
-            file.write(layer.data)
-            file.flush()
-            os.fsync(file.fileno())
+        _write_layer(path, total, start, layer)
+
+
+def _write_layer(path: Path, stones: int, start: int, layer: NDArray[np.int8]) -> None:
+    """In place, because shortening the file would kill the processes that have it mapped."""
+    sums = path.with_suffix(".sums")
+    lines = dict.fromkeys([*_sums(sums), _sum_line(path, stones, zlib.crc32(layer.data))])
+    write_atomically(sums, b"".join(line + b"\n" for line in lines))
+    path.touch()
+    with path.open("rb+") as file:
+        file.seek(start)
+        file.write(layer.data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _solve_split(table: Table, layer: NDArray[np.int8], stones: int) -> int:
@@ -173,11 +225,14 @@ def _solve_split(table: Table, layer: NDArray[np.int8], stones: int) -> int:
 
 
 def _build(variant: Variant, stones: int, progress: Progress) -> None:
-    """Extend the table, or follow the progress of another process that is doing so."""
+    """Complete the table, or follow the progress of another process that is doing so."""
     for _ in range(LOCK_SECONDS):
         with suppress(Timeout), FileLock(table_path(variant).with_suffix(".lock"), timeout=1):
-            _extend(variant, stones, progress)
-        if (stored := _stones_stored(variant)) >= stones:
+            _complete(variant, stones, progress)
+            return
+        stored = min(_stones_stored(variant), stones)
+        # The other process may be going on to a larger table than this one needs.
+        if stored == stones and not _unsound_layers(variant, stones):
             return
         progress(entries(variant.pits, stored), entries(variant.pits, stones))
     raise TimeoutError(f"another process has been building it for {LOCK_SECONDS} seconds")
@@ -191,20 +246,17 @@ def table_path(variant: Variant) -> Path:
 def open_table(
     variant: Variant, stones: int, progress: Progress = lambda done, total: None
 ) -> Table:
-    """Map the table up to `stones`, first building whatever this machine lacks."""
+    """Map the table up to `stones`, first building whatever is missing or damaged."""
     path = table_path(variant)
-    if _stones_stored(variant) < stones:
-        try:
+    try:
+        if _unsound_layers(variant, stones):
             path.parent.mkdir(parents=True, exist_ok=True)
             _build(variant, stones, progress)
-        except OSError as error:
-            raise RunError(
-                f"cannot build the endgame table in {path.parent}: {error} "
-                "(SELFPLAY_CACHE names another folder)"
-            ) from error
+    except OSError as error:
+        raise cache_error("build the endgame table", path.parent, error) from error
     return _indexed(variant, stones, _mapped(path, entries(variant.pits, stones)))
 
 
 def built_table(variant: Variant, stones: int) -> Table:
-    """As much of the table up to `stones` as this machine has, without building any."""
+    """As much of the table up to `stones` as this machine has. It is mended, but not extended."""
     return open_table(variant, min(stones, _stones_stored(variant)))
