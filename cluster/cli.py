@@ -13,6 +13,7 @@ from cluster.commands.publish import publish
 from cluster.commands.report import report
 from cluster.commands.review import review
 from cluster.commands.runs import status, train
+from cluster.terminal import guarded_output
 from common.errors import InputError, RunError
 
 app = typer.Typer(
@@ -31,6 +32,7 @@ def _fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+@guarded_output()
 def main() -> None:
     """Exit 2 for bad input, 1 when work on good input fails."""
     try:

@@ -3,9 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import IO, Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cluster.progress import Progress
+from cluster.terminal import guarded_output, printable, unguarded
 
 PLAIN_SECONDS = 10.0
 
@@ -51,13 +52,26 @@ def as_table(rows: Mapping[str, object]) -> Table:
     table.add_column(style="bold")
     table.add_column(overflow="fold")
     for label, value in rows.items():
-        table.add_row(Text(label), Text(str(value)))
+        table.add_row(Text(printable(label)), Text(printable(str(value))))
     return table
 
 
-class _Console(Console):
+class Screen(Console):
+    """The one way to draw: what another rich console writes would have its escape codes shown."""
+
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+    @property
+    def file(self) -> IO[str]:
+        return unguarded(super().file)
+
+    @file.setter
+    def file(self, stream: IO[str]) -> None:
+        self._file = stream
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
 
     def _write_buffer(self) -> None:
         try:
@@ -73,8 +87,9 @@ class _Console(Console):
 
 class Display:
     def __init__(self) -> None:
-        self._out, self._errors = _Console(), _Console(stderr=True)
+        self._out, self._errors = Screen(), Screen(stderr=True)
         self._live = Live(console=self._out, auto_refresh=False, transient=True)
+        self._drawing = ExitStack()
         self._printed = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -86,7 +101,10 @@ class Display:
     def show(self, progress: Progress) -> None:
         rows = summary(progress.status())
         if self._out.is_terminal:
-            self._live.start()
+            if not self._live.is_started:
+                self._drawing.enter_context(self._live)
+                # The panel takes over the standard streams, and would obey their escape codes.
+                self._drawing.enter_context(guarded_output())
             rows = {"state": f"{progress.state}, {progress.workers} workers", **rows}
             self._live.update(as_table(rows), refresh=True)
         elif progress.rates and time.monotonic() - self._printed >= PLAIN_SECONDS:
@@ -94,13 +112,13 @@ class Display:
             self.say(" | ".join(f"{label} {value}" for label, value in rows.items()))
 
     def close(self) -> None:
-        self._live.stop()
+        self._drawing.close()
 
 
 @contextmanager
 def building(what: str) -> Iterator[Callable[[int, int], None]]:
     """A callback that shows progress on standard error, from its first call on."""
-    console = _Console(stderr=True)
+    console = Screen(stderr=True)
     bar, shown = bars.Progress(console=console), -1
     task = bar.add_task(f"Building {what}")
 

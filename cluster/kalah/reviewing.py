@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from rich import progress as bars
-from rich.console import Console
 
+from cluster.display import Screen
 from cluster.games import make_compiler
 from cluster.kalah.studying import game_of
 from cluster.signals import handlers_restored
@@ -91,7 +91,7 @@ def _holds_only_starts(data: bytes, variant: Variant) -> bool:
 @contextmanager
 def _progress(games: int) -> Iterator[Callable[[int], None]]:
     """On standard error: a live bar on a terminal, and elsewhere a line for each tenth."""
-    console, shown = Console(stderr=True), 0
+    console, shown = Screen(stderr=True), 0
     if console.is_terminal:
         columns = *bars.Progress.get_default_columns(), bars.MofNCompleteColumn()
         with bars.Progress(*columns, console=console, transient=True) as bar:
