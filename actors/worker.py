@@ -94,7 +94,7 @@ class Worker:
         """The learning side in a random seat of each game, and a drawn opponent in the other."""
         mix, count = self._settings.opponents, self._settings.games
         indices = [names.index(name) if name in names else 0 for name in mix]
-        shares = np.array(list(mix.values()))
+        shares = np.array(list(mix.values())) / max(mix.values())  # So that the sum is finite.
         seating = np.zeros((count, 2), np.int64)
         opponents = rng.choice(indices, count, p=shares / shares.sum())
         seating[np.arange(count), rng.integers(2, size=count)] = opponents

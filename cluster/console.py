@@ -20,7 +20,8 @@ def _lines() -> Iterator[Callable[[], str]]:
     with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as file:
 
         def read() -> str:
-            if len(line := file.readline(LINE_LIMIT)) == LINE_LIMIT:
+            line = file.readline(LINE_LIMIT + 1)
+            if len(line.removesuffix("\n")) > LINE_LIMIT:
                 raise InputError(f"longer than the limit of {LINE_LIMIT} characters")
             return line
 

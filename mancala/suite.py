@@ -135,7 +135,7 @@ def _parse(data: bytes, variant: Variant) -> Suite:
 
 
 def _parse_row(line: str, variant: Variant) -> tuple[list[int], list[float], list[float]]:
-    if len(line) > LINE_LIMIT:
+    if len(line.removesuffix("\n")) > LINE_LIMIT:
         raise InputError(f"longer than the limit of {LINE_LIMIT} characters")
     try:
         # All numbers as floats: 4.0 is what a data frame makes of 4, and true must not pass for 1.

@@ -78,7 +78,7 @@ def _zip(path: Path) -> Iterator[File]:
 
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        _check_contents(member.file_size for member in members)
+        _check_contents((member.file_size, not member.is_dir()) for member in members)
         for member in members:
             if not member.is_dir():
                 yield from _member(path, member.filename, member.file_size, partial(read, member))
@@ -92,19 +92,24 @@ def _tar(path: Path) -> Iterator[File]:
     if not tarfile.is_tarfile(path):
         raise InputError("not a tar archive, or a damaged one")
     with tarfile.open(path) as archive:
-        _check_contents(member.size for member in archive)
+        _check_contents((member.size, member.isfile()) for member in archive)
         for member in archive:
             if member.isfile():
                 yield from _member(path, member.name, member.size, partial(read, member))
 
 
-def _check_contents(sizes: Iterable[int]) -> None:
-    """Stops at the header that passes a limit, before what follows it is expanded."""
-    total = 0
-    for count, size in enumerate(sizes, start=1):
+def _check_contents(members: Iterable[tuple[int, bool]]) -> None:
+    """Takes each one's size, and whether it is a file.
+
+    Stops at the header that passes a limit, before what follows it is expanded.
+    """
+    total, counts = 0, {"files": 0, "folders and links": 0}
+    for size, is_file in members:
         check_size(total := total + size, EXPANDED_LIMIT, "the archive's content")
-        if count > MEMBER_LIMIT:
-            raise InputError(f"the archive holds more than the limit of {MEMBER_LIMIT:,} files")
+        kind = "files" if is_file else "folders and links"
+        counts[kind] += 1
+        if counts[kind] > MEMBER_LIMIT:
+            raise InputError(f"the archive holds more than the limit of {MEMBER_LIMIT:,} {kind}")
 
 
 def _member(archive: Path, name: str, size: int, read: Callable[[], bytes]) -> Iterator[File]:
