@@ -20,7 +20,11 @@ kind: RayJob
 metadata:
   name: selfplay
 spec:
-  entrypoint: selfplay train cluster --address auto --run-dir /data/runs/cluster
+  # The run asks the autoscaler for its share: here as much as one GPU pod and four CPU pods have.
+  # With no GPUs, set cluster.share.gpus=0 and the learner trains on a CPU pod.
+  entrypoint: >-
+    selfplay train cluster --address auto --run-dir /data/runs/cluster
+    --set cluster.share.cpus=72 --set cluster.share.gpus=1
   # A retry is a new Ray cluster and the same command, which resumes from the last checkpoint with
   # a whole time budget of its own.
   backoffLimit: 20
@@ -32,6 +36,13 @@ spec:
     # To use a Secret of your own, with the key auth_token, add `secretName`.
     authOptions:
       mode: token
+    # The autoscaler is a second container of the head's pod, with the same image.
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      securityContext: &unprivileged
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop: [ALL]
     headGroupSpec:
       rayStartParams:
         num-cpus: "0" # Its cores are for the driver and the replay buffer.
@@ -47,10 +58,7 @@ spec:
           containers:
             - name: head
               image: &image selfplay:0.1.0
-              securityContext: &unprivileged
-                allowPrivilegeEscalation: false
-                capabilities:
-                  drop: [ALL]
+              securityContext: *unprivileged
               env:
                 - name: MLFLOW_TRACKING_URI # Its artifacts go to /data/mlruns.
                   value: sqlite:////data/mlflow.db
@@ -73,11 +81,11 @@ spec:
             - name: data
               persistentVolumeClaim:
                 claimName: selfplay
-    # The job starts once every pod below is running, so ask only for what the cluster can give.
+    # The job starts with the head alone. The autoscaler adds these pods, and removes idle ones.
     workerGroupSpecs:
       - groupName: cpu # Self-play. These may be spot machines.
-        replicas: 4
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 64
         rayStartParams: {}
         template:
@@ -90,8 +98,8 @@ spec:
                 resources:
                   requests: {cpu: "16", memory: 24Gi}
                   limits: {cpu: "16", memory: 24Gi}
-      - groupName: gpu # The learner. With no GPUs, set replicas to 0 and it trains on a CPU node.
-        replicas: 1
+      - groupName: gpu # The learner. For a share of more GPUs, raise maxReplicas too.
+        replicas: 0
         minReplicas: 0
         maxReplicas: 1
         rayStartParams: {}

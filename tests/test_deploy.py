@@ -11,6 +11,9 @@ import typer
 import yaml
 from docker.utils.build import exclude_paths
 from dockerfile_parse import DockerfileParser
+from ray.autoscaler._private.kuberay.autoscaling_config import (
+    _derive_autoscaling_config_from_ray_cr,
+)
 
 from cluster.cli import app
 from cluster.environment import OFFLINE_MLFLOW, OFFLINE_RAY
@@ -91,10 +94,25 @@ def test_work_is_scheduled_on_a_cpu_and_a_gpu_group_and_not_on_the_head():
     assert all(each["minReplicas"] <= each["replicas"] <= each["maxReplicas"] for each in WORKERS)
 
 
-def test_a_retry_finds_the_run_and_the_mlflow_store_on_the_heads_volume():
+def entrypoint():
     program, name, *arguments = shlex.split(JOB["spec"]["entrypoint"])
-    options = typer.main.get_command(app).commands[name].make_context(name, arguments).params
-    assert (program, name, options["address"]) == ("selfplay", "train", "auto")
+    assert (program, name) == ("selfplay", "train")
+    return typer.main.get_command(app).commands[name].make_context(name, arguments).params
+
+
+def test_rays_autoscaler_can_grow_the_cluster_from_no_workers_to_the_runs_share():
+    resource = {"metadata": {"name": "selfplay", "namespace": "default"}, "spec": CLUSTER}
+    kinds = _derive_autoscaling_config_from_ray_cr(resource)["available_node_types"].values()
+    assert CLUSTER["enableInTreeAutoscaling"] and not any(kind["min_workers"] for kind in kinds)
+    asked = dict(override.split("=") for override in entrypoint()["overrides"])
+    for key, name in (("cluster.share.cpus", "CPU"), ("cluster.share.gpus", "GPU")):
+        most = sum(kind["max_workers"] * kind["resources"].get(name, 0) for kind in kinds)
+        assert 0 < int(asked[key]) <= most
+
+
+def test_a_retry_finds_the_run_and_the_mlflow_store_on_the_heads_volume():
+    options = entrypoint()
+    assert options["address"] == "auto"
 
     (container,), (volume,) = PODS[0]["containers"], PODS[0]["volumes"]
     (mount,) = container["volumeMounts"]
