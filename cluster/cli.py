@@ -12,9 +12,10 @@ from cluster.commands.play import play
 from cluster.commands.publish import publish
 from cluster.commands.report import report
 from cluster.commands.review import review
-from cluster.commands.runs import status, train
+from cluster.commands.runs import doctor, status, train
 from cluster.terminal import guarded_output
 from common.errors import InputError, RunError
+from common.machine import cores
 
 app = typer.Typer(
     help="Train board-game models by self-play, on a laptop or a Ray cluster.",
@@ -22,7 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, status, evaluate, analyse, solve, convert, publish, play, review, report):
+ABOUT_RUNS = train, status, doctor
+for command in (*ABOUT_RUNS, evaluate, analyse, solve, convert, publish, play, review, report):
     app.command()(command)
 app.add_typer(backgammon.app, name="backgammon")
 
@@ -35,6 +37,8 @@ def _fail(message: str, code: int) -> NoReturn:
 @guarded_output()
 def main() -> None:
     """Exit 2 for bad input, 1 when work on good input fails."""
+    # The libraries of linear algebra would count the host's cores, and not a container's.
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "selfplay", standalone_mode=False))
     except InputError as error:

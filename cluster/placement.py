@@ -110,7 +110,7 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
     by_preference = sorted(gpus, key=lambda node: (node not in replicas, -gpus[node]))
     cards = [node for node in by_preference for _ in range(gpus[node])][: settings.share.gpus]
     on_gpu = bool(cards) and learner.device != "cpu"
-    most_threads = settings.learner_threads or (1 if on_gpu else MOST_LEARNER_THREADS)
+    most_threads = learner_threads(config, on_gpu)
     if on_gpu:
         hosts = Counter(cards[: learner.replicas])
     else:
@@ -142,6 +142,11 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
         cpus=taken + Counter(workers),
         gpus=Counter(cards if settings.worker_gpus else placed if on_gpu else ()),
     )
+
+
+def learner_threads(config: Config, on_gpu: bool) -> int:
+    """The most that a replica uses."""
+    return config.cluster.learner_threads or (1 if on_gpu else MOST_LEARNER_THREADS)
 
 
 def _cpu_hosts(cpus: Amounts, count: int, threads: int, now: Counter[Node]) -> Counter[Node]:

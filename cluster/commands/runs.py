@@ -1,4 +1,4 @@
-"""`train` and `status`."""
+"""`train`, `status` and `doctor`."""
 
 import time
 from pathlib import Path
@@ -8,23 +8,24 @@ import typer
 
 from cluster.commands.options import Json, Overrides, positive, show
 
+Source = Annotated[
+    str | None,
+    typer.Argument(
+        help="A TOML file or a preset: default, smoke, classic, champion, kalah66, gpu, cluster, "
+        "backgammon or backgammon-champion."
+    ),
+]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto.")]
+
 
 def train(
-    config: Annotated[
-        str | None,
-        typer.Argument(
-            help="A TOML file or a preset: default, smoke, classic, champion, kalah66, cluster, "
-            "backgammon or backgammon-champion."
-        ),
-    ] = None,
+    config: Source = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
     minutes: Annotated[
         float | None,
         typer.Option(callback=positive, max=525_600, help="This invocation's wall-clock budget."),
     ] = None,
-    address: Annotated[
-        str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto.")
-    ] = None,
+    address: Address = None,
     init: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="Begin from the weights of this model."),
@@ -51,3 +52,21 @@ def status(directory: Path, as_json: Json = False) -> None:
     rows = {name: found[name] for name in counts} | summary(found) | machines(found)
     rows |= {"bottleneck": found.get("bottleneck")}
     show(found if as_json else rows, as_json)
+
+
+def doctor(
+    config: Source = None,
+    address: Address = None,
+    seconds: Annotated[
+        float, typer.Option(callback=positive, max=600, help="Of timing, for each rate.")
+    ] = 10,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Check and time this machine, or each kind of node, and say what limits a config."""
+    from cluster.doctor.diagnosis import diagnose
+
+    for number, found in enumerate(diagnose(config, address, overrides or [], seconds)):
+        if number and not as_json:
+            print()
+        show(found.fields() if as_json else found.rows(), as_json)
