@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from actors.game import Game
+from cluster.checkpoints import Checkpoint
 from cluster.config import Config
 from cluster.display import Display
 from cluster.judging import Judging
@@ -66,17 +67,16 @@ class Driver:
             progress,
             on_loss=self._note_loss,
             on_problem=self._note_problem,
-            run=run.path.absolute(),
-            reservations=reservations or Reservations(config, growable=not local),
+            reservations=reservations,
         )
-        self._judging = Judging(config, run, team, progress, schedule, display)
+        self._judging = Judging(config, game, run, team, progress, schedule, display)
         self._staffing = Staffing(config, invocation, team, progress, self._judging.past)
-        self._saving = Saving(team, progress.counters, display.warn)
+        self._saving = Saving(run.checkpoints, team, progress.counters, display.warn)
         self._publisher = Publisher(config.publish_to, run, progress, display)
 
-    def begin_from(self, initial: Weights) -> None:
-        """Give the learner these weights, while the run has no checkpoint."""
-        self._team.begin_from(initial)
+    def take_up(self, checkpoint: Checkpoint | None, initial: Weights | None) -> None:
+        """Begin from `initial`, unless the run has a `checkpoint`, which the storage will read."""
+        self._team.initial = None if checkpoint else initial
 
     async def run(self) -> None:
         """Train until the budget is spent or a signal asks us to stop, and save."""
@@ -137,7 +137,7 @@ class Driver:
             due = self._staffing.weights_are_due
             with suppress(Lost):
                 reports = await team.learner.all_hand_over(
-                    "report", team.buffer.ready, *course, due
+                    "send_report", team.buffer.ready, *course, due
                 )
                 self._take([lesson for lesson, _ in reports], reports[0][1] if due else None)
                 await asyncio.sleep(STRETCH_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from actors.game import Game
 from actors.worker import PAST_CHAMPION
 from cluster.config import Config
 from cluster.display import Display
@@ -22,13 +23,15 @@ class Judging:
     def __init__(
         self,
         config: Config,
+        game: Game,
         run: RunDirectory,
         team: Team,
         progress: Progress,
         schedule: Schedule,
         display: Display,
     ) -> None:
-        self._run, self._team = run, team
+        self._weights_file, self._team = game.weights_file, team
+        self._run = RunDirectory(run.path.absolute())  # The actors work in other folders.
         self._progress, self._schedule, self._display = progress, schedule, display
         self._longest_match = config.cluster.timeout_seconds / 2
         self._plays_champions = bool(config.selfplay.opponents.get(PAST_CHAMPION))
@@ -47,17 +50,19 @@ class Judging:
     async def judge(self, seconds: float) -> None:
         """Put the learner's present weights to the gate, whose match may take `seconds`."""
         began, counters, team = time.monotonic(), self._progress.counters, self._team
-        _, rivals = await team.storage.hand_over("rivals")
-        steps, candidate = await team.learner.hand_over("candidate")
+        _, rivals = await team.storage.hand_over("send_rivals", self._run.path)
+        steps, candidate = await team.learner.hand_over("send_candidate")
         if steps is None:
             return
         facts = {"steps": steps, "games": counters.games, "records": counters.records}
         provenance = {f"training_{name}": str(count) for name, count in facts.items()}
         # A close match must not last so long that the gate is taken to have hung.
         left = min(seconds - (time.monotonic() - began), self._longest_match)
-        cpu, judgement = await team.gate.hand_over("judge", candidate, rivals, provenance, left)
+        cpu, judgement = await team.gate.hand_over(
+            "send_judgement", candidate, rivals, provenance, left
+        )
         counters.add_cpu("gate", cpu)
-        verdict, number = await team.storage.call("record", judgement, facts)
+        verdict, number = await team.storage.call("record", self._run.path, judgement, facts)
         counters.candidates += 1
         self._schedule.note_gate(time.monotonic() - began)
         self._progress.gate = verdict.measurements
@@ -70,7 +75,8 @@ class Judging:
         self._note_champion()
         for number in self._run.promotions()[-PAST_CHAMPIONS:] if self._plays_champions else ():
             if number > self._newest_in_mix:
-                _, weights = await self._team.storage.hand_over("champion", number)
+                path = self._run.promotion(number) / self._weights_file
+                _, weights = await self._team.storage.hand_over("send_champion", path)
                 self.past[:], self._newest_in_mix = [*self.past, weights][-PAST_CHAMPIONS:], number
 
     def _note_champion(self) -> None:

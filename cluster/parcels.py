@@ -30,3 +30,8 @@ class Parcel(Generic[Contents]):
             return ray.get(self.reference, timeout=self.seconds)
         except RayError:
             raise Undelivered from None
+
+
+def opened(value: Parcel[Contents] | Contents) -> Contents:
+    """The contents of a parcel, or a value that came without one."""
+    return value.open() if isinstance(value, Parcel) else value

@@ -46,23 +46,23 @@ class Progress:
     seconds_left: float = 0.0
     learner: str = ""
     """Its device."""
-    replicas: int = 0
-    training: str = ""
-    """How the learner's steps run."""
     inference: str = ""
     last_error: str | None = None
     learner_waiting: float = 0.0
     """The share of its time that the learner has lately had no batch."""
-    learner_rationed: float = 0.0
-    """The part of that share in which the buffer had too few new records for it."""
-    workers_waiting: float = 0.0
-    """The share of their time that the workers have lately been held back for the learner."""
     losses: dict[str, float] = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
     """Games, records and samples a second."""
     gate: dict[str, float] = field(default_factory=dict)
     """The last candidate's measurements."""
     champion: dict[str, Any] | None = None
+    replicas: int = 0
+    training: str = ""
+    """How the learner's steps run."""
+    learner_rationed: float = 0.0
+    """The part of `learner_waiting` in which the buffer had too few new records for it."""
+    workers_waiting: float = 0.0
+    """The share of their time that the workers have lately been held back for the learner."""
 
     def __post_init__(self) -> None:
         self._since, self._then = time.monotonic(), asdict(self.counters)

@@ -1,6 +1,5 @@
 """An invocation's beginning and end, in the run directory and in MLflow."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -36,10 +35,8 @@ def recorded(
         progress.last_error = str(error)
         raise
     except OSError as error:
-        progress.last_error = f"cannot write to {run.path}: {os.strerror(error.errno or 0)}"
-        raise RunError(
-            f"{progress.last_error}; the last checkpoint and champion are whole"
-        ) from error
+        progress.last_error = str(failure := run.unwritable(error))
+        raise failure from error
     finally:
         display.close()
         if progress.state not in ("finished", "interrupted"):

@@ -1,10 +1,11 @@
 """The Ray actors that play, buffer, learn and judge. Each wraps a plain class.
 
 Every call on one is short. Constructors take nothing, so that starting an actor cannot fail, and
-`start` does the setting up. A method that returns a pair gives a small message for the driver, and
-then the contents of a parcel.
+`start` does the setting up. A method named `send_...` returns a pair: a small message for the
+driver, and the contents of a parcel.
 """
 
+import socket
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -22,15 +23,17 @@ from actors.game import Game
 from actors.worker import Job, Worker
 from cluster.config import Config
 from cluster.games import make_compiler, make_game
-from cluster.parcels import Parcel
+from cluster.parcels import Parcel, opened
 from cluster.storage import Judgement, Rivals, State
 from common.arrays import Weights
 from common.files import cache_dir
 from common.seam import Batch, Candidate
-from gate.gate import Gate
+from gate.gate import Gate, Rung, Verdict
+from gate.ratings import Pairing
 from learner.inference import choose_path
 
 Files = Mapping[str, bytes]
+SavedState = Parcel[State | None] | State | None
 BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
 STRETCH_SECONDS = 0.2
@@ -58,6 +61,8 @@ class Lesson:
     seconds: float
     waited: float
     cpu_seconds: float
+    weights: Weights | None
+    """None if they were not asked for, or training has diverged."""
     diverged: bool = False
     rationed: bool = False
     """The buffer refused it samples, for want of new records."""
@@ -102,10 +107,14 @@ class WorkerRole:
         return str(choose_path(precision=precision, device=device))
 
     def play(
-        self, job: Job, weights: Parcel[Weights], champion: Parcel[Weights] | None, buffer: Any
+        self,
+        job: Job,
+        weights: Parcel[Weights] | Weights,
+        champion: Parcel[Weights] | Weights | None,
+        buffer: Any,
     ) -> Delivery:
         began = time.process_time()
-        played = self._worker.play(job, weights.open(), champion.open() if champion else None)
+        played = self._worker.play(job, opened(weights), opened(champion))
         delivery = Delivery(played.games, len(played.records), time.process_time() - began)
         try:
             if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):
@@ -118,12 +127,10 @@ class WorkerRole:
 
 
 class BufferRole:
-    def start(
-        self, config: Config, record: np.dtype, seed: list[int], saved: Parcel[State | None] | None
-    ) -> None:
+    def start(self, config: Config, record: np.dtype, seed: list[int], state: SavedState) -> None:
         self._buffer = ReplayBuffer(config.buffer, record, seed)
-        if state := saved and saved.open():
-            self._buffer.restore(state)
+        if saved := opened(state):
+            self._buffer.restore(saved)
 
     def add(self, job: tuple[int, ...], records: np.ndarray) -> bool:
         return self._buffer.add(job, records)
@@ -134,8 +141,11 @@ class BufferRole:
     def size(self) -> int:
         return self._buffer.size
 
-    def state(self, since: int = 0) -> tuple[None, State]:
-        return None, self._buffer.state(since)
+    def state(self, since: int = 0) -> State:
+        return self._buffer.state(since)
+
+    def send_state(self, since: int) -> tuple[None, State]:
+        return None, self.state(since)
 
 
 class Sampler:
@@ -167,57 +177,59 @@ class Sampler:
 
 
 class LearnerRole:
-    """One replica. From its first `report` on, it trains in a thread that waits for no call."""
+    """One replica. From the first call of `train` on, it trains in a thread of its own."""
+
+    _listener: socket.socket | None = None
 
     def prepare(self, config: Config, on_gpu: bool) -> str | None:
         """Load what training needs. Returns why the GPU that it was given is of no use, if so."""
-        # Only this actor pays for importing torch.
         from learner.devices import choose_device, gpu_problem
-        from learner.replicas import Replicas
 
-        self._game, self._replicas = _warmed_up(config), Replicas()
-        # A GPU that Ray did not give it may be visible, and another job's.
-        self._settings = config.learner.model_copy(update={"device": "cuda" if on_gpu else "cpu"})
+        _warmed_up(config)
         if config.learner.device == "cuda":
             choose_device("cuda")
         return gpu_problem() if on_gpu else None
 
     def listen(self, address: str) -> tuple[str, int]:
-        return self._replicas.listen(address)
+        """As the first replica, open the address and port at which the others will join it."""
+        self._listener = socket.create_server((address, 0))
+        return address, self._listener.getsockname()[1]
 
     def start(
         self,
         config: Config,
         threads: int,
         seed: list[int],
-        saved: Parcel[State | None],
-        initial: Parcel[Weights] | None,
+        state: SavedState,
+        initial: Weights | None,
         rank: Rank | None = None,
     ) -> str:
         """Returns the device that it trains on. With no `rank` it is the only replica."""
+        # Only this actor pays for importing torch.
         from learner.learner import Learner, Stretch
+        from learner.replicas import Replicas
         from learner.training import Trainer
 
-        state, replicas = saved.open(), self._replicas
+        self._game, saved, replicas = _warmed_up(config), opened(state), Replicas()
         if rank:
             replicas.join(
-                rank.first,
+                self._listener or rank.first,
                 rank.address,
                 rank=rank.number,
                 count=rank.out_of,
-                device=self._settings.device,
+                device=config.learner.device,
                 seconds=config.cluster.timeout_seconds,
             )
         average = replicas.average if rank else None
         self._trainer = Trainer(
-            self._game.layout, config.network, self._settings, config.seed, threads, average
+            self._game.layout, config.network, config.learner, config.seed, threads, average
         )
-        if state is not None:
-            self._trainer.restore(state)
+        if saved is not None:
+            self._trainer.restore(saved)
         elif initial is not None:
-            self._trainer.network.load(initial.open())
+            self._trainer.network.load(initial)
         self._trainer.network.fused_library()  # Compiling in a step would look like a hang.
-        self._sampler = Sampler(self._game, seed)
+        self._sampler, self._is_first = Sampler(self._game, seed), replicas.rank == 0
         self._learner = Learner(self._trainer, self._sampler, threads, replicas)
         self._thread = ThreadPoolExecutor(1)
         self._stretch: Future[None] | None = None
@@ -225,42 +237,65 @@ class LearnerRole:
         self._halted, self._counted = False, time.process_time()
         return self._trainer.device.type
 
-    def report(
-        self, buffer: Any, progress: float, pace: float, with_weights: bool
-    ) -> tuple[Lesson, Weights | None]:
-        """`progress` is the share of the training time gone, and rises by `pace` a second."""
+    def train(
+        self, buffer: Any, seconds: float, progress: float, pace: float, with_weights: bool = True
+    ) -> Lesson:
+        """Train on from `buffer`, and report after `seconds`.
+
+        `progress` is the share of the training time gone, and rises by `pace` a second.
+        """
         told = time.monotonic()
         self._sampler.buffer = buffer
         self._progress = lambda: progress + pace * (time.monotonic() - told)
-        return self._thread.submit(self._report, with_weights and not self._replicas.rank).result()
+        self._thread.submit(self._begin)
+        time.sleep(seconds)
+        return self._thread.submit(self._report, with_weights).result()
 
-    def candidate(self) -> tuple[int | None, Candidate]:
-        """Its steps, or None if training has diverged."""
+    def candidate(self) -> Candidate | None:
+        """None if training has diverged."""
         inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
         trainer, network = self._trainer, self._trainer.network
         candidate = self._thread.submit(
             lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
         ).result()
-        return candidate.steps if _finite(candidate.weights) else None, candidate
+        return candidate if _finite(candidate.weights) else None
 
-    def state(self, halt: bool = False) -> tuple[int | None, State]:
-        """Its steps, or None if training has diverged. With `halt` it takes no step after them."""
-        self._halted |= halt
+    def state(self) -> State | None:
+        """None if training has diverged."""
         state = self._thread.submit(self._trainer.state).result()
-        return int(state["steps"]) if _finite(state) else None, state
+        return state if _finite(state) else None
+
+    def send_report(
+        self, buffer: Any, progress: float, pace: float, with_weights: bool
+    ) -> tuple[Lesson, Weights | None]:
+        lesson = self.train(buffer, 0, progress, pace, with_weights and self._is_first)
+        return replace(lesson, weights=None), lesson.weights
+
+    def send_candidate(self) -> tuple[int | None, Candidate | None]:
+        """The message is its steps."""
+        candidate = self.candidate()
+        return (candidate.steps if candidate else None), candidate
+
+    def send_state(self, halt: bool) -> tuple[int | None, State | None]:
+        """The message is its steps. With `halt` it takes no step after them."""
+        self._halted |= halt
+        state = self.state()
+        return (int(state["steps"]) if state else None), state
+
+    def _begin(self) -> None:
+        self._stretch = self._stretch or self._thread.submit(self._train)
 
     def _train(self) -> None:
         if not self._halted:
             self._unreported += self._learner.train(STRETCH_SECONDS, lambda: self._progress())
             self._stretch = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
 
-    def _report(self, with_weights: bool) -> tuple[Lesson, Weights | None]:
-        if self._stretch is None:
-            self._stretch = self._thread.submit(self._train)
-        elif self._stretch.done():
+    def _report(self, with_weights: bool) -> Lesson:
+        if self._stretch and self._stretch.done():
             self._stretch.result()  # Raises what ended the training.
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
         weights = trainer.network.weights() if with_weights else None
+        diverged = stretch.diverged or not _finite(weights or {})
         lesson = Lesson(
             steps=trainer.steps,
             samples=stretch.steps * trainer.settings.batch,
@@ -268,14 +303,15 @@ class LearnerRole:
             seconds=stretch.seconds,
             waited=stretch.waited,
             cpu_seconds=spent - self._counted,
-            diverged=stretch.diverged or not _finite(weights or {}),
+            weights=None if diverged else weights,
+            diverged=diverged,
             rationed=self._sampler.refused,
             path=trainer.path,
             warnings=tuple(trainer.warnings),
         )
         self._unreported, self._counted, self._sampler.refused = self._nothing, spent, False
         trainer.warnings.clear()
-        return lesson, weights
+        return lesson
 
 
 class GateRole:
@@ -286,19 +322,33 @@ class GateRole:
 
     def judge(
         self,
+        candidate: Candidate,
+        champion: bytes | None,
+        provenance: Mapping[str, str],
+        seconds: float,
+        rung: Rung,
+    ) -> tuple[Verdict, list[Pairing], float]:
+        """The verdict, its ladder games, and the CPU seconds since the last, start-up included."""
+        deadline = time.monotonic() + seconds
+        verdict = self._gate.judge(candidate, champion, provenance, seconds)
+        pairings = []
+        if verdict.promoted:
+            pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
+        spent, self._counted = time.process_time() - self._counted, time.process_time()
+        return verdict, pairings, spent
+
+    def send_judgement(
+        self,
         offered: Parcel[Candidate],
         rivals: Parcel[Rivals],
         provenance: Mapping[str, str],
         seconds: float,
     ) -> tuple[float, Judgement]:
-        """The CPU seconds since the last judgement, start-up included, and this one."""
+        """The message is the CPU seconds that `judge` gives."""
         deadline = time.monotonic() + seconds
         candidate, (champion, rung) = offered.open(), rivals.open()
-        verdict = self._gate.judge(candidate, champion, provenance, deadline - time.monotonic())
-        pairings = []
-        if verdict.promoted:
-            pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
-        spent, self._counted = time.process_time() - self._counted, time.process_time()
+        left = deadline - time.monotonic()
+        verdict, pairings, spent = self.judge(candidate, champion, provenance, left, rung)
         return spent, Judgement(verdict, pairings)
 
 

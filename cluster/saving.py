@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 
 from cluster.progress import Counters
 from cluster.supervision import Lost
@@ -17,9 +18,12 @@ MOST_LOSSES = 8
 
 
 class Saving:
-    def __init__(self, team: Team, counters: Counters, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, team: Team, counters: Counters, warn: Callable[[str], None]
+    ) -> None:
         """`counters` are those of the checkpoint that the run resumes from, if any."""
         self._team, self._counters, self._warn = team, counters, warn
+        self._folder = team.checkpoints = folder.absolute()
         self._saved_steps = counters.steps
         self._taking = asyncio.Lock()
         self._diverged_at: list[int] = []
@@ -53,13 +57,13 @@ class Saving:
                 return False
             try:
                 (steps, learner), (_, records) = await asyncio.gather(
-                    team.learner.hand_over("state", halt),
-                    team.buffer.hand_over("state", team.stored or 0),
+                    team.learner.hand_over("send_state", halt),
+                    team.buffer.hand_over("send_state", team.stored or 0),
                 )
                 if steps is None or team.buffer.ready is not buffer:
                     return False
                 counters = asdict(self._counters) | {"steps": steps}
-                stored = await team.storage.call("save", learner, records, counters)
+                stored = await team.storage.call("save", self._folder, learner, records, counters)
             except Lost:
                 return False
             self._saved_steps = steps

@@ -34,7 +34,9 @@ def local_ray(
     if (address := os.environ.get("RAY_ADDRESS")) and address != "local":
         head = "HOST:PORT (the head's, usually 6379)" if "://" in address else address
         say(f"RAY_ADDRESS is ignored. To train on that cluster, add --address {head}")
-    with ray_folder() as folder, changed(dict.fromkeys(OF_A_CLUSTER)), ExitStack() as session:
+    # Every actor has one core, whatever this process was told.
+    variables = dict.fromkeys(OF_A_CLUSTER) | {"OMP_NUM_THREADS": "1"}
+    with ray_folder() as folder, changed(variables), ExitStack() as session:
         with _private_home(folder / "home"):
             ray = _connected(
                 "start Ray",

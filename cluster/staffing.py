@@ -41,7 +41,7 @@ class Staffing:
         self._unseen = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
         self._pace, self._job_records = 0.0, 0
-        self._weights: Parcel[Weights] | None = None
+        self._weights: Parcel[Weights] | Weights | None = None
         self._version, self._published = 0, -math.inf
         self._weights_seconds = config.cluster.weights_seconds
         self._news = asyncio.Event()
@@ -61,8 +61,8 @@ class Staffing:
 
     def hear(self, lesson: Lesson, weights: Parcel[Weights] | None = None) -> None:
         """Let workers go on as far as the learner has, and with these `weights` if given."""
-        if weights:
-            self._weights, self._published = weights, time.monotonic()
+        if latest := weights or lesson.weights:
+            self._weights, self._published = latest, time.monotonic()
             self._version += 1
         self._pace = lesson.samples / (self._ration or 1)
         self._unseen = max(self._unseen - self._pace, 0)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from gate.gate import Rung, Verdict
 from gate.ratings import Pairing
 
 State = dict[str, np.ndarray]
+Part = Literal["learner", "buffer"]
 
 
 class Rivals(NamedTuple):
@@ -49,53 +50,56 @@ class Restored(NamedTuple):
 
 
 class StorageRole:
-    """A method that returns a pair gives a small message for the driver, and then a parcel."""
+    """A method named `send_...` returns a small message for the driver, and a parcel's contents."""
 
-    def start(self, config: Config, path: Path) -> None:
-        self._run, self._game = RunDirectory(path), make_game(config)
-        if not os.access(path / "run.json", os.W_OK):
+    def start(self, config: Config) -> None:
+        self._game = make_game(config)
+
+    def save(
+        self, folder: Path, learner: Parcel[State], buffer: Parcel[State], counters: dict[str, Any]
+    ) -> int:
+        checkpoint = Checkpoint(learner.open(), buffer.open(), counters)
+        with _writing(RunDirectory(folder.parent)):
+            return save_checkpoint(folder, checkpoint)
+
+    def send_state(self, folder: Path, part: Part) -> tuple[Restored, State | None]:
+        """One part of the newest checkpoint in `folder`."""
+        if not os.access(folder.parent, os.W_OK):
             raise RunError(
-                f"Ray's processes on this machine cannot write to {path}: "
+                f"Ray's processes on this machine cannot write to {folder.parent}: "
                 "run `selfplay train` as their user, and in their container"
             )
-        with self._writing():
-            self._run.announce_promotions()
-
-    def save(self, learner: Parcel[State], buffer: Parcel[State], counters: dict[str, Any]) -> int:
-        checkpoint = Checkpoint(learner.open(), buffer.open(), counters)
-        with self._writing():
-            return save_checkpoint(self._run.checkpoints, checkpoint)
-
-    def learner(self) -> tuple[Restored, State | None]:
         warnings: list[str] = []
-        saved = load_checkpoint(self._run.checkpoints, warnings.append, records=False)
-        return Restored(warnings), saved.learner if saved else None
+        if saved := load_checkpoint(folder, warnings.append, records=part == "buffer"):
+            return Restored(warnings, saved.stored), getattr(saved, part)
+        return Restored(warnings), None
 
-    def buffer(self) -> tuple[Restored, State | None]:
-        warnings: list[str] = []
-        saved = load_checkpoint(self._run.checkpoints, warnings.append)
-        return Restored(warnings, saved.stored if saved else 0), saved.buffer if saved else None
+    def send_champion(self, path: Path) -> tuple[None, Weights]:
+        return None, self._read(path)[1]
 
-    def champion(self, number: int) -> tuple[None, Weights]:
-        return None, self._read(number)[1]
-
-    def rivals(self) -> tuple[None, Rivals]:
-        numbers, past = self._run.promotions(), {}
+    def send_rivals(self, path: Path) -> tuple[None, Rivals]:
+        """Of the next candidate of the run at `path`."""
+        with _writing(run := RunDirectory(path)):
+            run.announce_promotions()  # Another in this place may have died in the middle of one.
+        numbers, past = run.promotions(), {}
+        files = {number: run.promotion(number) / self._game.weights_file for number in numbers}
         for number in ladder.rivals(numbers):
             with suppress(InputError):  # An old champion's damaged file need not end the run.
-                past[ladder.champion_name(number)] = self._read(number)[0]
-        played = frozenset(frozenset(one[:2]) for one in ladder.read_pairings(self._run))
+                past[ladder.champion_name(number)] = self._read(files[number])[0]
+        played = frozenset(frozenset(one[:2]) for one in ladder.read_pairings(run))
         rung = Rung(ladder.champion_name(max(numbers, default=0) + 1), past, played)
-        return None, Rivals(self._read(numbers[-1])[0] if numbers else None, rung)
+        return None, Rivals(self._read(files[numbers[-1]])[0] if numbers else None, rung)
 
-    def record(self, judgement: Parcel[Judgement], facts: dict[str, int]) -> tuple[Verdict, int]:
+    def record(
+        self, path: Path, judgement: Parcel[Judgement], facts: dict[str, int]
+    ) -> tuple[Verdict, int]:
         """The verdict without its files, and the number of its promotion or else 0."""
         (verdict, pairings), number = judgement.open(), 0
-        with self._writing():
+        with _writing(run := RunDirectory(path)):
             if verdict.promoted:  # First, so that the journal never tells of a missing model.
                 files = verdict.files | {ladder.FILE: ladder.encode_pairings(pairings)}
-                number = self._run.promote(files, facts | {"score": verdict.measurements["score"]})
-            self._run.journal.append(
+                number = run.promote(files, facts | {"score": verdict.measurements["score"]})
+            run.journal.append(
                 "gate",
                 **facts,
                 measurements=verdict.measurements,
@@ -105,14 +109,15 @@ class StorageRole:
             )
         return replace(verdict, files={}), number
 
-    def _read(self, number: int) -> tuple[bytes, Weights]:
-        with naming(path := self._run.promotion(number) / self._game.weights_file):
+    def _read(self, path: Path) -> tuple[bytes, Weights]:
+        with naming(path):
             data = path.read_bytes()
             return data, self._game.load(data)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise self._run.unwritable(error) from error
+
+@contextmanager
+def _writing(run: RunDirectory) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise run.unwritable(error) from error

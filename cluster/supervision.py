@@ -11,6 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from cluster.parcels import Parcel, Undelivered
 from cluster.placement import Node
+from cluster.scratch import full_folder
 from cluster.tasks import within
 from common.errors import InputError, RunError
 
@@ -149,13 +150,15 @@ class Member:
         self.dismiss()
         self._failures, self.losses = self._failures + 1, self.losses + 1
         cause = f"{self.name} on {node.address} {describe(error)}"
+        here = node.id == ray.get_runtime_context().get_node_id()
+        hint = f"; {full}" if here and (full := full_folder()) else ""
         if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
             self._on_despair(node, error.cause)
         elif self._failures >= MOST_FAILURES:
             self._failures = 0
-            self._on_despair(node, RunError(f"{cause}, {MOST_FAILURES} times in a row"))
+            self._on_despair(node, RunError(f"{cause}, {MOST_FAILURES} times in a row{hint}"))
         else:
-            self._on_loss(cause)
+            self._on_loss(cause + hint)
 
 
 class Gang(Member):

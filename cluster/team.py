@@ -20,7 +20,7 @@ from cluster.progress import Progress
 from cluster.reservations import Reservations
 from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, Rank, WorkerRole
 from cluster.sizes import state_bytes
-from cluster.storage import Restored, StorageRole
+from cluster.storage import Part, Restored, State, StorageRole
 from cluster.supervision import DELIVERY_SECONDS, Gang, Lost, Member, persist
 from cluster.tasks import within
 from common.arrays import Weights
@@ -52,20 +52,22 @@ class Team:
         progress: Progress,
         on_loss: Callable[[str], None],
         on_problem: Callable[[str], None],
-        *,
-        run: Path,
-        reservations: Reservations,
+        reservations: Reservations | None = None,
     ) -> None:
-        self._config, self._game, self._files, self._run = config, game, files, run
+        """`reservations` are those that the run already holds."""
+        self._config, self._game, self._files = config, game, files
         self._progress, self._on_loss, self._on_problem = progress, on_loss, on_problem
-        self._reservations = reservations
+        self._reservations = reservations or Reservations(config, growable=not local)
         self._timeout = config.cluster.timeout_seconds
         self._delivery_seconds = DELIVERY_SECONDS + state_bytes(config) / SLOWEST_LINK
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
         self._names, self._hired = itertools.count(1), Counter[Node]()
         self._blamed: set[Node] = set()
-        self._initial: Parcel[Weights] | None = None
         self._learners_plan = Plan()
+        self.checkpoints: Path | None = None
+        """The folder whose newest checkpoint a new buffer or learner takes up."""
+        self.initial: Weights | None = None
+        """What a learner begins from while there is no checkpoint."""
         self.stored: int | None = 0
         """How many of the records added are on disk. At None, a new buffer starts empty."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
@@ -81,10 +83,6 @@ class Team:
         self.gate = self._member(
             "the gate", GateRole, self._gates_place, self._start_player, self._timeout
         )
-
-    def begin_from(self, weights: Weights) -> None:
-        """What a learner begins from while there is no checkpoint."""
-        self._initial = Parcel(ray.put(weights), self._delivery_seconds)
 
     async def survey(self) -> None:
         """Reserve and plan again, for the nodes that there are now."""
@@ -192,14 +190,16 @@ class Team:
             if node in member.nodes:
                 member.dismiss()
 
-    async def _restore(self, part: str) -> tuple[Restored, Parcel[Any]]:
-        restored, state = await persist(lambda: self.storage.hand_over(part))
+    async def _restore(self, part: Part) -> tuple[Restored, Parcel[State | None] | None]:
+        if (folder := self.checkpoints) is None:
+            return Restored([]), None
+        restored, state = await persist(lambda: self.storage.hand_over("send_state", folder, part))
         for warning in restored.warnings:
             self._on_problem(warning)
         return restored, state
 
     async def _start_storage(self, actor: Any) -> None:
-        await within(self._timeout, actor.start.remote(self._config, self._run))
+        await within(self._timeout, actor.start.remote(self._config))
 
     async def _start_buffer(self, actor: Any) -> None:
         state = None
@@ -221,14 +221,16 @@ class Team:
             self.learner.dismiss()
             raise Lost(self.learner.name)
         _, state = await self._restore("learner")
-        meeting = ("", 0)
+        # A GPU that Ray did not give it may be visible, and another job's.
+        device = {"device": "cuda" if on_gpu else "cpu"}
+        config, meeting = config.replaced(learner=config.learner.model_dump() | device), ("", 0)
         if count > 1:
             meeting = await within(self._timeout, first.listen.remote(plan.replicas[0].address))
 
         def start(number: int, actor: Any, node: Node) -> Any:
             rank = Rank(number, count, node.address, meeting) if count > 1 else None
             seed = next(self._seeds)
-            return actor.start.remote(config, plan.threads, seed, state, self._initial, rank)
+            return actor.start.remote(config, plan.threads, seed, state, self.initial, rank)
 
         self._progress.learner, *_ = await within(self._timeout, each(start))
 

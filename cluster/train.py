@@ -63,16 +63,16 @@ def _invoke(
     schedule: Schedule,
     display: Display,
 ) -> None:
-    game, counters = make_game(config), _saved_counters(run, display)
+    game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn, records=False)
     config, initial = warm_start(
-        config, overrides, game, run if run.exists else None, resuming=counters is not None
+        config, overrides, game, run if run.exists else None, resuming=saved is not None
     )
     config = for_variant(config, game, display.say)
     changes = run.changes(config)
     files = read_run_files(game, config)
     if config.publish_to:
         check_client(config.publish_to, game.name)
-    counters = counters or Counters()
+    counters = Counters(**saved.counters) if saved else Counters()
     if config.records and counters.records >= config.records:
         display.say(f"{run.path} already has its {config.records:,} records.")
         return
@@ -98,18 +98,12 @@ def _invoke(
             driver = Driver(
                 config, game, files, run, progress, schedule, display, not address, reservations
             )
-            if initial:
-                driver.begin_from(initial)
+            driver.take_up(saved, initial)
             asyncio.run(driver.run())
     if progress.champion:
         display.say(f"Champion {progress.champion['number']}: {run.champion / game.weights_file}")
     done = f"{counters.games:,} games and {counters.steps:,} steps"
     display.say(f"Saved after {done}. The same command resumes.")
-
-
-def _saved_counters(run: RunDirectory, display: Display) -> Counters | None:
-    saved = load_checkpoint(run.checkpoints, display.warn, records=False)
-    return Counters(**saved.counters) if saved else None
 
 
 def _ray(
@@ -128,4 +122,4 @@ def _ray(
         display.warn(f"the learner uses the CPU, since torch cannot use a GPU: {gpu_problem()}")
     with schedule.paused(), building("the endgame table") as report:
         game.prepare(report)
-    return local_ray(node, store_bytes(config, game))
+    return local_ray(node, store_bytes(config, game), display.say)

@@ -15,19 +15,10 @@ class Replicas:
 
     def __init__(self) -> None:
         self.rank, self.count = 0, 1
-        self._listener: socket.socket | None = None
-
-    def listen(self, address: str) -> tuple[str, int]:
-        """As the first replica, open the address and port at which the others will `join`.
-
-        Left to itself, torch would listen on every interface.
-        """
-        self._listener = socket.create_server((address, 0))
-        return address, self._listener.getsockname()[1]
 
     def join(
         self,
-        first: tuple[str, int],
+        first: socket.socket | tuple[str, int],
         address: str,
         *,
         rank: int,
@@ -35,18 +26,24 @@ class Replicas:
         device: str,
         seconds: float,
     ) -> None:
-        """Meet the others, from this machine's `address`. An exchange fails after `seconds`."""
+        """Meet the others, from this machine's `address`. An exchange fails after `seconds`.
+
+        The `first` replica gives a listening socket, since torch would listen on every interface,
+        and the others give its address and port.
+        """
         for name, found in psutil.net_if_addrs().items():
             if any(one.address == address for one in found):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
         timeout = timedelta(seconds=seconds)
+        host, port = first.getsockname() if isinstance(first, socket.socket) else first
         store = distributed.TCPStore(
-            *first,
+            host,
+            port,
             world_size=count,
             is_master=rank == 0,
             timeout=timeout,
-            master_listen_fd=self._listener.detach() if self._listener else None,
+            master_listen_fd=first.detach() if isinstance(first, socket.socket) else None,
         )
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
         distributed.init_process_group(

@@ -30,6 +30,7 @@ from numpy.typing import NDArray
 from common.cache import cache_error
 from common.files import cache_dir, write_atomically
 from common.jit import helper, int64, kernel
+from common.machine import cores
 from mancala.rules import AGAIN, OVER, Boards, step, store_margin
 from mancala.variant import Variant
 
@@ -178,7 +179,7 @@ def _unsound_layers(variant: Variant, stones: int) -> list[int]:
 
 @contextmanager
 def _threads() -> Iterator[ThreadPoolExecutor]:
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(cores())
     try:
         yield pool
     finally:
