@@ -1,5 +1,6 @@
 """Machines for tests: network namespaces on one bridge, with no route out."""
 
+import json
 import secrets
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import psutil
 from command import environment, wait_for
 from live import training
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from cluster.environment import OFFLINE_MLFLOW, OFFLINE_RAY
 from cluster.session import PACKAGES
@@ -158,10 +160,49 @@ class Site:
                 shutil.copytree(cache_dir() / part, host.cache / part)
         return host
 
-    def start_head(self):
-        options = "--head", "--num-cpus=0", "--include-dashboard=false", "--disable-usage-stats"
-        self.head.start(*self._ray(self.head), *options, f"--temp-dir={self._ray_folder}")
+    def start_head(self, *options, cpus=0, dashboard=False, **variables):
+        options += "--head", f"--num-cpus={cpus}", f"--include-dashboard={dashboard}"
+        options += "--disable-usage-stats", f"--temp-dir={self._ray_folder}"
+        self.head.start(*self._ray(self.head), *options, **variables)
         wait_for(lambda: self.head.listens(6379))
+
+    def start_autoscaling_head(self, cpus_a_node, most_nodes):
+        """Its autoscaler starts nodes as processes of the head, and stops them when idle."""
+        node = {"CPU": cpus_a_node, "object_store_memory": 200_000_000}
+        kinds = {"head": ({"CPU": 0}, 0), "worker": (node, most_nodes)}
+        config = {
+            "cluster_name": "fake_multinode",
+            "max_workers": most_nodes,
+            "idle_timeout_minutes": 0.25,
+            "provider": {
+                "type": "fake_multinode",
+                "use_node_id_as_ip": True,
+                "disable_node_updaters": True,
+                "disable_launch_config_check": True,
+                "launch_multiple": True,
+                "head_node_id": FAKE_HEAD_NODE_ID,
+            },
+            "head_node_type": "head",
+            "available_node_types": {
+                name: {"resources": has, "node_config": {}, "min_workers": 0, "max_workers": most}
+                for name, (has, most) in kinds.items()
+            },
+            "auth": {},
+            "docker": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            **{f"{part}_commands": [] for part in ("initialization", "setup")},
+            **{f"{on}_{to}_commands": [] for on in kinds for to in ("setup", "start_ray")},
+        }
+        (path := self.head.home / "autoscaling.yaml").write_text(json.dumps(config))
+        self.start_head(
+            f"--autoscaling-config={path}",
+            AUTOSCALER_UPDATE_INTERVAL_S="1",
+            RAY_FAKE_CLUSTER="1",
+            RAY_enable_autoscaler_v2="1",
+            RAY_CLOUD_INSTANCE_ID=FAKE_HEAD_NODE_ID,
+            RAY_OVERRIDE_NODE_ID_FOR_TESTING=FAKE_HEAD_NODE_ID,
+        )
 
     def join(self, host, cpus, gpus=0, **variables):
         """Start Ray on a host that sees neither the checkout's code nor the head's files."""
@@ -178,10 +219,11 @@ class Site:
         artifacts = "--artifacts-destination", self.tracker.home / "artifacts"
         self.tracker.start(PROGRAMS / "mlflow", "server", *options, *artifacts)
 
-    def training(self, *arguments, **options):
-        head = self.head
-        arguments = *arguments, "--address", self.address
-        return training(head.home, *arguments, prefix=head.prefix(), **options, **head.variables)
+    def training(self, *arguments, name="run"):
+        """A run in the folder of that `name` on the head."""
+        head, arguments = self.head, (*arguments, "--address", self.address)
+        options = {"run_dir": head.home / name, "prefix": head.prefix()}
+        return training(head.home, *arguments, **options, **head.variables)
 
 
 @contextmanager

@@ -68,6 +68,12 @@ def exports_load(run):
     return bool(models) and all(len(four) == 4 and len(set(four)) == 1 for four in models)
 
 
+def _signal(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 class Live:
     def __init__(self, process, run, log):
         self.process, self.run, self._log = process, run, log
@@ -100,6 +106,16 @@ class Live:
             )
         return then
 
+    @contextmanager
+    def frozen(self):
+        """None of its processes runs, so its files stand still."""
+        family = self.family()
+        _signal(family, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            _signal(family, signal.SIGCONT)
+
     def interrupt(self, number=signal.SIGINT):
         """Signal the whole group, as a terminal does, and see that nothing is left."""
         family = self.family()
@@ -111,7 +127,8 @@ class Live:
 @contextmanager
 def training(folder, *arguments, run_dir=None, prefix=(), **variables):
     """A run in a process group of its own. `prefix` is a command that runs the command."""
-    run, log = RunDirectory(run_dir or folder / "run"), folder / "output"
+    run = RunDirectory(run_dir or folder / "run")
+    log = folder / f"{run.path.name}.log"
     command = [*prefix, *SELFPLAY, "train", "--run-dir", run.path, "--minutes", 30, *arguments]
     with log.open("w") as output:
         options = {"stdout": output, "stderr": output, "start_new_session": True}

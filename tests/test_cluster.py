@@ -125,27 +125,29 @@ def test_training_goes_on_while_mlflow_is_down_or_silent(cluster):
     assert live.goes_on()["state"] == "training"
 
 
-def test_when_the_learners_node_dies_the_rest_go_on_and_a_gpu_node_takes_it_over(cluster):
+def test_when_the_learners_node_dies_the_rest_go_on_and_a_useless_gpu_is_named(cluster):
     live, first, second = cluster.live, cluster.first, cluster.second
     saved = load_checkpoint(live.run.checkpoints, pytest.fail).counters["steps"]
     first.kill()
     live.reach(lambda status: "learner" in machine(status, second)["roles"])
     assert live.goes_on()["steps"] > saved
     assert f"node {first.address} was lost" in [event["cause"] for event in live.events("fault")]
-    cluster.site.join(first, cpus=4, gpus=1)
-    live.reach(lambda status: "learner" in machine(status, first).get("roles", []))
-    live.reach(lambda status: machine(status, first)["workers"] and status["workers"] == 4)
-    assert actors(first.processes(), "Learner") and live.goes_on()["steps"] > saved
+    cluster.site.join(first, cpus=4, gpus=1, CUDA_VISIBLE_DEVICES="99")
+    live.reach(lambda status: f"without the GPUs of {first.address}: " in status["last_error"])
+    # It has the two cores that it would have had if no GPU had been reported.
+    live.reach(lambda status: status["workers"] == 5 and status["learner"] == "cpu")
+    assert live.goes_on()["steps"] > saved
 
 
 def test_when_a_link_is_cut_the_rest_go_on(cluster):
-    live, first, second = cluster.live, cluster.first, cluster.second
-    with first.cut_off():
-        live.reach(lambda status: "learner" in machine(status, second)["roles"])
+    live, nodes = cluster.live, (cluster.first, cluster.second)
+    other, learners = sorted(nodes, key=lambda host: len(actors(host.processes(), "Learner")))
+    with learners.cut_off():
+        live.reach(lambda status: "learner" in machine(status, other)["roles"])
         assert live.goes_on()["nodes"] == 2
-        first.kill()
-    cluster.site.join(first, cpus=1)
-    assert live.reach(lambda status: machine(status, first).get("workers"))["nodes"] == 3
+        learners.kill()
+    cluster.site.join(learners, cpus=1)
+    assert live.reach(lambda status: machine(status, learners).get("workers"))["nodes"] == 3
 
 
 def test_without_its_head_a_run_stops_and_then_resumes_as_the_same_mlflow_run(cluster):

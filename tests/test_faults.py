@@ -21,11 +21,13 @@ from live import PLAYING, TRAINED, actors, exports_load, shrunk, training
 
 from cluster.checkpoints import load_checkpoint, save_checkpoint
 from cluster.rundir import RunDirectory
+from common.machine import cores
 
 COMMAND = (
     "smoke",
     *shrunk(PLAYING | {"cluster.checkpoint_seconds": 1, "learner.optimiser": "adamw"}),
 )
+REPLICAS = min(cores(), 2)
 
 
 def last_saved(run):
@@ -46,12 +48,11 @@ def replaced(live, process):
 def started(tmp_path_factory):
     """A run that has a champion and a checkpoint, and a copy of it from that time."""
     folder = tmp_path_factory.mktemp("faults")
-    with training(folder, *COMMAND) as live:
+    with training(folder, *COMMAND, "--set", f"learner.replicas={REPLICAS}") as live:
         live.reach(lambda status: status["promotions"] and status["steps"] > 200)
         live.goes_on()
-        live.process.suspend()
-        shutil.copytree(live.run.path, folder / "copy", symlinks=True)
-        live.process.resume()
+        with live.frozen():
+            shutil.copytree(live.run.path, folder / "copy", symlinks=True)
         yield live, folder / "copy"
 
 
@@ -74,6 +75,16 @@ def test_a_local_run_stays_on_loopback(live):
     assert addresses and all(address.is_loopback for address in addresses)
 
 
+def test_weights_and_records_do_not_pass_through_the_driver(live):
+    """Ray hands over a large value in shared memory, which counts towards all who touch it."""
+
+    def shared_kilobytes(process):
+        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("RssShmem"))
+
+    assert shared_kilobytes(live.process) == 0 < shared_kilobytes(actor(live, "Storage"))
+
+
 def test_a_second_train_is_refused(live):
     assert "is using this directory" in refusal("train", "--run-dir", live.run.path)
 
@@ -91,7 +102,7 @@ def test_a_worker_that_is_killed_is_replaced_and_no_job_repeats(live):
     assert abs(saved.counters["records"] - saved.buffer["added"]) < 5 * 64 * 50
 
 
-@pytest.mark.parametrize("role", ["Buffer", "Learner", "Gate"])
+@pytest.mark.parametrize("role", ["Buffer", "Learner", "Gate", "Storage"])
 def test_an_actor_that_is_killed_returns_with_its_state(live, role):
     others = [actor(live, other) for other in {"Buffer", "Learner", "Worker"} - {role}]
     saved, (victim, before) = last_saved(live.run), (actor(live, role), live.status())
@@ -106,6 +117,7 @@ def test_an_actor_that_is_killed_returns_with_its_state(live, role):
     assert live.events("gate")[-1]["match"], "the gate knows its champion"
     assert live.status()["restarts"] == before["restarts"] + 1
     assert all(other.is_running() for other in others)
+    assert len(actors(live.family(), "Learner")) == live.status()["replicas"] == REPLICAS
 
 
 @pytest.mark.long
@@ -127,7 +139,7 @@ def test_sigterm_saves_and_exits_with_0(live):
     live.interrupt(signal.SIGTERM)
     assert live.run.status()["state"] == "interrupted" and exports_load(live.run)
     assert last_saved(live.run).counters["games"] == live.run.status()["games"] >= status["games"]
-    assert len(list(live.run.checkpoints.iterdir())) == 2
+    assert len(list(live.run.checkpoints.glob("*.npz"))) == 2
 
 
 def test_a_closed_terminal_silences_the_display_and_no_more():
@@ -181,8 +193,15 @@ def test_a_full_disk_stops_the_run_and_leaves_it_whole(tmp_path, stored, small_d
     run = RunDirectory(shutil.copytree(stored.path, small_disk / "run", symlinks=True))
     with training(tmp_path, *COMMAND, run_dir=run.path) as live:
         live.reach(lambda status: status["state"] == "training")
-        with pytest.raises(OSError, match="No space"):
-            (small_disk / "filler").write_bytes(bytes(30 * 2**20))
+
+        def failed_when_topped_up():
+            # A write that is under way can succeed, and then free an old checkpoint's room.
+            with (small_disk / "filler").open("ab", buffering=0) as filler, suppress(OSError):
+                while True:
+                    filler.write(bytes(2**20))
+            return live.process.poll() is not None
+
+        wait_for(failed_when_topped_up)
         assert live.process.wait(240) == 1
     assert "No space left on device" in live.output and "Traceback" not in live.output
     assert run.status()["state"] == "failed" and "No space" in run.status()["last_error"]

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,24 +42,38 @@ def test_a_learner_that_needs_cuda_waits_for_it():
         check_available(config, [HEAD, LARGE])
 
 
+def test_every_gpu_gets_a_replica_unless_the_share_or_the_config_has_fewer():
+    nodes = [GPU, Node(16, 4, "four"), LARGE]
+    assert Counter(plan(checked({}), nodes).replicas) == {GPU: 1, nodes[1]: 4}
+    for override in ("cluster.share.gpus=2", "learner.replicas=2"):
+        assert plan(checked({}, [override]), nodes).replicas == (nodes[1],) * 2
+
+
+def test_replicas_on_cpus_go_where_each_has_most_threads():
+    config, twin = checked({}, ["learner.replicas=2"]), Node(4, 0, "t")
+    assert plan(config, [SMALL, twin]).replicas == (SMALL, twin)
+    assert plan(config, [SMALL, LARGE]).replicas == (LARGE, LARGE)
+
+
 @given(
     st.lists(st.tuples(st.integers(1, 64), st.integers(0, 4)), min_size=1, max_size=8),
     st.none() | st.integers(1, 300),
     st.sampled_from([0, 0.1, 0.5, 1]),
+    st.none() | st.integers(1, 6),
+    st.fixed_dictionaries({}, optional={"cpus": st.integers(1, 300), "gpus": st.integers(0, 9)}),
 )
-def test_no_node_is_overbooked_and_workers_are_spread(shapes, most, share):
+def test_no_node_or_share_is_overbooked_and_workers_are_spread(shapes, most, part, replicas, share):
     nodes = [Node(*shape, str(number)) for number, shape in enumerate(shapes)]
-    found = plan(checked({"cluster": {"workers": most, "worker_gpus": share}}), nodes)
-    idle = {}
+    cluster = {"workers": most, "worker_gpus": part, "share": share}
+    found = plan(checked({"cluster": cluster, "learner": {"replicas": replicas}}), nodes)
     for node, workers in found.workers.items():
-        learning = node == found.learner
-        idle[node] = node.cpus - workers - learning * found.learner_cpus
-        assert (
-            idle[node] >= 0 and workers * share + learning * found.learner_gpus <= node.gpus + 1e-9
-        )
-    hired = sum(found.workers.values())
-    assert hired <= (most or hired)
-    if not share:
-        assert hired == most or not any(idle.values())
-        busiest = max(found.workers.values())
-        assert all(found.workers[node] >= busiest - 1 for node in nodes if idle[node])
+        assert workers <= found.cpus[node] <= node.cpus
+        gpus = workers * part + found.replicas.count(node) * found.learner_gpus
+        assert gpus - 1e-9 <= found.gpus[node] <= node.gpus
+    hired, cpus = sum(found.workers.values()), sum(found.cpus.values())
+    assert hired <= (most or hired) and hired + found.learner_cpus == cpus
+    assert cpus <= share.get("cpus", cpus) and sum(found.gpus.values()) <= share.get("gpus", 99)
+    if not part:
+        roomy = [node for node in nodes if found.cpus[node] < node.cpus]
+        assert hired and (hired == most or cpus == share.get("cpus") or not roomy)
+        assert all(found.workers[node] >= max(found.workers.values()) - 1 for node in roomy)
