@@ -20,7 +20,7 @@ RIDGE = 1e-6
 """The share of its trace that a refresh adds to a covariance's diagonal: just above rounding."""
 
 
-class Soap(Optimiser):
+class StackedSoap(Optimiser):
     """For matrices. All of its state is float32: bfloat16 crawls on processors that lack it."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Soap(Optimiser):
         groups: dict[Hashable, list[Tensor]] = defaultdict(list)
         for index, matrix in enumerate(self.parameters):
             groups[matrix.shape if batched else index].append(matrix)
-        self._stacks = [_Stack(group) for group in groups.values()]
+        self._stacks = [_Stack(group, batched) for group in groups.values()]
         self._each = each
         self._coming = 0
         """The number of the coming update. Step 0 has none: it only finds the first bases."""
@@ -70,12 +70,37 @@ class Soap(Optimiser):
         self._coming = int(saved[0]["step"]) + 1 if saved[0] else 0
 
 
+class Soap(torch.optim.Optimizer):
+    """`StackedSoap` behind torch's own interface, for training loops other than `Trainer`."""
+
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, each: Map = map
+    ) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self._soaps = [
+            StackedSoap(group["params"], lr, weight_decay, each) for group in self.param_groups
+        ]
+
+    def step(self, closure: Any = None) -> Any:
+        for soap, group in zip(self._soaps, self.param_groups, strict=True):
+            soap.rate.fill_(group["lr"])
+            soap.weight_decay = group["weight_decay"]
+            soap.step()
+            for matrix, moments in zip(soap.parameters, soap.moments(), strict=True):
+                self.state[matrix] = moments
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for soap in self._soaps:
+            soap.restore([self.state[matrix] for matrix in soap.parameters])
+
+
 class _Stack:
     """Matrices of one shape, which become views of one (count, rows, columns) tensor."""
 
     @torch.no_grad()
-    def __init__(self, matrices: list[Tensor]) -> None:
-        self.matrices, self._weights = matrices, torch.stack(matrices)
+    def __init__(self, matrices: list[Tensor], batched: bool) -> None:
+        self.matrices, self._weights, self._batched = matrices, torch.stack(matrices), batched
         for matrix, view in zip(matrices, self._weights, strict=True):
             matrix.data = view
         count, rows, columns = self._weights.shape
@@ -115,30 +140,39 @@ class _Stack:
         state = self.moments
         mean = state["left"].bmm(state["mean"]).bmm(state["right"].mT)
         for side, square in (("left", state["square"].mT), ("right", state["square"])):
-            basis, order = power_iteration(state[f"{side}_covariance"], state[side])
+            basis, order = power_iteration(state[f"{side}_covariance"], state[side], self._batched)
             state[side].copy_(basis)
             square.copy_(square.gather(2, order.expand_as(square)))
         torch.bmm(state["left"].mT.bmm(mean), state["right"], out=state["mean"])
 
 
-def power_iteration(covariances: Tensor, bases: Tensor) -> tuple[Tensor, Tensor]:
-    """Better eigenvectors as (count, n, n) columns, strongest first, and the columns they were.
-
-    The QR factorisation is Cholesky's, done twice (Fukaya et al., 2014), which batches well and
-    reads nothing back from a GPU. It squares the condition number, and covariances are often
-    singular. So it runs in float64, with a ridge that bounds that number and turns no eigenvector.
-    """
-    covariances, bases = covariances.double(), bases.double()
-    ridge = RIDGE * covariances.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-40
+def power_iteration(covariances: Tensor, bases: Tensor, batched: bool) -> tuple[Tensor, Tensor]:
+    """Better eigenvectors as (count, n, n) columns, strongest first, and the columns they were."""
+    if batched:
+        covariances, bases = covariances.double(), bases.double()
+    # Covariances are often singular. A ridge bounds their condition and turns no eigenvector.
+    ridge = RIDGE * covariances.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-30
     stretched = covariances.bmm(bases).addcmul_(bases, ridge)
-    strengths = (stretched * bases).sum(dim=1, keepdim=True)
-    order = strengths.argsort(dim=2, descending=True, stable=True)
+    order = (stretched * bases).sum(dim=1, keepdim=True).argsort(descending=True, stable=True)
     columns = order.expand_as(bases)
-    found, failures = stretched.gather(2, columns), []
-    for _ in range(2):
-        lower, failure = torch.linalg.cholesky_ex(found.mT.bmm(found))
-        found = torch.linalg.solve_triangular(lower.mT, found, upper=True, left=False)
-        failures.append(failure)
+    stretched = stretched.gather(2, columns)
+    if not batched:
+        return torch.linalg.qr(stretched).Q, order
+    found, failed = _cholesky_qr(stretched)
     # Should rounding ever cancel the ridge, the old basis serves until the next refresh.
-    failed = torch.logical_or(*failures)[:, None, None]
-    return torch.where(failed, bases.gather(2, columns), found), order
+    return torch.where(failed[:, None, None], bases.gather(2, columns), found), order
+
+
+def _cholesky_qr(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """Each matrix's Q, and whether it failed. Condition numbers may reach 1e7 in float64.
+
+    This is CholeskyQR2 (Fukaya et al., 2014), whose second round mends the first's rounding. A GPU
+    does it for a whole stack at once, and Householder's QR only for a matrix at a time. On a
+    processor, Householder's in float32 is the faster.
+    """
+    failures = []
+    for _ in range(2):
+        lower, failure = torch.linalg.cholesky_ex(matrices.mT.bmm(matrices))
+        matrices = torch.linalg.solve_triangular(lower.mT, matrices, upper=True, left=False)
+        failures.append(failure)
+    return matrices, torch.logical_or(*failures)

@@ -17,7 +17,7 @@ from learner.devices import choose_device, first_line, refuse_tf32
 from learner.network import Network
 from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.soap import Map, Soap
+from learner.soap import Map, StackedSoap
 from learner.torch_pass import has_bfloat16
 
 WARM_UP_STEPS = 50
@@ -116,7 +116,7 @@ class Trainer:
         matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
         rate, decay = settings.learning_rate, settings.weight_decay
         self._optimisers: list[Optimiser] = [
-            Soap(matrices, rate, decay, self._map, batched=not on_cpu)
+            StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu)
             if settings.optimiser == "soap"
             else AdamW(matrices, rate, decay),
             AdamW(named.values(), rate, 0),
