@@ -17,7 +17,7 @@ REFRESH_STEPS = 20
 COVARIANCE_STEPS = 4
 """Only a refresh reads the covariances, so they soon sample one gradient in this many."""
 RIDGE = 1e-6
-"""The share of its trace that a refresh adds to a covariance's diagonal: just above rounding."""
+"""A batched refresh adds this share of the trace to a covariance's diagonal: just over rounding."""
 
 
 class StackedSoap(Optimiser):
@@ -148,19 +148,24 @@ class _Stack:
 
 def power_iteration(covariances: Tensor, bases: Tensor, batched: bool) -> tuple[Tensor, Tensor]:
     """Better eigenvectors as (count, n, n) columns, strongest first, and the columns they were."""
-    if batched:
-        covariances, bases = covariances.double(), bases.double()
+    if not batched:
+        stretched = covariances.bmm(bases)
+        order = _strongest_first(stretched, bases)
+        return torch.linalg.qr(stretched.gather(2, order.expand_as(bases))).Q, order
+    covariances, bases = covariances.double(), bases.double()
     # Covariances are often singular. A ridge bounds their condition and turns no eigenvector.
     ridge = RIDGE * covariances.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-30
     stretched = covariances.bmm(bases).addcmul_(bases, ridge)
-    order = (stretched * bases).sum(dim=1, keepdim=True).argsort(descending=True, stable=True)
+    order = _strongest_first(stretched, bases)
     columns = order.expand_as(bases)
-    stretched = stretched.gather(2, columns)
-    if not batched:
-        return torch.linalg.qr(stretched).Q, order
-    found, failed = _cholesky_qr(stretched)
+    found, failed = _cholesky_qr(stretched.gather(2, columns))
     # Should rounding ever cancel the ridge, the old basis serves until the next refresh.
     return torch.where(failed[:, None, None], bases.gather(2, columns), found), order
+
+
+def _strongest_first(stretched: Tensor, bases: Tensor) -> Tensor:
+    """(count, 1, n): the columns of each basis, by falling estimate of their eigenvalue."""
+    return (stretched * bases).sum(dim=1, keepdim=True).argsort(descending=True, stable=True)
 
 
 def _cholesky_qr(matrices: Tensor) -> tuple[Tensor, Tensor]:

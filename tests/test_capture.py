@@ -14,19 +14,23 @@ import pytest
 import torch
 from graphs import ForcedTF32, Tape, aten, taped
 from safetensors.numpy import load_file
+from torch.utils._python_dispatch import _disable_current_modes
 
 from backgammon.game import Backgammon
 from backgammon.settings import BackgammonSettings
-from common.errors import InputError
+from cluster.config import load_config
+from common.errors import InputError, RunError
 from common.layers import read_layers
-from common.seam import Head, Layout
-from gate.export import TOLERANCE
+from common.seam import Candidate, Head, Layout
+from gate.export import TOLERANCE, checked_export
 from learner import devices, training
 from learner.inference import evaluator
 from learner.learner import as_tensors
+from learner.network import Network
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.soap import StackedSoap
+from learner.soap import REFRESH_STEPS, StackedSoap
 from learner.training import Tensors, Trainer
+from mancala.game import Kalah
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -141,6 +145,25 @@ def test_a_captured_step_runs_none_of_the_networks_python():
     assert not passes
     trainer.step(new_batch(1, rows=5), 0)
     assert passes
+
+
+def test_what_is_left_outside_the_graphs_does_not_grow_with_depth(as_on_a_gpu):
+    def operations(blocks, recorder):
+        shape, batch = NetworkSettings(width=24, blocks=blocks, head_width=16), new_batch(0)
+        trainer = Trainer(LAYOUT, shape, LearnerSettings(device="cpu"), 0)
+        trainer.recorder = recorder
+        for _ in range(REFRESH_STEPS + 1):
+            trainer.step(batch, 0)
+        with Tape() as tape:
+            trainer.step(batch, 0)
+        return len(tape.calls)
+
+    def unseen(work):
+        return _disable_current_modes()(taped(work))
+
+    copies = len(new_batch(0).parts())
+    # The other four set two rates, undo the first layer's decay, and copy the losses.
+    assert operations(1, unseen) == operations(3, unseen) == copies + 4 < operations(1, None) / 10
 
 
 def test_backgammons_batches_are_captured():
@@ -296,6 +319,24 @@ def test_training_and_the_export_check_survive_tf32_that_cannot_be_turned_off(as
     np.testing.assert_allclose(found, outputs, rtol=0, atol=TOLERANCE / 20)
     basis = trainer.state()["optimiser/0/1/left"]
     np.testing.assert_allclose(basis.T @ basis, np.eye(len(basis)), atol=1e-5)
+
+
+def test_the_gpu_presets_network_passes_the_export_check_under_tf32():
+    torch.manual_seed(0)
+    config = load_config("gpu")
+    game = Kalah(config.kalah)
+    features = game.features(game.starts(256, np.random.default_rng(0)))
+    network = Network(game.layout, config.network)
+    with ForcedTF32(), torch.no_grad():
+        network.adapt_to(torch.tensor(features))
+        for parameter in network.heads.parameters():
+            parameter *= 10  # A trained network's outputs are large.
+        candidate = Candidate(network.weights(), 0, features, network.evaluate(features))
+        blurred = network(torch.tensor(features))
+    assert game.weights_file in checked_export(game, candidate, {})
+    outputs = torch.cat([blurred[name] for name in game.layout.head_names], dim=1).numpy()
+    with pytest.raises(RunError, match="differs from the trained network"):
+        checked_export(game, Candidate(candidate.weights, 0, features, outputs), {})
 
 
 def test_a_new_process_overrules_nvidias_tf32_and_never_imports_the_compiler():

@@ -16,7 +16,7 @@ def one_thread():
     torch.set_num_threads(1)
 
 
-def plain_soap(matrix, gradients, rates, decay):
+def plain_soap(matrix, gradients, rates, decay, ridge_share=0):
     """Algorithms 3 and 4 of the paper in float64, with Adam's mean unrotated, as it is there."""
     first = gradients[0]
     covariances = [0.01 * first @ first.T, 0.01 * first.T @ first]
@@ -30,7 +30,7 @@ def plain_soap(matrix, gradients, rates, decay):
                 covariances[side] = kept * covariances[side] + (1 - kept) * factor @ factor.T
             if step < 10 or step % 20 == 0:
                 order = np.argsort(-np.diag(bases[side].T @ covariances[side] @ bases[side]))
-                ridge = RIDGE * np.trace(covariances[side]) * np.eye(len(factor))
+                ridge = ridge_share * np.trace(covariances[side]) * np.eye(len(factor))
                 bases[side] = np.linalg.qr((covariances[side] + ridge) @ bases[side][:, order])[0]
                 square = square.take(order, axis=side)
         left, right = bases
@@ -56,7 +56,7 @@ def test_soap_moves_each_matrix_as_the_plain_version_does(batched):
         soap.rate.fill_(rates[step])
         soap.step()
     for matrix, start, series in zip(matrices, starts, gradients, strict=True):
-        expected = plain_soap(start, series, rates, 0.3)
+        expected = plain_soap(start, series, rates, 0.3, RIDGE * batched)
         assert np.abs(expected - start).max() > 0.1
         np.testing.assert_allclose(matrix.detach(), expected, atol=1e-4)
 
