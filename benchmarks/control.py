@@ -1,10 +1,10 @@
 """What limits a large run, measured through the real driver, buffer, checkpoints and Ray.
 
-    python benchmarks/control.py [load] [cores] [rates]
+    python benchmarks/control.py [load] [cores]
 
-load   64 workers send ready-made records, and a learner only samples them.
+load   64 workers send ready-made records, and a learner only samples them. It runs with the
+       `cluster` preset's buffer and with a tenth of it, to compare the driver's memory.
 cores  Real workers on one core and on two, beside a learner that does nothing.
-rates  One core's records and batches a second at the `cluster` preset.
 """
 
 import os
@@ -16,6 +16,7 @@ os.environ.update(OFFLINE_RAY, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", OMP_NUM_TH
 
 import argparse
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -30,11 +31,10 @@ import numpy as np
 import psutil
 import ray
 
-from actors.worker import Job, Worker
+from actors.worker import Job
 from cluster import team, train
-from cluster.config import Config, load_config
-from cluster.games import make_compiler, make_game
-from cluster.models import find_model
+from cluster.config import Config
+from cluster.games import make_game
 from cluster.placement import Node
 from cluster.roles import LearnerRole, Lesson
 from cluster.rundir import RunDirectory
@@ -55,19 +55,25 @@ class ReadyMadeWorker:
 
 
 class SamplingLearner(LearnerRole):
-    def train(self, buffer: Any, seconds: float, progress: float, pace: float) -> Lesson:
-        began, samples, rows = time.monotonic(), 0, 4 * self._trainer.settings.batch
-        self._buffer = buffer
-        while buffer and time.monotonic() < began + seconds:
-            samples += rows * (self._draw(rows) is not None)
-        waited = 0 if samples else seconds
-        return Lesson(0, samples, {}, seconds, waited, 0, self._trainer.network.weights())
+    def start(self, config: Config, *arguments: Any) -> str:
+        from learner.learner import Stretch  # The driver must not import torch.
+
+        device, rows = super().start(config, *arguments), 4 * config.learner.batch
+
+        def draw(seconds: float, progress: Any) -> Any:
+            began, buffer, steps = time.monotonic(), self._sampler.buffer, 0
+            while buffer and time.monotonic() < began + seconds:
+                drawn = ray.get([buffer.sample.remote(rows) for _ in range(4)])
+                steps += 4 * sum(records is not None for records in drawn)
+            return Stretch(steps, seconds, 0 if steps else seconds, {})
+
+        self._learner.train = draw
+        return device
 
 
 class IdleLearner(LearnerRole):
-    def train(self, buffer: Any, seconds: float, progress: float, pace: float) -> Lesson:
-        time.sleep(seconds)
-        return Lesson(0, 0, {}, seconds, seconds, 0, self._trainer.network.weights())
+    def train(self, *_: object) -> Lesson:
+        return Lesson(0, 0, {}, 1, 1, 0, self._trainer.network.weights())
 
 
 def _watch(run: RunDirectory, workers: int, seconds: float) -> dict[str, float]:
@@ -90,24 +96,26 @@ def _watch(run: RunDirectory, workers: int, seconds: float) -> dict[str, float]:
         before = reading()
         time.sleep(seconds)
         change = {name: count - before[name] for name, count in reading().items()}
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
     finally:
         own.terminate()
     took = change.pop("time")
-    return {f"{name}_per_second": round(count / took, 3) for name, count in change.items()}
+    rates = {f"{name}_per_second": round(count / took, 3) for name, count in change.items()}
+    return rates | {"driver_peak_megabytes": peak}
 
 
-def _measure(preset: str, workers: int, seconds: float) -> dict[str, float]:
-    overrides = [*LITTLE_GATE, f"cluster.workers={workers}"]
+def _measure(preset: str, workers: int, seconds: float, *more: str) -> dict[str, float]:
+    overrides = [*LITTLE_GATE, *more, f"cluster.workers={workers}"]
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
         rates = ThreadPoolExecutor().submit(_watch, RunDirectory(Path("run")), workers, seconds)
         train.train(preset, Path("run"), overrides=overrides)
         return rates.result(timeout=1)
 
 
-def load() -> dict[str, float]:
+def load(capacity: int) -> dict[str, float]:
     team.WorkerRole, team.LearnerRole = ReadyMadeWorker, SamplingLearner
     train.local_node = lambda config: Node(WORKERS)
-    return _measure("cluster", WORKERS, 20)
+    return _measure("cluster", WORKERS, 25, f"buffer.capacity={capacity}")
 
 
 def on_cores(count: int) -> dict[str, float]:
@@ -116,29 +124,13 @@ def on_cores(count: int) -> dict[str, float]:
     return _measure("default", count, 15)
 
 
-def rates() -> dict[str, float]:
-    config, weights = load_config("cluster"), dict(find_model(None).arrays)
-    game, rng = make_game(config), np.random.default_rng(0)
-    worker = Worker(game, config.selfplay, 0, {}, make_compiler(game))
-    worker.play(Job((0,), 0), weights, weights)
-    began = time.process_time()
-    jobs = [worker.play(Job((job,), job), weights, weights).records for job in range(1, 4)]
-    played, records = time.process_time(), np.concatenate(jobs)
-    chunk = rng.choice(records, 4 * config.learner.batch)
-    drawn = time.process_time()
-    for _ in range(20):
-        game.batch(chunk, rng)
-    return {
-        "records_per_job": len(records) / len(jobs),
-        "records_per_second": len(records) / (played - began),
-        "batch_rows_per_second": 20 * len(chunk) / (time.process_time() - drawn),
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["load", "cores", "rates"])
-    cases = {"load": [[load]], "cores": [[on_cores, n] for n in (1, 2)], "rates": [[rates]]}
+    parser.add_argument("cases", nargs="*", default=["load", "cores"])
+    cases = {
+        "load": [[load, capacity] for capacity in (500_000, 5_000_000)],
+        "cores": [[on_cores, count] for count in (1, 2)],
+    }
     for name in parser.parse_args().cases:
         for function, *arguments in cases[name]:
             # Forked, the stand-ins stay in `__main__`, whose classes Ray sends whole.

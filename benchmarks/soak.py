@@ -1,9 +1,11 @@
-"""Fifty faults, in random order, to a run on three Ray nodes, beside an undisturbed run.
+"""Fifty faults, in random order, to a run with two replicas, while another shares its cluster.
 
     python benchmarks/soak.py FOLDER [--seed N]
 
-It needs what tests/test_cluster.py needs: the right to make network namespaces. The learning rate
-is level until the faults are over, and falls over the last fifth of the records in both runs.
+The run has two nodes as its share, and its neighbour a third. Afterwards an undisturbed run makes
+as many records, for their strength to be compared. The learning rate is level until the faults are
+over, and falls over the last fifth of the records in both. It needs the right to make network
+namespaces, as tests/test_cluster.py does.
 """
 
 import argparse
@@ -41,8 +43,54 @@ SETTINGS = {
     "learner.decay_share": 0.2,
     "learner.batch": 1024,
     "selfplay.games": 256,
+    "learner.replicas": 2,
+    "cluster.learner_threads": 1,
+    "cluster.share.cpus": 4,
 }
+NEIGHBOUR = SETTINGS | {"learner.replicas": 1, "cluster.share.cpus": 1}
 CPUS, WORKERS = 2, 2
+ROLES = "Worker", "Buffer", "Learner", "Gate", "Storage"
+
+
+def command(settings: dict[str, Any]) -> list[Any]:
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    return ["smoke", *options, "--minutes", 6000]
+
+
+class Neighbour:
+    """A second run. No fault is aimed at it, though the head's death ends it too."""
+
+    def __init__(self, site: hosts.Site) -> None:
+        self.site, self.node, self.training = site, site.host(), ExitStack()
+        self.live: Any = None
+        self.actors: set[psutil.Process] = set()
+
+    def keep_going(self) -> None:
+        """Start it if it is not running. The other run must be whole, and so hold its share."""
+        if self.live:
+            assert self.live.status()["restarts"] == 0
+            return
+        before = self._actors()
+        self.site.join(self.node, 1)
+        self.live = self.training.enter_context(
+            self.site.training(*command(NEIGHBOUR), name="neighbour")
+        )
+        self.live.goes_on()
+        self.actors = self._actors() - before
+
+    def stop(self) -> None:
+        self.training.close()
+        self.node.kill()
+        self.live = None
+
+    def _actors(self) -> set[psutil.Process]:
+        return {one for role in ROLES for one in actors(self.site.head.processes(), role)}
+
+    def outcome(self) -> dict[str, Any]:
+        """Its faults, and how many of its five-second reports show no new samples."""
+        rates = [one["values"] for one in self.live.events("metrics")]
+        stalls = sum(not one["throughput/samples_per_second"] for one in rates)
+        return {"faults": self.live.events("fault"), "reports": len(rates), "stalls": stalls}
 
 
 class Soak:
@@ -55,6 +103,7 @@ class Soak:
             SETTINGS,
             ExitStack(),
         )
+        self.neighbour, self.promoted = Neighbour(site), dict[Path, bytes]()
         site.start_mlflow()
         self._start_ray()
 
@@ -65,25 +114,32 @@ class Soak:
 
     def train(self, name: str = "run", **settings: Any) -> None:
         self._training.close()
-        pairs = (self.settings | settings).items()
-        options = [word for key, value in pairs for word in ("--set", f"{key}={value}")]
-        folder = self.site.head.home / name
-        self.live = self._training.enter_context(
-            self.site.training("smoke", *options, "--minutes", 6000, run_dir=folder)
-        )
+        training = self.site.training(*command(self.settings | settings), name=name)
+        self.live = self._training.enter_context(training)
+
+    def check_promotions(self) -> None:
+        """Every model that was ever promoted is still there, as it was."""
+        assert all(path.read_bytes() == data for path, data in self.promoted.items())
+        paths = self.live.run.path.glob("promotions/0*/*_weights.bin")
+        self.promoted = {path: path.read_bytes() for path in paths}
 
     def whole(self) -> dict[str, Any]:
         """Wait until every node and actor is back at work."""
         self.live.goes_on()
         return self.live.reach(
             lambda now: (
-                (now["nodes"], now["workers"]) == (3, WORKERS)
-                and sum(len(one["roles"]) for one in now["machines"]) == 3
+                (now["workers"], now["replicas"]) == (WORKERS, 2)
+                and sum(one["reserved"]["cpus"] for one in now["machines"]) == 2 * CPUS
+                and sum(len(one["roles"]) for one in now["machines"]) == 4
             )
         )
 
     def _processes(self) -> list[psutil.Process]:
-        return [one for host in (self.site.head, *self.nodes) for one in host.processes()]
+        found = (one for host in (self.site.head, *self.nodes) for one in host.processes())
+        return [one for one in found if one not in self.neighbour.actors]
+
+    def _notices_loss_of(self, node: hosts.Host) -> None:
+        self.live.reach(lambda now: node.address not in [one["address"] for one in now["machines"]])
 
     def megabytes(self) -> int:
         total = 0
@@ -99,12 +155,12 @@ class Soak:
 
     def node_dies(self) -> None:
         (node := self.random.choice(self.nodes)).kill()
-        self.live.reach(lambda now: now["nodes"] == 2)
+        self._notices_loss_of(node)
         self.site.join(node, CPUS)
 
     def link_is_cut(self) -> None:
-        with self.random.choice(self.nodes).cut_off():
-            self.live.reach(lambda now: now["nodes"] == 2)
+        with (node := self.random.choice(self.nodes)).cut_off():
+            self._notices_loss_of(node)
 
     def driver_is_killed(self, damage: Callable[[], object] = lambda: None) -> None:
         self.live.process.kill()
@@ -114,6 +170,7 @@ class Soak:
         self.train()
 
     def head_is_killed(self) -> None:
+        self.neighbour.stop()
         for host in (self.site.head, *self.nodes):
             host.kill()
         self._start_ray()
@@ -177,7 +234,8 @@ class Soak:
 
 
 FAULTS = {
-    ("harm", "Worker", "kill"): 7,
+    ("harm", "Worker", "kill"): 5,
+    ("harm", "Storage", "kill"): 2,
     ("harm", "Worker", "suspend"): 2,
     ("harm", "Buffer", "kill"): 5,
     ("harm", "Learner", "kill"): 5,
@@ -205,6 +263,9 @@ def run(soak: Soak) -> dict[str, Any]:
     soak.live.reach(lambda now: soak.live.run.checkpoints.exists())
     costs, memory = defaultdict(list), []
     for method, *arguments in faults:
+        soak.whole()
+        soak.neighbour.keep_going()
+        soak.check_promotions()
         time.sleep(soak.random.uniform(0, 2))
         steps, began = soak.whole()["steps"], time.monotonic()
         getattr(soak, method)(*arguments)
@@ -214,17 +275,23 @@ def run(soak: Soak) -> dict[str, Any]:
         costs[name].append(round(time.monotonic() - began))
         memory.append(soak.megabytes())
         print(len(memory), name, costs[name][-1], "s", memory[-1], "MB", flush=True)
+    soak.neighbour.keep_going()
+    neighbour = soak.neighbour.outcome()
+    soak.neighbour.stop()
     records = int(soak.live.status()["records"] / 0.8)
     soak.live.process.terminate()
     soak.live.process.wait()
     soak.train(records=records)
     soaked, _ = soak.finish()
+    soak.check_promotions()
     client = connect(soak.site.store)
-    (logged,) = client.search_runs([client.get_experiment_by_name("kalah-6-4").experiment_id])
-    assert len(client.search_model_versions()) == soaked["promotions"]
+    experiment = client.get_experiment_by_name("kalah-6-4").experiment_id
+    (logged,) = client.search_runs([experiment], "params.`learner.replicas` = '2'")
+    versions = client.search_model_versions(f"run_id = '{logged.info.run_id}'")
+    assert len(versions) == soaked["promotions"]
     points = client.get_metric_history(logged.info.run_id, "games")
     assert len(points) == len(soak.live.events("metrics"))
-    print(soaked, flush=True)
+    print(soaked, neighbour, flush=True)
     soak.train("undisturbed", records=records)
     undisturbed, calm_memory = soak.finish()
     return {
@@ -232,6 +299,7 @@ def run(soak: Soak) -> dict[str, Any]:
         "seconds_until_whole_and_past_the_same_step": costs,
         "megabytes_by_ten_faults": [statistics.median(part) for part in np.array_split(memory, 5)],
         "soaked": soaked,
+        "neighbour": neighbour,
         "undisturbed": undisturbed | {"megabytes_every_ten_seconds": calm_memory},
     }
 

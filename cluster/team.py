@@ -185,7 +185,8 @@ class Team:
         return [Place(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
 
     def _lose_node(self, node: Node) -> None:
-        self._on_loss(f"node {node.address} was lost")
+        if node in self.plan.cpus or node in [*self.learner.nodes, *self.gate.nodes]:
+            self._on_loss(f"node {node.address} was lost")
         for member in (self.learner, self.gate):
             if node in member.nodes:
                 member.dismiss()

@@ -73,7 +73,7 @@ class Learner:
         losses: list[torch.Tensor] = []
         while True:
             if self._on_gpu and not self._ready and not self._coming[0].done():
-                torch.cuda.synchronize()  # It is not waiting while the GPU has steps in hand.
+                torch.cuda.synchronize(trainer.device)  # A GPU with steps in hand is not waiting.
             idle_from = time.monotonic()
             left = began + seconds - idle_from if trainer.steps < last_step else 0
             if left > 0 and not self._ready:

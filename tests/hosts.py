@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from command import environment, wait_for
 from live import training
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node import node_provider as fake_provider
 
 from cluster.environment import OFFLINE_MLFLOW, OFFLINE_RAY
 from cluster.session import PACKAGES
@@ -169,20 +169,24 @@ class Site:
     def start_autoscaling_head(self, cpus_a_node, most_nodes):
         """Its autoscaler starts nodes as processes of the head, and stops them when idle."""
         node = {"CPU": cpus_a_node, "object_store_memory": 200_000_000}
-        kinds = {"head": ({"CPU": 0}, 0), "worker": (node, most_nodes)}
+        kinds = {fake_provider.FAKE_HEAD_NODE_TYPE: ({"CPU": 0}, 0), "worker": (node, most_nodes)}
+        steps = ["initialization", "setup", "head_setup", "worker_setup"]
+        steps += ["head_start_ray", "worker_start_ray"]
         config = {
             "cluster_name": "fake_multinode",
             "max_workers": most_nodes,
             "idle_timeout_minutes": 0.25,
+            "upscaling_speed": 1,
             "provider": {
-                "type": "fake_multinode",
+                "type": "external",  # As "fake_multinode", it needs a file that the wheel lacks.
+                "module": f"{fake_provider.__name__}.FakeMultiNodeProvider",
                 "use_node_id_as_ip": True,
                 "disable_node_updaters": True,
                 "disable_launch_config_check": True,
                 "launch_multiple": True,
-                "head_node_id": FAKE_HEAD_NODE_ID,
+                "head_node_id": fake_provider.FAKE_HEAD_NODE_ID,
             },
-            "head_node_type": "head",
+            "head_node_type": fake_provider.FAKE_HEAD_NODE_TYPE,
             "available_node_types": {
                 name: {"resources": has, "node_config": {}, "min_workers": 0, "max_workers": most}
                 for name, (has, most) in kinds.items()
@@ -190,9 +194,9 @@ class Site:
             "auth": {},
             "docker": {},
             "file_mounts": {},
+            "file_mounts_sync_continuously": False,
             "cluster_synced_files": [],
-            **{f"{part}_commands": [] for part in ("initialization", "setup")},
-            **{f"{on}_{to}_commands": [] for on in kinds for to in ("setup", "start_ray")},
+            **{f"{step}_commands": [] for step in steps},
         }
         (path := self.head.home / "autoscaling.yaml").write_text(json.dumps(config))
         self.start_head(
@@ -200,8 +204,8 @@ class Site:
             AUTOSCALER_UPDATE_INTERVAL_S="1",
             RAY_FAKE_CLUSTER="1",
             RAY_enable_autoscaler_v2="1",
-            RAY_CLOUD_INSTANCE_ID=FAKE_HEAD_NODE_ID,
-            RAY_OVERRIDE_NODE_ID_FOR_TESTING=FAKE_HEAD_NODE_ID,
+            RAY_CLOUD_INSTANCE_ID=fake_provider.FAKE_HEAD_NODE_ID,
+            RAY_OVERRIDE_NODE_ID_FOR_TESTING=fake_provider.FAKE_HEAD_NODE_ID,
         )
 
     def join(self, host, cpus, gpus=0, **variables):
