@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ray
-from filelock import FileLock
 from ray.exceptions import RayError, RayTaskError
 
 from actors.buffer import ReplayBuffer
@@ -26,7 +25,7 @@ from cluster.games import make_compiler, make_game
 from cluster.parcels import Parcel, opened
 from cluster.storage import Judgement, Rivals, State
 from common.arrays import Weights
-from common.files import cache_dir
+from common.cache import cache_lock
 from common.seam import Batch, Candidate
 from gate.gate import Gate, Rung, Verdict
 from gate.ratings import Pairing
@@ -91,8 +90,7 @@ def prepare_machine(config: Config) -> None:
 def _warmed_up(config: Config) -> Game:
     # Numba's cache has no lock, so every actor on a new machine would compile everything.
     game = make_game(config)
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_dir() / "kernels.lock", timeout=config.cluster.timeout_seconds):
+    with cache_lock("kernels", config.cluster.timeout_seconds):
         game.warm_up()
     return game
 
