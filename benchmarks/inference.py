@@ -78,7 +78,11 @@ def int8_products() -> dict[str, Callable[[], Work]]:
 
 def products(precision: str) -> dict[str, Work]:
     """Every way that this build of torch has to multiply matrices at `precision`."""
-    makers = int8_products() if precision == "int8" else float_products(getattr(torch, precision))
+    makers = (
+        int8_products()
+        if precision.startswith("int")
+        else float_products(getattr(torch, precision))
+    )
     working = {}
     for name, make in makers.items():
         try:
@@ -128,7 +132,7 @@ def measure(width: int, blocks: int, path: InferencePath, batch: int) -> dict[st
 
 
 def paths() -> list[InferencePath]:
-    precisions = ["int8", "float32"]
+    precisions = ["int7", "int8", "float32"]
     if torch_pass.has_bfloat16(torch.device("cpu")):
         precisions.append("bfloat16")
     found = []

@@ -46,7 +46,7 @@ class ClusterSettings(Settings):
     they only prepare samples."""
     worker_gpus: float = Field(default=0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
-    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "int8", "int7"] = "auto"
     """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
     checkpoint_seconds: float = Field(default=10, gt=0)
     """Time between checkpoints: the most training that a crash costs."""

@@ -27,6 +27,12 @@ def make_game(config: Config) -> Game:
     return GAMES[config.game](config)
 
 
+def worker_precision(config: Config) -> str:
+    """Kalah's search hides the error of the fastest precision, and backgammon's plays show it."""
+    precision = config.cluster.precision
+    return "fastest" if (config.game, precision) == ("kalah", "auto") else precision
+
+
 def make_compiler(game: Game, precision: str = "auto", device: str = "cpu") -> Compiler:
     return partial(evaluator, heads=game.layout.head_names, precision=precision, device=device)
 

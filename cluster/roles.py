@@ -21,7 +21,7 @@ from actors.buffer import ReplayBuffer
 from actors.game import Game
 from actors.worker import Job, Worker
 from cluster.config import Config
-from cluster.games import make_compiler, make_game
+from cluster.games import make_compiler, make_game, worker_precision
 from cluster.parcels import Parcel, opened
 from cluster.storage import Judgement, Rivals, State
 from common.arrays import Weights
@@ -98,7 +98,7 @@ def _warmed_up(config: Config) -> Game:
 class WorkerRole:
     def start(self, config: Config, files: Files) -> str:
         """Returns how this worker runs networks."""
-        game, precision = _warmed_up(config), config.cluster.precision
+        game, precision = _warmed_up(config), worker_precision(config)
         device = "cuda" if config.cluster.worker_gpus else "cpu"
         compiler = make_compiler(game, precision, device)
         self._worker = Worker(game, config.selfplay, config.seed, files, compiler)

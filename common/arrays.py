@@ -1,6 +1,7 @@
 """Names for the arrays that pass between packages."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,24 @@ Evaluator = Callable[[Floats], Floats]
 
 No softmax or tanh is applied. The result is the caller's to keep.
 """
+
+
+class Routine(NamedTuple):
+    """A compiled evaluator's `routine`: how compiled code may call it, while the evaluator lives.
+
+    `function` and `network` are addresses, for the C call
+    `int function(void *network, float *features, int64_t rows, float *outputs)`. It gives 0 unless
+    it had no memory.
+    """
+
+    function: int
+    network: int
+    inputs: int
+    outputs: int
+    rows: int
+    """It runs at full speed on any multiple of this many rows."""
+    lanes: int
+    """A call costs as much as one on the next multiple of this many rows."""
 
 
 def first_head(evaluator: Evaluator) -> Evaluator:

@@ -15,13 +15,23 @@
 /* Enough rows to repay a trip through the weights, few enough to stay in the cache. */
 #define MOST_STRIPS (48 / LANES)
 
+enum { FLOAT32, BFLOAT16, INT8, INT7 };
+
+/* Winograd's inner product (1968) needs one multiplication for two inputs, since
+ *     (x + v)(y + u) = x u + y v + x y + u v
+ * where x y is the same for every column and u v for every row. The sums fit in bytes if all four
+ * have seven bits, v is raised by 64 and u is lowered by 64. In an int7 layer, this many columns of
+ * a panel are computed so. The others take the time that the multipliers then have to spare. */
+#define PAIRED (PANEL * 3 / 4)
+
 /* The vectors are padded with zeros to whole panels. A layer that feeds a LayerNorm has been
  * centred, so the mean of its outputs is already zero. */
 typedef struct {
-    const void *weights; /* [panel][input][PANEL] floats, or [panel][input / 4][PANEL][4] bytes */
-    const float *step;   /* The size of a column's int8 unit; null in a float32 layer. */
-    const float *bias, *gain, *shift;
-    int64_t inputs, outputs;
+    const void *weights;  /* [panel][word][PANEL], where a word is 32 bits of successive inputs */
+    const float *step;    /* The size of a column's unit, in a layer of integers. */
+    const int32_t *extra; /* What Winograd's product adds to a column. */
+    const float *bias, *gain, *shift; /* The last two are null if no LayerNorm follows. */
+    int64_t inputs, outputs, precision;
 } Layer;
 
 typedef struct {
@@ -32,13 +42,19 @@ typedef struct {
 /* The rows in hand. Strip s of any buffer starts at s * stride. */
 typedef struct {
     ptrdiff_t strips, stride;
-    ints *bytes;                 /* The input of the next int8 layer, four features to a lane. */
-    floats step[MOST_STRIPS];    /* The size of a row's unit in `bytes`. */
+    ints *packed;                /* The input of the next layer, unless that is in float32. */
+    floats step[MOST_STRIPS];    /* The size of a row's unit, if `packed` has integers. */
+    ints extra[MOST_STRIPS];     /* What Winograd's product adds to a row. */
     floats squares[MOST_STRIPS]; /* A row's sum of squares over the last layer's outputs. */
 } Group;
 
 int panel_width(void) { return PANEL; }
+int paired_columns(void) { return PAIRED; }
+int strip_rows(void) { return LANES; }
+int group_rows(void) { return MOST_STRIPS * LANES; }
 const char *float32_instructions(void) { return FLOAT32_NAME; }
+const char *bfloat16_instructions(void) { return BFLOAT16_NAME; }
+const char *int7_instructions(void) { return INT7_NAME; }
 const char *int8_instructions(void) { return INT8_NAME; }
 
 INLINE ptrdiff_t padded(ptrdiff_t width) { return (width + PANEL - 1) / PANEL * PANEL; }
@@ -49,23 +65,23 @@ INLINE void fetch_ahead(const void *weights) {
     __builtin_prefetch((const void *)((uintptr_t)weights + 4096), 0, 2);
 }
 
-/* One panel of columns for `tile` strips. `tile` is a constant wherever this is inlined. */
+/* A panel's first `span` columns for `tile` strips. Both are constants wherever this is inlined. */
 INLINE void float32_tile(const Layer *layer, Group *group, const floats *in, floats *out,
-                         ptrdiff_t column, ptrdiff_t strip, int tile) {
+                         ptrdiff_t column, ptrdiff_t strip, int tile, int span) {
     const ptrdiff_t depth = layer->inputs, stride = group->stride;
     const float *w = (const float *)layer->weights + column * depth, *bias = layer->bias + column;
     floats sum[TILE][PANEL];
     in += strip * stride, out += strip * stride + column;
     UNROLLED for (int t = 0; t < tile; t++)
-        UNROLLED for (int c = 0; c < PANEL; c++) sum[t][c] = bias[c] - (floats){0};
+        UNROLLED for (int c = 0; c < span; c++) sum[t][c] = bias[c] - (floats){0};
     for (const floats *end = in + depth; in < end; in++, w += PANEL) {
         fetch_ahead(w);
-        UNROLLED for (int c = 0; c < PANEL; c++)
+        UNROLLED for (int c = 0; c < span; c++)
             UNROLLED for (int t = 0; t < tile; t++) sum[t][c] += in[t * stride] * w[c];
     }
     UNROLLED for (int t = 0; t < tile; t++) {
         floats squares = group->squares[strip + t];
-        UNROLLED for (int c = 0; c < PANEL; c++) {
+        UNROLLED for (int c = 0; c < span; c++) {
             out[t * stride + c] = sum[t][c];
             squares += sum[t][c] * sum[t][c];
         }
@@ -73,58 +89,91 @@ INLINE void float32_tile(const Layer *layer, Group *group, const floats *in, flo
     }
 }
 
-INLINE void int8_tile(const Layer *layer, Group *group, floats *out, ptrdiff_t column,
-                      ptrdiff_t strip, int tile) {
-    const ptrdiff_t depth = (layer->inputs + 3) / 4, stride = group->stride;
+/* Adds the products of a column's next word of inputs, or of its next two in int7. */
+INLINE ints accumulate(ints sum, const ints *in, const int32_t *w, int paired, int precision) {
+    const ints first = w[0] + (ints){0};
+    if (precision == BFLOAT16) return dot_bfloat16(sum, in[0], first);
+    if (precision == INT8) return dot(sum, in[0], first);
+    const ints second = w[PANEL] + (ints){0};
+    if (paired) return dot(sum, add_bytes(in[0], second), add_bytes(in[1], first));
+    return dot(dot(sum, in[0], first), in[1], second);
+}
+
+/* A tile in fewer bits. `precision` too is a constant wherever it is an argument. */
+INLINE void packed_tile(const Layer *layer, Group *group, floats *out, ptrdiff_t column,
+                        ptrdiff_t strip, int tile, int precision) {
+    const ptrdiff_t depth = padded(layer->inputs) / (precision == BFLOAT16 ? 2 : 4);
+    const ptrdiff_t stride = group->stride, pace = precision == INT7 ? 2 : 1;
     const int32_t *w = (const int32_t *)layer->weights + column * depth;
     const float *step = layer->step + column, *bias = layer->bias + column;
-    const ints *in = group->bytes + strip * stride, *end = in + depth;
+    const ints *in = group->packed + strip * stride, *end = in + depth;
     ints sum[TILE][PANEL];
     out += strip * stride + column;
     UNROLLED for (int t = 0; t < tile; t++)
-        UNROLLED for (int c = 0; c < PANEL; c++) sum[t][c] = (ints){0};
+        UNROLLED for (int c = 0; c < PANEL; c++) {
+            sum[t][c] = (ints){0};
+            if (precision == INT7 && c < PAIRED)
+                sum[t][c] -= group->extra[strip + t] + layer->extra[column + c];
+        }
     do {
         fetch_ahead(w);
         UNROLLED for (int c = 0; c < PANEL; c++)
             UNROLLED for (int t = 0; t < tile; t++)
-                sum[t][c] = dot(sum[t][c], in[t * stride], w[c] + (ints){0});
-        w += PANEL;
-    } while (++in < end);
+                sum[t][c] = accumulate(sum[t][c], in + t * stride, w + c, c < PAIRED, precision);
+        w += pace * PANEL;
+    } while ((in += pace) < end);
     UNROLLED for (int t = 0; t < tile; t++) {
         floats squares = group->squares[strip + t], row_step = group->step[strip + t];
         UNROLLED for (int c = 0; c < PANEL; c++) {
-            floats y = __builtin_convertvector(sum[t][c], floats) * row_step * step[c] + bias[c];
-            out[t * stride + c] = y;
+            floats y = (floats)sum[t][c];
+            if (precision != BFLOAT16)
+                y = __builtin_convertvector(sum[t][c], floats) * row_step * step[c];
+            out[t * stride + c] = y += bias[c];
             squares += y * y;
         }
         group->squares[strip + t] = squares;
     }
 }
 
-/* An int8 layer reads the group's bytes instead of `in`. */
-static void linear(const Layer *layer, Group *group, const floats *in, floats *out) {
+INLINE void tile_of(const Layer *layer, Group *group, const floats *in, floats *out,
+                    ptrdiff_t column, ptrdiff_t strip, int tile, int precision) {
+    const int lone_value = layer->outputs == 1 && !layer->gain;
+    if (precision != FLOAT32) packed_tile(layer, group, out, column, strip, tile, precision);
+    else if (lone_value) float32_tile(layer, group, in, out, column, strip, tile, 1);
+    else float32_tile(layer, group, in, out, column, strip, tile, PANEL);
+}
+
+INLINE void tiles(const Layer *layer, Group *group, const floats *in, floats *out, int precision) {
     const ptrdiff_t strips = group->strips;
-    memset(group->squares, 0, strips * sizeof(floats));
+    const int tile = precision == INT8 ? INT8_TILE : TILE;
     for (ptrdiff_t column = 0; column < layer->outputs; column += PANEL) {
         ptrdiff_t s = 0;
-        if (layer->step) {
-            for (; s + INT8_TILE <= strips; s += INT8_TILE)
-                int8_tile(layer, group, out, column, s, INT8_TILE);
-            if (strips - s == 2) int8_tile(layer, group, out, column, s, 2);
-            if (strips - s == 1) int8_tile(layer, group, out, column, s, 1);
-        } else {
-            for (; s + TILE <= strips; s += TILE)
-                float32_tile(layer, group, in, out, column, s, TILE);
-            if (strips - s == 2) float32_tile(layer, group, in, out, column, s, 2);
-            if (strips - s == 1) float32_tile(layer, group, in, out, column, s, 1);
-        }
+        for (; s + tile <= strips; s += tile)
+            tile_of(layer, group, in, out, column, s, tile, precision);
+        if (strips - s == 2) tile_of(layer, group, in, out, column, s, 2, precision);
+        if (strips - s == 1) tile_of(layer, group, in, out, column, s, 1, precision);
     }
 }
 
+/* Only a float32 layer reads `in`. The others read what the group has packed. */
+static void linear(const Layer *layer, Group *group, const floats *in, floats *out) {
+    memset(group->squares, 0, group->strips * sizeof(floats));
+    if (layer->precision == INT8) tiles(layer, group, in, out, INT8);
+    else if (layer->precision == INT7) tiles(layer, group, in, out, INT7);
+    else if (layer->precision == BFLOAT16) tiles(layer, group, in, out, BFLOAT16);
+    else tiles(layer, group, in, out, FLOAT32);
+}
+
+/* Two activations as bfloat16, each rounded to its upper 16 bits. */
+INLINE ints halve(floats first, floats second) {
+    return (ints)(((words)first + 0x8000) >> 16 | (((words)second + 0x8000) & 0xFFFF0000));
+}
+
 /* Activations are never negative, so each row spreads 0 to its own peak over all the levels. */
-INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t width, floats peak) {
-    const floats scale = (float)LEVELS / peak;
-    ints *bytes = group->bytes + strip * group->stride;
+INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t width, floats peak,
+                     float levels) {
+    const floats scale = levels / peak;
+    ints *bytes = group->packed + strip * group->stride;
     group->step[strip] = 1.0f / scale;
     for (ptrdiff_t i = 0; i < width; i += 4) {
         words level[4];
@@ -134,9 +183,18 @@ INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t w
     }
 }
 
-/* out = ReLU(LayerNorm(in) + what `out` held, if `residual`), and its bytes too if `to_bytes`. */
+/* Winograd's product of a strip with weights of zero, which are stored as 64 and -64. */
+INLINE ints row_extra(const ints *bytes, ptrdiff_t width) {
+    const ints up = 0x40404040 + (ints){0}, down = (int32_t)0xC0C0C0C0 + (ints){0};
+    ints sum = {0};
+    for (const ints *end = bytes + width / 4; bytes < end; bytes += 2)
+        sum = dot(sum, add_bytes(bytes[0], up), add_bytes(bytes[1], down));
+    return sum;
+}
+
+/* out = ReLU(LayerNorm(in) + what `out` held, if `residual`), packed for a layer of `precision`. */
 INLINE void activate(const Layer *layer, Group *group, const floats *in, floats *out, int residual,
-                     int to_bytes) {
+                     int precision) {
     const ptrdiff_t width = padded(layer->outputs);
     const float *gain = layer->gain, *shift = layer->shift;
     floats scales[MOST_STRIPS];
@@ -148,6 +206,7 @@ INLINE void activate(const Layer *layer, Group *group, const floats *in, floats 
     for (ptrdiff_t s = 0; s < group->strips; s++, in += group->stride, out += group->stride) {
         /* A row of zeros must not be divided by its peak. */
         floats scale = scales[s], peak = 1e-20f - (floats){0};
+        ints *packed = group->packed + s * group->stride;
         for (ptrdiff_t i = 0; i < width; i += 4) {
             floats y[4];
             UNROLLED for (int j = 0; j < 4; j++) {
@@ -155,9 +214,18 @@ INLINE void activate(const Layer *layer, Group *group, const floats *in, floats 
                 if (residual) y[j] += out[i + j];
                 out[i + j] = y[j] = larger((floats){0}, y[j]);
             }
-            if (to_bytes) peak = larger(peak, larger(larger(y[0], y[1]), larger(y[2], y[3])));
+            if (precision == BFLOAT16) {
+                packed[i / 2] = halve(y[0], y[1]);
+                packed[i / 2 + 1] = halve(y[2], y[3]);
+            }
+            if (precision == INT8 || precision == INT7)
+                peak = larger(peak, larger(larger(y[0], y[1]), larger(y[2], y[3])));
         }
-        if (to_bytes) quantise(group, s, out, width, peak);
+        if (precision == INT8) quantise(group, s, out, width, peak, LEVELS);
+        if (precision == INT7) {
+            quantise(group, s, out, width, peak, 127);
+            group->extra[s] = row_extra(packed, width);
+        }
     }
 }
 
@@ -179,27 +247,27 @@ static void store_rows(const Group *group, const floats *from, ptrdiff_t count, 
     }
 }
 
-/* `int8` is a constant wherever this is inlined. `scratch` holds three buffers for the group. */
+/* `precision` is the hidden layers'. `scratch` holds three buffers for the group. */
 INLINE void pass(const Network *network, Group *group, floats *scratch, const float *features,
-                 ptrdiff_t count, float *outputs, int int8) {
+                 ptrdiff_t count, float *outputs, int precision) {
     const ptrdiff_t size = group->strips * group->stride;
     floats *trunk = scratch, *hidden = trunk + size, *spare = hidden + size;
-    /* An int8 layer has its input in bytes, so it can write over the floats and spare the cache. */
-    floats *second = int8 ? hidden : spare;
+    /* A layer whose input is packed can write over the floats, and spare the cache. */
+    floats *second = precision == FLOAT32 ? spare : hidden;
     const Layer *layer = network->layers;
 
     load_rows(group, features, count, layer->inputs, hidden);
     linear(layer, group, hidden, trunk);
-    activate(layer++, group, trunk, trunk, 0, int8);
+    activate(layer++, group, trunk, trunk, 0, precision);
     for (int64_t block = 0; block < network->blocks; block++) {
         linear(layer, group, trunk, hidden);
-        activate(layer++, group, hidden, hidden, 0, int8);
+        activate(layer++, group, hidden, hidden, 0, precision);
         linear(layer, group, hidden, second);
-        activate(layer++, group, second, trunk, 1, int8);
+        activate(layer++, group, second, trunk, 1, precision);
     }
     for (int64_t head = 0; head < network->heads; head++) {
         linear(layer, group, trunk, hidden);
-        activate(layer++, group, hidden, hidden, 0, 0);
+        activate(layer++, group, hidden, hidden, 0, FLOAT32);
         linear(layer, group, hidden, spare);
         store_rows(group, spare, count, layer->outputs, outputs, network->outputs);
         outputs += layer++->outputs;
@@ -208,7 +276,7 @@ INLINE void pass(const Network *network, Group *group, floats *scratch, const fl
 
 /* Returns 0, or 1 if there was no memory. Threads may share a network. */
 int forward(const Network *network, const float *features, int64_t rows, float *outputs) {
-    const int int8 = network->layers[1].step != NULL;
+    const int64_t precision = network->layers[1].precision;
     const ptrdiff_t strips = least(MOST_STRIPS, (rows + LANES - 1) / LANES);
     Group group;
     /* An odd stride keeps the strips of a tile out of each other's cache sets. */
@@ -216,15 +284,17 @@ int forward(const Network *network, const float *features, int64_t rows, float *
     void *memory = malloc((4 * strips * group.stride + 1) * sizeof(floats));
     if (!memory) return 1;
     floats *scratch = (floats *)(((uintptr_t)memory | (sizeof(floats) - 1)) + 1);
-    group.bytes = (ints *)(scratch + 3 * strips * group.stride);
+    group.packed = (ints *)(scratch + 3 * strips * group.stride);
 
     for (ptrdiff_t row = 0; row < rows; row += strips * LANES) {
         const ptrdiff_t count = least(strips * LANES, rows - row);
         const float *in = features + row * network->layers->inputs;
         float *out = outputs + row * network->outputs;
         group.strips = (count + LANES - 1) / LANES;
-        if (int8) pass(network, &group, scratch, in, count, out, 1);
-        else pass(network, &group, scratch, in, count, out, 0);
+        if (precision == INT8) pass(network, &group, scratch, in, count, out, INT8);
+        else if (precision == INT7) pass(network, &group, scratch, in, count, out, INT7);
+        else if (precision == BFLOAT16) pass(network, &group, scratch, in, count, out, BFLOAT16);
+        else pass(network, &group, scratch, in, count, out, FLOAT32);
     }
     free(memory);
     return 0;

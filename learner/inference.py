@@ -8,12 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from common.arrays import Evaluator, Floats, Weights
+from common.arrays import Evaluator, Floats, Routine, Weights
 from common.errors import InputError
 from common.layers import Layers, read_layers
 from learner import compiler, native
 
-PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+PRECISIONS = ("auto", "fastest", "float32", "bfloat16", "int8", "int7")
+_PREFERENCES = {"auto": ("int8", "float32"), "fastest": ("int7", "int8", "float32")}
+"""The compiled pass takes the first that it has instructions for. int7 has twice int8's error."""
+_NEEDS = {
+    "int8": "a processor with AVX2 or ARM's dot product",
+    "int7": "an AMD Zen 4 processor",
+}
+"""Of the precisions that only the compiled pass has."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,20 @@ def choose_path(*, precision: str = "auto", device: str = "cpu") -> InferencePat
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", device):
         raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}")
 
-    if device == "cpu" and precision != "bfloat16" and (library := compiler.library()):
-        for candidate in ("int8", "float32") if precision == "auto" else (precision,):
+    if device == "cpu" and (library := compiler.library()):
+        for candidate in _PREFERENCES.get(precision, (precision,)):
             if hardware := native.instructions(library, candidate):
                 return InferencePath("native", candidate, hardware)
-        raise InputError("int8 inference needs a processor with AVX2 or ARM's dot product")
+        if precision in _NEEDS:
+            raise InputError(f"{precision} inference needs {_NEEDS[precision]}")
 
     # Importing torch costs a worker seconds and hundreds of megabytes.
     from learner import torch_pass
 
     found = torch_pass.find_device(device)
-    if precision == "int8":
-        raise InputError("int8 inference needs device cpu and a working C compiler")
-    if precision == "auto":
+    if precision in _NEEDS:
+        raise InputError(f"{precision} inference needs device cpu and a working C compiler")
+    if precision in _PREFERENCES:
         precision = "bfloat16" if torch_pass.has_bfloat16(found) else "float32"
     return InferencePath("torch", precision, device)
 
@@ -73,12 +81,13 @@ class _Compiled:
         self._layers, self._path = layers, path
         self._forward: Evaluator
         if path.engine == "native" and (library := compiler.library()):
-            self._forward = native.NativePass(library, layers, int8=path.precision == "int8")
+            self._forward = native.NativePass(library, layers, precision=path.precision)
         else:
             from learner.torch_pass import TorchPass, find_device
 
             device = find_device(path.hardware)
             self._forward = TorchPass(layers, device, bfloat16=path.precision == "bfloat16")
+        self.routine: Routine | None = getattr(self._forward, "routine", None)
 
     @cached_property
     def first_head(self) -> Evaluator:

@@ -5,14 +5,20 @@ import ctypes
 import numpy as np
 from numpy.typing import NDArray
 
-from common.arrays import Floats
+from common.arrays import Floats, Routine
 from common.layers import Layer, Layers
+
+_PRECISIONS = ("float32", "bfloat16", "int8", "int7")
+"""In the order of forward.c."""
 
 
 class _Layer(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("weights", "step", "bias", "gain", "shift")),
-        *((name, ctypes.c_int64) for name in ("inputs", "outputs")),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("weights", "step", "extra", "bias", "gain", "shift")
+        ),
+        *((name, ctypes.c_int64) for name in ("inputs", "outputs", "precision")),
     )
 
 
@@ -24,7 +30,7 @@ class _Network(ctypes.Structure):
 
 
 def instructions(library: ctypes.CDLL, precision: str) -> str:
-    """The instruction set that `library` uses for float32 or int8; empty if it has none."""
+    """The instruction set that `library` uses for a precision; empty if it has none."""
     function = getattr(library, f"{precision}_instructions")
     function.restype = ctypes.c_char_p
     return str(function().decode())
@@ -33,20 +39,30 @@ def instructions(library: ctypes.CDLL, precision: str) -> str:
 class NativePass:
     """A forward pass over its own copy of the weights. Rows must be contiguous float32."""
 
-    def __init__(self, library: ctypes.CDLL, layers: Layers, *, int8: bool) -> None:
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        layers: Layers,
+        *,
+        int8: bool = False,
+        precision: str = "float32",
+    ) -> None:
+        """`precision` is that of the hidden layers. `int8` is short for `precision="int8"`."""
         # The first layer's weights are large and cancel, which 8 bits cannot follow. A head's last
         # layer is too small to gain from them.
-        plan = [(layers.projection, False)]
-        plan += [(layer, int8) for block in layers.blocks for layer in block]
+        hidden = "int8" if int8 else precision
+        plan = [(layers.projection, "float32")]
+        plan += [(layer, hidden) for block in layers.blocks for layer in block]
         for first, last in layers.heads:
-            plan += [(first, int8), (last, False)]
+            plan += [(first, hidden), (last, "float32")]
 
-        panel = library.panel_width()
+        panel, paired = library.panel_width(), library.paired_columns()
         table = (_Layer * len(plan))()
         self._arrays: list[NDArray[np.generic]] = []  # Keeps alive what the table points to.
-        for entry, (layer, quantised) in zip(table, plan, strict=True):
+        for entry, (layer, own) in zip(table, plan, strict=True):
             entry.inputs, entry.outputs = layer.inputs, layer.outputs
-            for name, array in _pack(layer, panel, quantised).items():
+            entry.precision = _PRECISIONS.index(own)
+            for name, array in _pack(layer, own, panel, paired).items():
                 self._arrays.append(array)
                 setattr(entry, name, array.ctypes.data)
 
@@ -56,6 +72,14 @@ class NativePass:
         self._network = ctypes.pointer(network)
         self._forward = library.forward
         self._forward.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        self.routine = Routine(
+            ctypes.cast(self._forward, ctypes.c_void_p).value or 0,
+            ctypes.addressof(network),
+            layers.projection.inputs,
+            layers.outputs,
+            library.group_rows(),
+            library.strip_rows(),
+        )
 
     def __call__(self, rows: Floats) -> Floats:
         outputs = np.empty((len(rows), self._outputs), np.float32)
@@ -64,10 +88,10 @@ class NativePass:
         return outputs
 
 
-def _pack(layer: Layer, panel: int, quantised: bool) -> dict[str, NDArray[np.generic]]:
+def _pack(layer: Layer, precision: str, panel: int, paired: int) -> dict[str, NDArray[np.generic]]:
     """The arrays of forward.c's `Layer`, by field name."""
     inputs, outputs = layer.matrix.shape
-    depth = _round_up(inputs, 4) if quantised else inputs
+    depth = inputs if precision == "float32" else _round_up(inputs, panel)
     width = _round_up(outputs, panel)
     matrix = np.zeros((depth, width), np.float32)
     step, bias, gain, shift = np.zeros((4, width), np.float32)
@@ -79,21 +103,40 @@ def _pack(layer: Layer, panel: int, quantised: bool) -> dict[str, NDArray[np.gen
         np.subtract(layer.matrix, mean, out=matrix[:inputs, :outputs])
         bias[:outputs] = layer.bias - layer.bias.mean()
         gain[:outputs], shift[:outputs] = layer.norm
-    arrays: dict[str, NDArray[np.generic]] = {"bias": bias, "gain": gain, "shift": shift}
 
-    cells: NDArray[np.generic] = matrix
-    if quantised:
-        step[:] = np.maximum(np.maximum(matrix.max(axis=0), -matrix.min(axis=0)), 1e-20) / 127
+    words: NDArray[np.generic] = matrix
+    extra = np.zeros(width, np.int32)
+    if precision == "bfloat16":
+        # Rounding could carry some of the patterns that are not a number into the sign bit.
+        matrix[np.isnan(matrix)] = np.nan
+        halves = (matrix.view(np.uint32) + 0x8000) >> 16
+        words = halves[::2] | halves[1::2] << 16
+    elif precision != "float32":
+        is_paired = (np.arange(width) % panel < paired) & (precision == "int7")
+        step[:] = np.maximum(np.maximum(matrix.max(axis=0), -matrix.min(axis=0)), 1e-20)
+        step /= np.where(is_paired, 63, 127)
         matrix *= 1 / step
         np.rint(matrix, out=matrix)
         fours = np.empty((depth // 4, width, 4), np.int8)
         # A weight that is not a number still reaches the outputs, through its column's step.
         with np.errstate(invalid="ignore"):
+            if precision == "int7":
+                extra[:] = _offset_pairs(matrix, is_paired)
             for i in range(4):
                 fours[:, :, i] = matrix[i::4]
-        cells, arrays["step"] = fours.view(np.int32), step
-    arrays["weights"] = np.ascontiguousarray(cells.reshape(len(cells), -1, panel).swapaxes(0, 1))
-    return arrays
+        words = fours.view(np.int32)
+    weights = np.ascontiguousarray(words.reshape(len(words), -1, panel).swapaxes(0, 1))
+    norm = {} if layer.norm is None else {"gain": gain, "shift": shift}
+    return {"weights": weights, "step": step, "extra": extra, "bias": bias, **norm}
+
+
+def _offset_pairs(matrix: Floats, columns: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Offset `columns` in place for Winograd's product, and give what that adds to each."""
+    lowered, raised = matrix.reshape(-1, 2, 4, len(columns)).swapaxes(0, 1)
+    lowered -= np.float32(64) * columns
+    raised += np.float32(64) * columns
+    # A row's own extra has the product of the two offsets already.
+    return np.asarray((lowered * raised + 64 * 64).sum(axis=(0, 1), dtype=np.float64))
 
 
 def _round_up(size: int, multiple: int) -> int:

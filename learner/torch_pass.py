@@ -1,4 +1,4 @@
-"""The forward pass in torch: for a GPU, for bfloat16, and for a machine with no C compiler."""
+"""The forward pass in torch: for a GPU, and for whatever the compiled pass cannot do here."""
 
 import numpy as np
 import torch
