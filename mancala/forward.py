@@ -1,11 +1,12 @@
 """The client's forward pass in plain float32 NumPy, independent of the learner's."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from common.arrays import Evaluator, Floats
+from common.arrays import Evaluator, Floats, Routine
 from common.layers import read_layers, relu
 from mancala.features import feature_count
 from mancala.layout import Arrays, value_layers
@@ -28,15 +29,27 @@ def network_of(model: Model) -> Network:
     return partial(forward, model)
 
 
-def network_from(evaluator: Evaluator) -> Network:
-    """Wrap a v2 evaluator whose columns are the logits, the value before tanh, then any others."""
+@dataclass(frozen=True)
+class _Wrapped:
+    evaluator: Evaluator
 
-    def network(features: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, features: Floats) -> tuple[Floats, Floats]:
         pits = (features.shape[1] - feature_count(0)) // (feature_count(1) - feature_count(0))
-        outputs = evaluator(features)
+        outputs = self.evaluator(features)
         return np.ascontiguousarray(outputs[:, :pits]), np.tanh(outputs[:, pits])
 
-    return network
+
+def network_from(evaluator: Evaluator) -> Network:
+    """Wrap a v2 evaluator whose columns are the logits, the value before tanh, then any others."""
+    return _Wrapped(evaluator)
+
+
+def routine_of(network: Network, pits: int) -> Routine | None:
+    """The compiled evaluator that `network` wraps, if there is one and it suits the board."""
+    evaluator = network.evaluator if isinstance(network, _Wrapped) else None
+    routine: Routine | None = getattr(evaluator, "routine", None)
+    suits = routine and routine.inputs == feature_count(pits) and routine.outputs > pits
+    return routine if suits else None
 
 
 def evaluator_of(model: Model) -> Evaluator:

@@ -96,7 +96,8 @@ def _exact_policy(margins: np.ndarray, pits: int, recipe: _Recipe, policy: Float
         policy[action] = margin + OUTCOME_STONES * min(max(margin, -1), 1)
         top = max(top, policy[action])
     for action in range(pits):
-        policy[action] = recipe.odds[min(np.uint32(top - policy[action]), len(recipe.odds) - 1)]
+        behind = int64(np.uint32(top - policy[action]))
+        policy[action] = recipe.odds[min(behind, len(recipe.odds) - 1)]
         total += policy[action]
     for action in range(pits):
         policy[action] /= total

@@ -1,8 +1,8 @@
-"""Our PUCT (Silver et al., 2017), over many positions at once with one network call a step.
+"""Our search: `mancala.tree` grown by Kalah's rules, over many positions at once.
 
-Each position has its own tree. A step runs each tree's simulations until one needs the network;
-leaves that are finished, in the endgame table or in the evaluation cache cost no pass. Every value
-is from the view of the side to move at its node.
+Leaves that are finished, in the endgame table or in the evaluation cache cost no pass. The others
+go to the network in batches. The compiled loop calls a compiled network itself, and returns to
+Python to have any other one called.
 """
 
 from dataclasses import dataclass
@@ -11,16 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from common.arrays import Floats
+from common.arrays import Floats, Routine
 from common.jit import helper, int64, kernel
+from mancala.answers import Cache, expect, find, key_of, new_cache, remember
 from mancala.endgames import Table, table_index
-from mancala.features import features
-from mancala.forward import Network
+from mancala.features import Encoder, encode, encoder, feature_count
+from mancala.forward import Network, routine_of
+from mancala.intrinsics import call_routine, fixed_length
 from mancala.priors import tactical_priors
 from mancala.rules import (
     OVER,
     PASSED,
-    Actions,
     Boards,
     Positions,
     copy_board,
@@ -28,50 +29,57 @@ from mancala.rules import (
     stones_in_play,
     store_margin,
 )
+from mancala.tree import (
+    CHILD,
+    EXACT,
+    ILLEGAL_PRIOR,
+    MEAN,
+    PRIOR,
+    UNTRIED,
+    VISITS,
+    WAITING,
+    Forest,
+    Roots,
+    Tuning,
+    add_node,
+    back_up,
+    descend,
+    expand,
+    keep_ready,
+    new_forest,
+    new_nodes,
+    node_type,
+)
 from mancala.variant import Variant
 
+__all__ = ["BLOCK", "CHILD", "MEAN", "PRIOR", "VISITS", "Search", "Searched", "Tuning"]
+
 BLOCK = 1024
-"""Trees grown together. More would fall out of the processor's cache, and fill no batch better."""
-PRIOR, VISITS, MEAN, CHILD = range(4)
-_UNTRIED, _EXACT, _WAITING = 0, -1, -2
-_NODE = np.dtype([("parent", "i4"), ("action", "i2"), ("sign", "i2")], align=True)
-_TREE = np.dtype([("nodes", "i4"), ("left", "i4"), ("waiting", "i4")])
-"""How many nodes a tree has, simulations still to begin, and nodes waiting for the network."""
-_NO_EDGES = np.empty(0, np.float32)
+"""The most trees grown together. More would fall out of the processor's cache."""
+_CALLS_AT_ONCE = 256
+"""Of a compiled network, before Python is given the chance to notice a signal."""
+_KEPT_NODES = 2**18
+"""A search that needs fewer nodes than the last one had takes them over, if they are this few."""
+_MASK = np.array([ILLEGAL_PRIOR, 0], np.float32)
+"""[legal]: added, it does the work of a branch that could not be predicted."""
 
 
-class Tuning(NamedTuple):
-    exploration: float
-    """The constant of PUCT."""
-    first_play: float
-    """An untried move is taken to be this much worse than its node."""
-    noise_weight: float = 0.0
-    tactical: bool = False
-    width: int = 1
-    """How many simulations of one tree may wait for the network together. More fill a batch from
-    few positions, at some cost in selectivity."""
+class _Rules(NamedTuple):
+    table: Table
+    utility: Floats
+    coder: Encoder
 
 
-class _Forest(NamedTuple):
-    trees: np.ndarray
-    """[tree]: a _TREE."""
-    nodes: np.ndarray
-    """[tree, node]: a _NODE. Node 0 is the root."""
+class _Batch(NamedTuple):
+    """Arrays have a row for each node that may wait for the network."""
+
     boards: Boards
-    """[tree, node, pocket]"""
-    edges: Floats
-    """[tree, node, PRIOR | VISITS | MEAN | CHILD, action]"""
-    noise: Floats
-    """[tree, action]"""
-    waiting: NDArray[np.int32]
-    """[tree, width]: the nodes that the network has been asked about."""
-    actions: Actions
-
-
-class _Cache(NamedTuple):
-    keys: NDArray[np.uint64]
+    inputs: Floats
+    outputs: Floats
+    """The logits and then the value, which is before its tanh if the network is compiled."""
     answers: Floats
-    """[slot]: the priors, then the value."""
+    rows: NDArray[np.int64]
+    """Where the cache has each fresh node's answer."""
 
 
 @dataclass(frozen=True)
@@ -85,182 +93,158 @@ class Searched:
 
 
 @helper
-def _hash(board: Boards, pits: int) -> np.uint64:
-    key = np.uint64(0xCBF29CE484222325)
-    for pocket in range(2 * pits + 2):
-        key = (key ^ np.uint64(board[pocket])) * np.uint64(0x9E3779B97F4A7C15)
-    return key
-
-
-@helper
-def _slot(key: np.uint64, cache: _Cache) -> np.uint64:
-    return (key >> np.uint64(32)) & np.uint64(len(cache.keys) - 1)
-
-
-@helper
-def _back_up(
-    nodes: np.ndarray, edges: Floats, node: int, action: int, value: float, visits: float
-) -> None:
-    """Give a result, seen from `node`, to `visits` already counted on the way to `action`."""
-    while True:
-        mean = edges[node, MEAN, action]
-        edges[node, MEAN, action] += (value - mean) * visits / edges[node, VISITS, action]
-        if node == 0:
-            return
-        # A last stone in the store keeps the turn, so depth says nothing about whose value it is.
-        value *= nodes[node].sign
-        node, action = nodes[node].parent, nodes[node].action
-
-
-@helper
-def _expand(forest: _Forest, tree: int, node: int, answer: Floats, tuning: Tuning) -> None:
-    """Give a new node its priors and value."""
-    nodes, edges, pits = forest.nodes[tree], forest.edges[tree], len(forest.actions)
-    for action in range(pits):
-        edges[node, PRIOR, action] = answer[action]
-        edges[node, MEAN, action] = answer[pits] - tuning.first_play
-        edges[node, VISITS, action] = edges[node, CHILD, action] = 0
-    if node == 0:
-        for action in range(pits):
-            noise = forest.noise[tree, action]
-            edges[0, PRIOR, action] += tuning.noise_weight * (noise - answer[action])
-    else:
-        parent, action = int64(nodes[node].parent), int64(nodes[node].action)
-        edges[parent, CHILD, action] = node
-        value, visits = nodes[node].sign * answer[pits], edges[parent, VISITS, action]
-        _back_up(nodes, edges, parent, action, np.float64(value), np.float64(visits))
-
-
-@helper
-def _select(edges: Floats, board: Boards, pits: int, exploration: float) -> int:
-    visits = np.float32(1)
-    for action in range(pits):
-        visits += edges[VISITS, action]
-    reach = np.float32(exploration) * np.sqrt(visits)
-    choice, best = 0, np.float32(-np.inf)
-    for action in range(pits):
-        bonus = reach * edges[PRIOR, action] / (edges[VISITS, action] + np.float32(1))
-        score = edges[MEAN, action] + bonus if board[action] else np.float32(-np.inf)
-        if score > best:
-            choice, best = action, score
-    return choice
-
-
-@helper
-def _descend(forest: _Forest, tree: int, tuning: Tuning, table: Table, utility: Floats) -> int:
-    """Begin a simulation. Return the new node that it ends in, or else _EXACT or _WAITING.
-
-    Visits are counted on the way down, which steers simulations that wait together apart.
-    """
-    nodes, edges, boards = forest.nodes[tree], forest.edges[tree], forest.boards[tree]
-    node, new, pits = int64(0), int64(forest.trees[tree].nodes), len(forest.actions)
-    while True:
-        action = _select(edges[node], boards[node], pits, tuning.exploration)
-        edges[node, VISITS, action] += 1
-        child = int64(edges[node, CHILD, action])
-        if child <= _UNTRIED:
-            break
-        node = child & 0x7FFFFFFF  # Known not to be negative, it indexes with no wrap-round check.
-    if child == _WAITING:
-        return child
-    value = edges[node, MEAN, action]
-    if child == _UNTRIED:
-        after = boards[new]
-        result = step(boards[node], after, pits, action, table.empty_capture)
+def _play(forest: Forest, index: int, action: int, rules: _Rules) -> None:
+    """Take a simulation across its last edge, to a fresh node or to a result that is known."""
+    node, table, pits = forest.nodes[index], rules.table, fixed_length(rules.coder.actions)
+    tree, child = forest.trees[node.tree], node.child[action]
+    if child == WAITING:
+        tree.held += 1
+        return
+    value = node.mean[action]
+    if child == UNTRIED:
+        new = forest.nodes[np.uint32(tree.first + tree.nodes)]
+        result = step(node.board, new.board, pits, action, table.empty_capture)
         sign = -1 if result == PASSED else 1
-        if stones_in_play(after, pits) > table.stones:
-            nodes[new].parent, nodes[new].action, nodes[new].sign = node, action, sign
-            edges[node, CHILD, action] = _WAITING
-            forest.trees[tree].nodes += 1
-            return new
-        margin = store_margin(after, pits)
+        if stones_in_play(new.board, pits) > table.stones:
+            add_node(forest, node.tree, index)
+            new.action, new.sign, node.child[action] = action, sign, WAITING
+            return
+        margin = store_margin(new.board, pits)
         if result != OVER:
-            margin += table.gains[table_index(after, pits, table)]
-        value = utility[len(utility) // 2 + sign * margin]
-        edges[node, CHILD, action] = _EXACT
-    _back_up(nodes, edges, node, action, np.float64(value), np.float64(1))
-    return _EXACT
+            margin += table.gains[table_index(new.board, pits, table)]
+        value = rules.utility[len(rules.utility) // 2 + sign * margin]
+        node.child[action] = EXACT
+    back_up(forest.nodes, index, action, np.float64(value), np.float64(1))
+
+
+@helper
+def _gather(
+    forest: Forest,
+    roots: Roots,
+    rules: _Rules,
+    tuning: Tuning,
+    cache: Cache,
+    batch: _Batch,
+    routine: Routine,
+) -> int:
+    """Play rounds until a full batch waits or no tree can go on. Count those to ask about."""
+    pits, tally, ready = fixed_length(rules.coder.actions), forest.tally[0], len(forest.trees)
+    for number in range(ready):
+        forest.ready[number] = number
+    while True:
+        ready = keep_ready(forest, ready, tuning.width)
+        if tally.waiting >= routine.rows:
+            return int64(tally.waiting // routine.rows * routine.rows)
+        if ready == 0:  # Nodes that would leave lanes empty are kept for the next batch.
+            return int64(tally.waiting // routine.lanes * routine.lanes or tally.waiting)
+        for tip in range(descend(forest, ready, roots, pits, tuning.exploration)):
+            _play(forest, int64(forest.tips[tip].node), int64(forest.tips[tip].action), rules)
+        # With loops to themselves, the trips to the cache overlap.
+        for index in forest.fresh[: tally.fresh]:
+            expect(cache, key_of(forest.nodes[index].words))
+        for fresh in range(tally.fresh):
+            batch.rows[fresh] = find(cache, key_of(forest.nodes[forest.fresh[fresh]].words))
+        for fresh in range(tally.fresh):
+            index, row = forest.fresh[fresh], batch.rows[fresh]
+            if row >= 0:
+                expand(forest, index, cache.answers[row], roots, pits, tuning)
+            else:
+                tree = forest.trees[forest.nodes[index].tree]
+                tree.waiting, tree.held = tree.waiting + 1, tree.held + 1
+                forest.waiting[np.uintp(tally.waiting)] = index
+                tally.waiting += 1
+
+
+@helper
+def _priors(logits: Floats, board: Boards, pits: int, out: Floats) -> None:
+    """A softmax over the legal actions."""
+    top, total = np.float32(-np.inf), np.float32(0)
+    for action in range(pits):
+        out[action] = _MASK[np.uintp(board[action] > 0)]
+        top = max(top, logits[action] + out[action])
+    for action in range(pits):
+        # (1 + x / 256) ** 256 is within 2% of exp(x) for x above -3, and far cheaper.
+        share = np.float32(1) + (logits[action] - top) / np.float32(256)
+        share = min(max(share, np.float32(0.9)), np.float32(1))
+        for _ in range(8):
+            share *= share
+        out[action] += share
+        total += max(out[action], np.float32(0))
+    for action in range(pits):
+        out[action] /= total
+
+
+@helper
+def _take(
+    forest: Forest,
+    roots: Roots,
+    rules: _Rules,
+    tuning: Tuning,
+    cache: Cache,
+    batch: _Batch,
+    count: int,
+    squash: bool,
+) -> None:
+    """Give the network's outputs to the first `count` waiting nodes."""
+    pits, tally = fixed_length(rules.coder.actions), forest.tally[0]
+    for row in range(count):
+        expect(cache, key_of(forest.nodes[forest.waiting[row]].words))
+        answer, value = batch.answers[row], batch.outputs[row, pits]
+        _priors(batch.outputs[row], batch.boards[row], pits, answer)
+        if tuning.tactical:
+            tactical_priors(answer, batch.inputs[row], batch.boards[row], pits)
+        if squash:  # The C library's tanh takes several times as long as its exp.
+            value = np.float32(1) - np.float32(2) / (np.exp(value + value) + np.float32(1))
+        answer[pits] = value
+    for row in range(count):
+        key = key_of(forest.nodes[forest.waiting[row]].words)
+        remember(cache, key, batch.answers[row], pits + 1)
+    for row in range(count):
+        index = forest.waiting[row]
+        expand(forest, index, batch.answers[row], roots, pits, tuning)
+        tree = forest.trees[forest.nodes[index].tree]
+        tree.waiting = tree.held = tree.waiting - 1
+    tally.waiting, tally.passes = tally.waiting - count, tally.passes + count
+    for row in range(tally.waiting):
+        forest.waiting[row] = forest.waiting[row + count]
 
 
 @kernel
 def _advance(
-    forest: _Forest,
-    answers: Floats,
+    forest: Forest,
+    roots: Roots,
+    rules: _Rules,
     tuning: Tuning,
-    table: Table,
-    utility: Floats,
-    cache: _Cache,
-    leaves: Positions,
+    cache: Cache,
+    batch: _Batch,
+    routine: Routine,
+    count: int,
 ) -> int:
-    """Take the `answers` to the last call's `leaves`, run the trees on, and count the new ones."""
-    pits, taken, count = len(forest.actions), 0, 0
-    for tree in range(len(forest.trees)):
-        state, boards = forest.trees[tree], forest.boards[tree]
-        for node in forest.waiting[tree, : state.waiting]:
-            key = _hash(boards[node], pits)
-            slot = _slot(key, cache)
-            cache.keys[slot] = key
-            for column in range(pits + 1):
-                cache.answers[slot, column] = answers[taken, column]
-            _expand(forest, tree, int64(node), answers[taken], tuning)
-            taken += 1
-        state.waiting = held = 0
-        # A young tree has too few branches to spread many simulations over.
-        while state.left > 0 and held < min(tuning.width, 1 + state.nodes // 8):
-            if state.nodes == 0:
-                leaf, state.nodes = 0, 1
-            else:
-                leaf = _descend(forest, tree, tuning, table, utility)
-                state.left -= 1
-            held += leaf == _WAITING
-            if leaf >= 0:
-                key = _hash(boards[leaf], pits)
-                slot = _slot(key, cache)
-                if cache.keys[slot] == key:
-                    _expand(forest, tree, int64(leaf), cache.answers[slot], tuning)
-                else:
-                    copy_board(boards[leaf], leaves[count], pits)
-                    forest.waiting[tree, state.waiting] = leaf
-                    state.waiting, held, count = state.waiting + 1, held + 1, count + 1
+    """Take `count` rows of outputs, search on, and count the rows of the next batch.
+
+    A compiled network has answered those already. The count is 0 at the end of the search, and -1
+    if the network had no memory.
+    """
+    pits, compiled = fixed_length(rules.coder.actions), routine.function != 0
+    for _ in range(_CALLS_AT_ONCE):
+        _take(forest, roots, rules, tuning, cache, batch, count, compiled)
+        count = _gather(forest, roots, rules, tuning, cache, batch, routine)
+        for row in range(count):
+            copy_board(forest.nodes[forest.waiting[row]].board, batch.boards[row], pits)
+        encode(batch.boards[:count], rules.coder, batch.inputs)
+        if count == 0 or not compiled:
+            break
+        inputs, outputs = batch.inputs.ctypes.data, batch.outputs.ctypes.data
+        if call_routine(routine.function, routine.network, inputs, count, outputs):
+            return -1
     return count
-
-
-@kernel
-def _answer(
-    leaves: Positions,
-    inputs: Floats,
-    logits: Floats,
-    values: Floats,
-    tactical: bool,
-    actions: Actions,
-    out: Floats,
-) -> None:
-    """Each leaf's priors, a softmax over its legal actions, and then its value."""
-    pits = len(actions)
-    for row in range(len(leaves)):
-        top, total = np.float32(-np.inf), np.float32(0)
-        for action in range(pits):
-            top = max(top, logits[row, action] if leaves[row, action] else top)
-        for action in range(pits):
-            # (1 + x / 256) ** 256 is within 2% of exp(x) for x above -3, and far cheaper.
-            share = max(
-                np.float32(1) + (logits[row, action] - top) / np.float32(256), np.float32(0.9)
-            )
-            for _ in range(8):
-                share *= share
-            out[row, action] = share if leaves[row, action] else np.float32(0)
-            total += out[row, action]
-        for action in range(pits):
-            out[row, action] /= total
-        if tactical:
-            tactical_priors(out[row], inputs[row], leaves[row], pits)
-        out[row, pits] = values[row]
 
 
 class Search:
     """Searches with one network, whose answers it keeps in a cache of 2 ** `cache_bits` boards.
 
-    `utility[total + margin]` is the value of a final margin, on the network's scale.
+    `utility[total + margin]` is the value of a final margin, on the network's scale. A search
+    keeps its working memory between runs, so it serves one thread at a time.
     """
 
     def __init__(
@@ -272,13 +256,15 @@ class Search:
         tuning: Tuning,
         cache_bits: int = 16,
     ) -> None:
-        self._network, self._variant, self._table = network, variant, table
-        self._utility, self._tuning = utility, tuning
-        slots = 2**cache_bits
-        self._cache = _Cache(
-            np.zeros(slots, np.uint64), np.empty((slots, variant.pits + 1), np.float32)
-        )
-        self._edges = _NO_EDGES
+        pits = variant.pits
+        self._network, self._pits, self._tuning = network, pits, tuning
+        self._rules = _Rules(table, utility, encoder(variant, pits))
+        self._cache = new_cache(cache_bits, pits + 1)
+        # Python's calls are dear, so it is asked only when no tree can go on.
+        inputs, rows = feature_count(pits), BLOCK * tuning.width
+        through_python = Routine(0, 0, inputs, outputs=pits + 1, rows=rows, lanes=1)
+        self._routine = routine_of(network, pits) or through_python
+        self._nodes, self._last_root = new_nodes(0, node_type(pits, variant.pockets)), 0
         self.simulations = 0
         """Run so far."""
         self.passes = 0
@@ -288,52 +274,50 @@ class Search:
         self, positions: Positions, simulations: NDArray[np.integer], noise: Floats | None = None
     ) -> Searched:
         """Give each unfinished position at least one simulation, with `noise` at its root."""
-        blocks = [slice(first, first + BLOCK) for first in range(0, len(positions), BLOCK)]
-        noise = (
-            np.zeros((len(positions), self._variant.pits), np.float32) if noise is None else noise
+        shape = len(positions), self._pits
+        roots = Roots(
+            np.array(positions[:, :-1], np.uint8, order="C"),
+            np.full(len(positions), simulations, np.int64),
+            np.array(np.zeros(shape) if noise is None else noise, np.float32, order="C"),
+            np.empty((CHILD, *shape), np.float32),
         )
-        roots = [self._grow(positions[rows], simulations[rows], noise[rows]) for rows in blocks]
-        self.simulations += int(simulations.sum())
-        return Searched(*np.concatenate(roots).swapaxes(0, 1).copy())
+        forest, count = self._forest(roots), 0
+        batch = self._batch(len(forest.waiting))
+        shared = forest, roots, self._rules, self._tuning, self._cache, batch, self._routine
+        while count := _advance(*shared, count):
+            if count < 0:
+                raise MemoryError("no memory for a forward pass")
+            if not self._routine.function:
+                logits, values = self._network(batch.inputs[:count].copy())
+                batch.outputs[:count, :-1], batch.outputs[:count, -1] = logits, values
+        self._last_root = forest.trees["first"][forest.trees["root"].argmax()]
+        self.simulations += int(roots.simulations.sum())
+        self.passes += int(forest.tally["passes"][0])
+        return Searched(*roots.found)
 
     def line(self, action: int) -> list[int]:
         """`action`, and then the most visited ones, in the tree of the last position searched."""
-        edges, node, line = self._edges[-1], 0, [action]
-        while (node := int(edges[node, CHILD, line[-1]])) > 0 and edges[node, VISITS].max() > 1:
-            line.append(int(edges[node, VISITS].argmax()))
+        children, visits = self._nodes["child"], self._nodes["visits"]
+        node, line = self._last_root, [action]
+        while (node := children[node, line[-1]]) > 0 and visits[node].max() > 1:
+            line.append(int(visits[node].argmax()))
         return line
 
-    def _grow(
-        self, positions: Positions, simulations: NDArray[np.integer], noise: Floats
-    ) -> Floats:
-        """The roots' priors, visits and means: (n, 3, pits)."""
-        count, pits, size = len(positions), self._variant.pits, int(simulations.max()) + 1
-        self._edges = _NO_EDGES  # Frees the last trees before the next are made.
-        forest = _Forest(
-            np.zeros(count, _TREE),
-            np.empty((count, size), _NODE),
-            np.empty((count, size, 2 * pits + 2), np.uint8),
-            np.empty((count, size, 4, pits), np.float32),
-            noise,
-            np.empty((count, self._tuning.width), np.int32),
-            tuple(range(pits)),
+    def _forest(self, roots: Roots) -> Forest:
+        # Two batches' worth keeps the rounds wide, and the nodes in the processor's cache.
+        trees = min(len(roots.boards), 2 * self._routine.rows, BLOCK)
+        size, kind = trees * (int(roots.simulations.max()) + 1), self._nodes.dtype
+        # Nodes are used again, because new memory costs a page fault for every few of them.
+        if not size <= len(self._nodes) <= max(size, _KEPT_NODES):
+            self._nodes = new_nodes(0, kind)  # Frees the last trees before the next are made.
+            self._nodes = new_nodes(size, kind)
+        return new_forest(self._nodes[:size], trees, self._tuning.width)
+
+    def _batch(self, rows: int) -> _Batch:
+        return _Batch(
+            np.empty((rows, 2 * self._pits + 2), np.uint8),
+            np.empty((rows, self._routine.inputs), np.float32),
+            np.empty((rows, self._routine.outputs), np.float32),
+            np.empty((rows, self._pits + 1), np.float32),
+            np.empty(rows, np.int64),
         )
-        forest.trees["left"], forest.boards[:, 0] = simulations, positions[:, :-1]
-        leaves = np.zeros((forest.waiting.size, 2 * pits + 3), np.uint8)
-        answers = np.empty((len(leaves), pits + 1), np.float32)
-        shared = self._tuning, self._table, self._utility, self._cache
-        while count := _advance(forest, answers, *shared, leaves):
-            inputs = features(leaves[:count], self._variant)
-            logits, values = map(np.ascontiguousarray, self._network(inputs))
-            _answer(
-                leaves[:count],
-                inputs,
-                logits,
-                values,
-                self._tuning.tactical,
-                forest.actions,
-                answers,
-            )
-            self.passes += count
-        self._edges = forest.edges
-        return forest.edges[:, 0, :CHILD].copy()

@@ -3,10 +3,11 @@ import numpy as np
 import plain
 import pytest
 
+from learner.inference import evaluator
 from mancala import rules
 from mancala.analysis import Analyst
 from mancala.endgames import open_table
-from mancala.forward import network_of
+from mancala.forward import network_from, network_of, routine_of
 from mancala.players import Explorer, utilities
 from mancala.positions import distinct, wander
 from mancala.search import Search, Tuning
@@ -63,8 +64,9 @@ def client_features(positions):
     return np.array([plain.features(position[:-1]) for position in positions])
 
 
-def plain_puct(board, simulations):
+def plain_puct(board, simulations, empty=False):
     """Recursive PUCT on dictionaries, with uniform priors and the store margin as the value."""
+    pits = plain.pits_of(board)
 
     def simulate(board, edges):
         actions = plain.actions(board)
@@ -79,10 +81,10 @@ def plain_puct(board, simulations):
             )
 
         action = max(actions, key=score)
-        after, follows = plain.sow(board, action)
+        after, follows = plain.sow(board, action, empty)
         sign, after = (-1, plain.turned(after)) if follows == plain.PASSED else (1, after)
         if follows == plain.OVER:
-            value = np.sign(after[6] - after[13])
+            value = np.sign(after[pits] - after[-1])
         else:
             value = sign * (
                 simulate(after, edges[action]["edges"]) if action in edges else leaf(after)
@@ -95,37 +97,79 @@ def plain_puct(board, simulations):
     root = {}
     for _ in range(simulations):
         simulate(board, root)
-    return [root[action]["visits"] if action in root else 0 for action in range(6)]
+    return [root[action]["visits"] if action in root else 0 for action in range(pits)]
 
 
 def leaf(board):
-    return (board[6] - board[13]) / 64
+    return (board[plain.pits_of(board)] - board[-1]) / 64
 
 
-def test_visits_agree_with_a_plain_recursive_search():
+@pytest.mark.parametrize("variant", [VARIANT, Variant(4, 3, empty_capture=True), Variant(8, 4)])
+def test_visits_agree_with_a_plain_recursive_search(variant):
     def network(features):
-        return np.zeros((len(features), 6), np.float32), np.rint(
-            (features[:, 6] - features[:, 13]) * 48
-        ) / 64
+        lead = np.rint(
+            (features[:, variant.pits] - features[:, variant.pockets - 1]) * variant.total
+        )
+        return np.zeros((len(features), variant.pits), np.float32), lead / 64
 
-    positions = positions_with(range(49), 100)[:40]
-    found = search(network).run(positions, np.full(40, 50)).visits
-    expected = [plain_puct(tuple(position[:-1].tolist()), 50) for position in positions]
+    rng = np.random.default_rng(0)
+    positions = wander(variant, rng.integers(1, 50, 40), rng)
+    searcher = Search(network, variant, open_table(variant, 0), utilities(variant, 0), PLAIN)
+    found = searcher.run(positions, np.full(40, 50)).visits
+    expected = [
+        plain_puct(tuple(row[:-1].tolist()), 50, variant.empty_capture) for row in positions
+    ]
     assert (found == expected).all(axis=1).mean() >= 0.95  # float32 may break a near tie otherwise.
+
+
+@pytest.mark.parametrize(("count", "simulations"), [(500, 40), (3, 700)])
+def test_a_network_called_from_compiled_code_searches_as_one_called_from_python(count, simulations):
+    """The first case has more roots than trees, and the second pauses for signals."""
+    compiled = network_from(evaluator(dict(client_data.model().arrays), ["policy", "value"]))
+    if routine_of(compiled, VARIANT.pits) is None:
+        pytest.skip("needs a C compiler")
+    positions = positions_with(range(30, 49))[:count]
+    direct, through_python = (
+        search(network).run(positions, np.full(count, simulations))
+        for network in (compiled, lambda features: compiled(features))
+    )
+    same = (direct.visits == through_python.visits).all(axis=1)
+    assert same.mean() > 0.98  # Their tanh differs in the last bits.
+    np.testing.assert_allclose(direct.priors, through_python.priors, atol=1e-6)
+    np.testing.assert_allclose(direct.values[same], through_python.values[same], atol=1e-3)
+
+
+def test_with_no_exploration_an_optimist_tries_each_legal_move_once():
+    positions = positions_with(range(49), 300)
+    legal = rules.legal(positions)
+    found = search(tuning=Tuning(exploration=0.0, first_play=-100.0)).run(positions, legal.sum(1))
+    assert (found.visits == legal).all() and not legal.all()
+
+
+def test_the_line_is_that_of_the_last_position():
+    positions, together, alone = (
+        positions_with(range(30, 49), 30),
+        search(by_counts),
+        search(by_counts),
+    )
+    together.run(positions, np.full(len(positions), 300))
+    best = int(alone.run(positions[-1:], np.array([300])).visits.argmax())
+    assert together.line(best) == alone.line(best) and len(alone.line(best)) > 2
+
+
+def by_counts(features):
+    """A network whose last bits, unlike a matrix product's, do not depend on the batch."""
+    return features[:, :6] * 9, features[:, 6] - features[:, 13]
 
 
 def test_neither_other_rows_nor_the_cache_change_a_search(monkeypatch):
     monkeypatch.setattr("mancala.search.BLOCK", 16)
-
-    def network(features):  # A matrix product's last bits depend on the batch.
-        return features[:, :6] * 9, features[:, 6] - features[:, 13]
-
     positions, simulations = (
         positions_with(range(49), 60),
         np.random.default_rng(0).integers(1, 60, 60),
     )
     simulations = simulations[: len(positions)]
-    cached, uncached = search(network), search(network, cache_bits=0)
+    cached, uncached = search(by_counts), search(by_counts, cache_bits=0)
     together = cached.run(positions, simulations).visits
     alone = [
         uncached.run(positions[[row]], simulations[[row]]).visits[0]
