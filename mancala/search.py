@@ -304,8 +304,8 @@ class Search:
         return line
 
     def _forest(self, roots: Roots) -> Forest:
-        # Two batches' worth keeps the rounds wide, and the nodes in the processor's cache.
-        trees = min(len(roots.boards), 2 * self._routine.rows, BLOCK)
+        # More trees fill the batches better, and fewer stay in the processor's cache.
+        trees = min(len(roots.boards), 3 * self._routine.rows, BLOCK)
         size, kind = trees * (int(roots.simulations.max()) + 1), self._nodes.dtype
         # Nodes are used again, because new memory costs a page fault for every few of them.
         if not size <= len(self._nodes) <= max(size, _KEPT_NODES):
