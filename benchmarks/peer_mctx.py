@@ -19,13 +19,13 @@ from common.arrays import Weights
 from mancala.rules import Positions
 
 PITS, POCKETS, LAP, STONES, INPUTS = 6, 14, 13, 48, 56
-FIRST_BATCH = 64
+FIRST_BATCH = 128
 PRECISIONS = ("float32", "bfloat16")
 POLICIES = {"puct": mctx.muzero_policy, "gumbel": mctx.gumbel_muzero_policy}
-TRIAL_SHARE = 0.15
-"""A trial's length, as a share of the measurement's."""
-LONGEST_SEARCH = 15.0
-"""Seconds. A batch that would take longer to search is not tried, which bounds the run's length."""
+TRIAL_SHARE = 0.6
+"""A trial's length, as a share of a repeat's."""
+LONGEST_SEARCH = 5.0
+"""Seconds. A batch that took longer to search is not doubled, which bounds the run's length."""
 
 Parameters = dict[str, jax.Array]
 
@@ -128,12 +128,12 @@ def search(
 
 
 def calls_a_second(call: Callable[[int], object], seconds: float) -> float:
-    """Repeat `call`, given its own number, for `seconds` and at least once."""
-    start, calls = time.perf_counter(), 0
+    """Repeat `call`, given its own number, for `seconds` of CPU time and at least once."""
+    start, calls = time.process_time(), 0
     while True:
         jax.block_until_ready(call(calls))
         calls += 1
-        if (elapsed := time.perf_counter() - start) >= seconds:
+        if (elapsed := time.process_time() - start) >= seconds:
             return calls / elapsed
 
 
@@ -156,10 +156,10 @@ def _searcher(
     return lambda index: compiled(params, key, batches[index % len(batches)])
 
 
-def rate(
+def tuned(
     weights: Weights, positions: Positions, simulations: int, seconds: float
-) -> dict[str, object]:
-    """Simulations a wall-clock second, at the best setting that short trials find."""
+) -> tuple[Callable[[], float], dict[str, object]]:
+    """A timer of simulations a CPU second, and its setting: the best that short trials find."""
     brief = seconds * TRIAL_SHARE
     searcher = cache(partial(_searcher, weights, positions, simulations))
     trials: dict[Setting, float] = {}
@@ -183,13 +183,10 @@ def rate(
     # Large batches feed the matrix products and small ones keep the trees in cache: one peak.
     for factor in (2, 0.5):
         while batch := int(best.batch * factor):
-            too_long = batch * simulations / trial(best) > LONGEST_SEARCH
+            too_long = factor > 1 and best.batch * simulations / trial(best) > LONGEST_SEARCH
             if too_long or trial(best._replace(batch=batch)) <= trial(best):
                 break
             best = best._replace(batch=batch)
     best = with_best_policy(best)
-    return {
-        "rate": measure(best, seconds),
-        **best._asdict(),
-        "trials": [{**setting._asdict(), "rate": speed} for setting, speed in trials.items()],
-    }
+    tried = [{**setting._asdict(), "rate": speed} for setting, speed in trials.items()]
+    return partial(measure, best, seconds), {**best._asdict(), "trials": tried}

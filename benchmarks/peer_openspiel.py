@@ -22,8 +22,8 @@ from common.arrays import Floats, Weights
 GAME = pyspiel.load_game("mancala")
 FIRST_PIT = (1, 8)
 """By player, OpenSpiel's pocket and action number for our action 0."""
-TRIAL_SHARE = 0.1
-"""A trial's length, as a share of the measurement's."""
+TRIAL_SHARE = 0.5
+"""A trial's length, as a share of a repeat's."""
 
 Forward = Callable[[Floats], list[float]]
 """A row of 56 inputs to the six logits followed by the mover's value."""
@@ -123,10 +123,10 @@ def _passes_a_second(forward: Forward, seconds: float) -> float:
     return peer_mctx.calls_a_second(lambda _: forward(inputs), seconds)
 
 
-def rate(
+def tuned(
     weights: Weights, histories: Sequence[Sequence[int]], simulations: int, seconds: float
-) -> dict[str, object]:
-    """Simulations a wall-clock second, with the forward pass that a short trial finds fastest.
+) -> tuple[Callable[[], float], dict[str, object]]:
+    """A timer of simulations a CPU second, and its setting: the fastest forward pass in a trial.
 
     A search stops once its root is proven, and only the simulations that it ran are counted.
     """
@@ -145,20 +145,20 @@ def rate(
         random_state=np.random.RandomState(0),
         child_selection_fn=mcts.SearchNode.puct_value,
     )
-    states = [state_after(history) for history in histories]
-    bot.mcts_search(states[-1])
-    run = passes = 0
-    start = time.perf_counter()
-    for state in cycle(states):
-        evaluator.outputs.clear()
-        run += bot.mcts_search(state).explore_count
-        passes += len(evaluator.outputs)
-        if (elapsed := time.perf_counter() - start) >= seconds:
-            break
-    return {
-        "rate": run / elapsed,
-        "batch": 1,
-        "precision": best[1],
-        "library": best[0],
-        "network_share": passes / run,
-    }
+    states = map(state_after, cycle(histories))
+    setting: dict[str, object] = {"batch": 1, "precision": best[1], "library": best[0]}
+    bot.mcts_search(next(states))
+
+    def measure() -> float:
+        run, passes, spent = 0, 0, 0.0
+        while spent < seconds:
+            state = next(states)
+            evaluator.outputs.clear()
+            start = time.process_time()
+            run += bot.mcts_search(state).explore_count
+            spent += time.process_time() - start
+            passes += len(evaluator.outputs)
+        setting["network_share"] = passes / run
+        return run / spent
+
+    return measure, setting

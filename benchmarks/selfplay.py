@@ -1,9 +1,11 @@
-"""Simulations a second: ours, mctx's and OpenSpiel's, one after another on one pinned core.
+"""Simulations a CPU second: ours, mctx's and OpenSpiel's, taking turns on one pinned core.
 
-    python benchmarks/selfplay.py [--json]
+    python benchmarks/selfplay.py [--json] [--baseline DIR]
 
 Ours plays whole games with no endgame table. Only roots that are undecided, offer a choice and have
-more than 8 stones in play are searched and counted. The peers search those same roots.
+more than 8 stones in play are searched and counted. The peers search those same roots, and so does
+ours "like for like": at mctx's precision, with no evaluation cache. Each rate is the median of its
+repeats.
 """
 
 import os
@@ -15,8 +17,16 @@ if hasattr(os, "sched_setaffinity"):  # Before JAX counts the cores. macOS canno
 import argparse
 import importlib.util
 import json
+import multiprocessing
+import statistics
+import sys
 import time
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import cache, partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from inference import processor, random_weights
@@ -25,18 +35,40 @@ from numpy.random import Generator
 from actors.loop import play_games
 from common.arrays import Evaluator
 from common.seam import Decisions, Trace
-from learner.inference import choose_path, evaluator
+from learner.inference import PRECISIONS, choose_path, evaluator
 from mancala import rules
 from mancala.game import Kalah
 from mancala.positions import undecided
 from mancala.rules import Positions
 from mancala.settings import KalahSettings, LabelSettings, SearchSettings
 
-NETWORKS, SIMULATIONS = ((128, 2), (768, 4)), (32, 200)
+
+class Case(NamedTuple):
+    width: int
+    blocks: int
+    simulations: int
+    games: int
+    """That ours plays at once. A worker plays more, which fills batches better but takes long."""
+    repeats: int
+    """Of each rate. They are fewer where each is long."""
+    precision: str = "fastest"
+    """Ours, which is by default a worker's."""
+
+
+CASES = (
+    Case(128, 2, 32, 512, 5),
+    Case(128, 2, 200, 256, 5),
+    Case(768, 4, 32, 256, 3),
+    Case(768, 4, 200, 128, 3),
+)
 SMALL_ENDGAME = 8
 RANDOM_MOVES = 6
 """At the start of each game, so that the games do not share a search."""
 HEADS = ("policy", "value")
+RIVALS = {"baseline": "the baseline", "mctx": "mctx", "openspiel": "OpenSpiel"}
+
+Timer = Callable[[], float]
+"""Times one repeat, and gives its rate a CPU second."""
 
 
 def searchable(game: Kalah, positions: Positions) -> np.ndarray:
@@ -61,44 +93,69 @@ class Searcher:
         return Decisions(after, notes)
 
 
-def ours(
-    network: Evaluator, simulations: int, games: int, seconds: float
-) -> tuple[dict[str, float], Trace]:
-    search, labels = (
-        SearchSettings(simulations=simulations, detours=0, cache_bits=16 + simulations // 100),
-        LabelSettings(solve_stones=0),
-    )
-    game, rng = (
-        Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels)),
-        np.random.default_rng(0),
-    )
+def kalah(simulations: int, *, cache_bits: int) -> Kalah:
+    search = SearchSettings(simulations=simulations, detours=0, cache_bits=cache_bits)
+    labels = LabelSettings(solve_stones=0)
+    return Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels))
 
-    def play(count: int) -> tuple[Searcher, Trace]:
-        player = Searcher(game, network)  # With an empty cache, as after new weights.
-        return player, play_games(
-            game, game.variant.start(count), [player], np.zeros((count, 2), int), rng
-        )
 
-    play(2)
-    run = passes = 0
-    began = time.perf_counter()
-    while (spent := time.perf_counter() - began) < seconds:
-        player, trace = play(games)
-        run, passes = (
-            run + player.explorer.search.simulations,
-            passes + player.explorer.search.passes,
-        )
-    features = game.features(trace.positions[:512])
-    began, calls = time.perf_counter(), 0
-    while (alone := time.perf_counter() - began) < seconds / 4:
-        network(features)
-        calls += 1
-    found = {
-        "ours": run / spent,
-        "network_share": passes / run,
-        "network_alone": 512 * calls / alone,
-    }
-    return found, trace
+def rate_of(work: Callable[[], int], seconds: float) -> float:
+    """What `work` counts in a CPU second, calling it for `seconds` and at least once."""
+    began, done = time.process_time(), work()
+    while (spent := time.process_time() - began) < seconds:
+        done += work()
+    return done / spent
+
+
+class SelfPlay:
+    """Ours as a worker runs it. It uses nothing that an older checkout lacks."""
+
+    def __init__(self, case: Case) -> None:
+        self.weights, self._games = random_weights(case.width, case.blocks), case.games
+        self._game = kalah(case.simulations, cache_bits=16 + case.simulations // 100)
+        precision = case.precision if case.precision in PRECISIONS else "auto"
+        self._network = evaluator(self.weights, HEADS, precision=precision)
+        self._rng = np.random.default_rng(0)
+        self._play(2)
+        self.simulations = self.passes = 0
+
+    def _play(self, games: int) -> Searcher:
+        player = Searcher(self._game, self._network)  # With an empty cache, as after new weights.
+        starts, seating = self._game.variant.start(games), np.zeros((games, 2), int)
+        self.trace = play_games(self._game, starts, [player], seating, self._rng)
+        return player
+
+    def job(self) -> int:
+        """Play the case's games to their ends, and count the simulations."""
+        search = self._play(self._games).explorer.search
+        self.simulations += search.simulations
+        self.passes += search.passes
+        return search.simulations
+
+    def network_rate(self, seconds: float) -> float:
+        features = self._game.features(self.trace.positions[:480])
+        return rate_of(lambda: len(self._network(features)), seconds)
+
+
+self_play = cache(SelfPlay)
+
+
+def self_play_rate(case: Case, seconds: float) -> float:
+    return rate_of(self_play(case).job, seconds)
+
+
+def like_for_like(case: Case, positions: Positions, precision: str, seconds: float) -> Timer:
+    """Ours searching the peers' roots, with no evaluation cache."""
+    network = evaluator(self_play(case).weights, HEADS, precision=precision)
+    explorer = kalah(case.simulations, cache_bits=0).explorer(network)
+    rng, firsts = np.random.default_rng(0), range(0, len(positions) - case.games, case.games)
+    batches = cycle(positions[first : first + case.games] for first in firsts)
+
+    def search() -> int:
+        return len(explorer.decide(next(batches), rng).notes) * case.simulations
+
+    search()
+    return partial(rate_of, search, seconds)
 
 
 def roots(trace: Trace) -> tuple[Positions, list[list[int]]]:
@@ -111,50 +168,93 @@ def roots(trace: Trace) -> tuple[Positions, list[list[int]]]:
     return trace.positions[rows], histories
 
 
-def case(width: int, blocks: int, simulations: int, seconds: float, peers: bool) -> dict[str, Any]:
-    weights, games = (
-        random_weights(width, blocks),
-        512 if width < 512 and simulations < 100 else 256,
-    )
-    found, trace = ours(evaluator(weights, HEADS), simulations, games, seconds)
-    line: dict[str, Any] = {"network": f"{width}x{blocks}", "simulations": simulations, **found}
+def process_for(checkout: Path) -> Executor:
+    """A process on this core that runs this file with the packages of another checkout."""
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    sys.path.insert(0, str(checkout.resolve()))  # A spawned process begins with its parent's path.
+    pool.submit(int).result()
+    del sys.path[0]
+    return pool
+
+
+def measure(
+    case: Case, *, seconds: float, peers: bool, baseline: Executor | None
+) -> dict[str, Any]:
+    ours = self_play(case)
+    line: dict[str, Any] = {"network": f"{case.width}x{case.blocks}", **case._asdict()}
+    timers: dict[str, Timer] = {"ours": partial(self_play_rate, case, seconds)}
+    rates = {"ours": [timers["ours"]()]}  # The first repeat's games give the others their roots.
+    if baseline:
+        timers["baseline"] = lambda: baseline.submit(self_play_rate, case, seconds).result()
     if peers:
         import peer_mctx
         import peer_openspiel
 
-        positions, histories = roots(trace)
-        for name, peer, given in (
-            ("mctx", peer_mctx, positions),
-            ("openspiel", peer_openspiel, histories),
-        ):
-            details = peer.rate(weights, given, simulations, seconds)
-            line |= {name: details.pop("rate"), f"{name}_settings": details}
-    return line | {"inference": str(choose_path()), "processor": processor()}
+        positions, histories = roots(ours.trace)
+        timers["mctx"], line["mctx_settings"] = peer_mctx.tuned(
+            ours.weights, positions, case.simulations, seconds
+        )
+        precision = line["mctx_settings"]["precision"]
+        timers["like_for_like"] = like_for_like(case, positions, precision, seconds)
+        line["like_for_like_inference"] = str(choose_path(precision=precision))
+        timers["openspiel"], line["openspiel_settings"] = peer_openspiel.tuned(
+            ours.weights, histories, case.simulations, seconds / 2
+        )
+    timers["network_alone"] = partial(ours.network_rate, seconds / 4)
+    for repeat in range(case.repeats):
+        for name, timer in timers.items():
+            if len(rates.setdefault(name, [])) == repeat:
+                rates[name].append(timer())
+    line |= {name: statistics.median(found) for name, found in rates.items()}
+    line |= {"network_share": ours.passes / ours.simulations, "rates": rates}
+    return line | {
+        "inference": str(choose_path(precision=case.precision)),
+        "processor": processor(),
+    }
 
 
 def describe(line: dict[str, Any]) -> str:
-    text = (
-        "{network} at {simulations}: ours {ours:,.0f}/s, {network_share:.0%} reaching the network, "
-        "which alone makes {network_alone:,.0f} passes/s"
-    ).format(**line)
-    peers = (name for name in ("mctx", "openspiel") if name in line)
-    return text + "".join(
-        f"; {name} {line[name]:,.0f}/s ({line['ours'] / line[name]:.1f}x)" for name in peers
-    )
+    def rate(name: str) -> str:
+        found = line["rates"][name]
+        return f"{line[name]:,.0f}/s ({min(found):,.0f} to {max(found):,.0f})"
+
+    parts = [
+        f"{line['network']} at {line['simulations']}: ours {rate('ours')} in {line['inference']}",
+        f"{line['network_share']:.0%} reach the network, which alone makes {rate('network_alone')}",
+        *(
+            f"{line['ours'] / line[name]:.2f} times {title} at {rate(name)}"
+            for name, title in RIVALS.items()
+            if name in line
+        ),
+    ]
+    if "like_for_like" in line:
+        parts.append(
+            f"like for like {rate('like_for_like')} in {line['like_for_like_inference']}: "
+            f"{line['like_for_like'] / line['mctx']:.2f} times mctx"
+        )
+    return "\n  ".join(parts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object a case")
-    parser.add_argument("--seconds", type=float, default=8, help="of timing, for each rate")
+    parser.add_argument("--seconds", type=float, default=1, help="the least for a repeat")
+    parser.add_argument("--repeats", type=int, help="of each rate, in place of 3 or 5")
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="measure only ours")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="time this checkout as well")
+    parser.add_argument("--precision", choices=PRECISIONS, default="fastest", help="of ours")
     options = parser.parse_args()
     if options.peers and not all(map(importlib.util.find_spec, ("mctx", "pyspiel"))):
         parser.error("the peers are missing: pip install '.[peers]', or pass --no-peers")
-    for width, blocks in NETWORKS:
-        for simulations in SIMULATIONS:
-            line = case(width, blocks, simulations, options.seconds, options.peers)
-            print(json.dumps(line) if options.json else describe(line), flush=True)
+    if options.baseline and not (options.baseline / "mancala" / "search.py").is_file():
+        parser.error(f"{options.baseline} is not a checkout of this project")
+    if options.repeats is not None and options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    baseline = options.baseline and process_for(options.baseline)
+    for case in CASES:
+        chosen = case._replace(repeats=options.repeats or case.repeats, precision=options.precision)
+        line = measure(chosen, seconds=options.seconds, peers=options.peers, baseline=baseline)
+        print(json.dumps(line) if options.json else describe(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pytest
@@ -99,7 +100,24 @@ def test_single_row_network_agrees_with_ours(inputs: Floats, name: str) -> None:
     np.testing.assert_allclose([single(row) for row in inputs], expected, atol=1e-4)
 
 
+def test_mctx_is_timed_at_the_best_of_its_trials(
+    moves: Moves, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    best = peer_mctx.Setting(256, "bfloat16", "gumbel")
+
+    def calls_a_second(setting: Any, _: float) -> float:
+        distance = abs(np.log2(setting.batch / best.batch)) + (setting.policy != best.policy)
+        return 1e6 / (1 + distance) / setting.batch
+
+    monkeypatch.setattr(peer_mctx, "_network_rate", lambda _, name, *rest: name == best.precision)
+    monkeypatch.setattr(peer_mctx, "_searcher", lambda *given: given[-1])
+    monkeypatch.setattr(peer_mctx, "calls_a_second", calls_a_second)
+    timer, setting = peer_mctx.tuned(WEIGHTS, moves[0], simulations=1, seconds=1)
+    assert setting.items() >= best._asdict().items()
+    assert timer() == pytest.approx(1e6)
+
+
 def test_openspiel_makes_at_most_one_pass_a_simulation(moves: Moves) -> None:
-    result = peer_openspiel.rate(WEIGHTS, moves[2][:50], simulations=32, seconds=0.05)
-    assert result["rate"] > 0
-    assert 0 < result["network_share"] <= 1
+    timer, setting = peer_openspiel.tuned(WEIGHTS, moves[2][:50], simulations=32, seconds=0.05)
+    assert timer() > 0
+    assert 0 < setting["network_share"] <= 1
