@@ -14,7 +14,7 @@ import numpy as np
 from actors.game import Game
 from actors.worker import Job, Worker
 from cluster.config import Config
-from cluster.games import make_compiler, make_game
+from cluster.games import make_compiler, make_game, worker_precision
 from cluster.placement import Node, learner_threads
 from cluster.sizes import check_memory
 from common.errors import InputError, RunError
@@ -70,8 +70,8 @@ def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: flo
     settings = config.learner.model_copy(update={"device": "cuda" if on_gpu else "cpu"})
     trainer = Trainer(game.layout, config.network, settings, config.seed, threads)
     device = "cuda" if config.cluster.worker_gpus and problem is None else "cpu"
-    path = choose_path(precision=config.cluster.precision, device=device)
-    runnable = make_compiler(game, config.cluster.precision, device)
+    path = choose_path(precision=worker_precision(config), device=device)
+    runnable = make_compiler(game, worker_precision(config), device)
 
     def play(games: int, number: int) -> np.ndarray:
         sized = config.selfplay.model_copy(update={"games": min(games, config.selfplay.games)})
@@ -150,7 +150,7 @@ def _why(path: InferencePath, config: Config) -> str:
         return f"cluster.precision is {config.cluster.precision}"
     if path.engine == "torch":
         return "the C pass cannot be compiled here"
-    if path.precision == "int8":
+    if path.precision in ("int8", "int7"):
         return "it is the fastest that this processor has instructions for"
     return "this processor has no instructions for int8"
 
