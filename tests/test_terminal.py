@@ -36,7 +36,8 @@ def test_output_spells_out_a_name_and_json_keeps_it(tmp_path):
     (tmp_path / "good.mat").write_bytes(mat([game(0)]))
     (bad := tmp_path / os.fsdecode(NASTY.encode() + b"\xff.mat")).write_text("no match")
     arguments = "backgammon", "import", tmp_path, "--out", tmp_path / f"{NASTY}.npz"
-    assert selfplay(*arguments).stdout.count(SHOWN) == 2
+    printed = selfplay(*arguments).stdout
+    assert SHOWN in printed and printed.replace("\n", "").isprintable()
     (report,) = answers(*arguments)
     assert report["dataset"] == str(arguments[-1]) and json.dumps(str(bad)) in json.dumps(report)
 
