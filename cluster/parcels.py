@@ -29,7 +29,7 @@ class Parcel(Generic[Contents]):
         try:
             return ray.get(self.reference, timeout=self.seconds)
         except RayError:
-            raise Undelivered from None
+            raise Undelivered("what another actor sent it did not arrive") from None
 
 
 def opened(value: Parcel[Contents] | Contents) -> Contents:

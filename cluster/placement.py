@@ -112,17 +112,19 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
     on_gpu = bool(cards) and learner.device != "cpu"
     most_threads = learner_threads(config, on_gpu)
     if on_gpu:
-        hosts = Counter(cards[: learner.replicas])
+        hosts = Counter(cards[: learner.replicas or (1 if settings.worker_gpus else None)])
     else:
         count = 0 if learner.device == "cuda" else min(learner.replicas or 1, total)
         hosts = _cpu_hosts(cpus, count, most_threads, Counter(replicas))
     if not hosts:
         return Plan()
-    threads = max(min(most_threads, *(cpus[node] // count for node, count in hosts.items())), 1)
+    fitting = (min(cpus[node], total) // count for node, count in hosts.items())
+    threads = max(min(most_threads, *fitting), 1)
     # Beside a GPU one more thread launches the steps. Threads that get no core of their own use
     # those of workers that are waiting for the learner.
     wanted = {node: min(count * (threads + on_gpu), cpus[node]) for node, count in hosts.items()}
-    taken = Counter(_spread(wanted, max(min(total // 2, total - (settings.workers or 1)), 0)))
+    left = max(total - settings.workers, 0) if settings.workers else total // 2
+    taken = Counter(_spread(wanted, left))
     share = (0.25 if settings.worker_gpus else 1.0) * on_gpu
     room = {node: cpus[node] - taken[node] for node in cpus}
     for node in room if settings.worker_gpus else ():

@@ -55,13 +55,15 @@ class Holding:
         for node in self.groups.keys() - kept:
             _shorten(self.groups.pop(node), 0)
 
-    def within_reach(self, nodes: Sequence[Node], unreachable: Collection[str]) -> dict[Node, int]:
-        """What it holds and what is free. A whole share stays where it is."""
-        held = self.held(nodes)
-        if self.share is not None and self.total(unreachable) >= self.share:
-            return held
-        free = available_resources_per_node()
-        return {node: held[node] + int(free.get(node.id, {}).get(self._kind, 0)) for node in nodes}
+    def within_reach(
+        self, nodes: Sequence[Node], unreachable: Collection[str], favoured: Collection[Node] = ()
+    ) -> dict[Node, int]:
+        """What it holds and what is free. A whole share moves only to the `favoured` nodes."""
+        whole = self.share is not None and self.total(unreachable) >= self.share
+        found, free = self.held(nodes), available_resources_per_node()
+        for node in found.keys() & favoured if whole else nodes:
+            found[node] += int(free.get(node.id, {}).get(self._kind, 0))
+        return found
 
     def take(self, amounts: Amounts, nodes: Sequence[Node], unreachable: Collection[str]) -> None:
         """Hold these `amounts` on the `nodes`, and beyond them no more than is wanted."""
@@ -115,6 +117,7 @@ class Reservations:
         gpus = replicas if config.learner.device == "cuda" else int(settings.worker_gpus > 0)
         self.cpus = Holding("CPU", settings.share.cpus, workers + replicas * threads)
         self.gpus = Holding("GPU", settings.share.gpus, gpus)
+        self._gpus_wanted, self._gpu_nodes = self.gpus.wanted, set[Node]()
 
     def wait_for_a_start(self, say: Callable[[str], None]) -> None:
         """Return once the run holds enough for a learner and a worker, or raise InputError."""
@@ -122,7 +125,7 @@ class Reservations:
         deadline = time.monotonic() + seconds
         while True:
             nodes = [as_node(facts) for facts in ray.nodes() if facts["Alive"]]
-            if any(self.update(nodes).workers.values()):
+            if any((plan := self.update(nodes)).workers.values()):
                 break
             try:
                 check_available(self._config, nodes)
@@ -138,6 +141,8 @@ class Reservations:
         for kind, holding in (("CPUs", self.cpus), ("GPUs", self.gpus)):
             if holding.share and holding.total() < holding.share:
                 say(f"Beginning with {holding.total()} of the {holding.share} {kind} of its share.")
+        if len(plan.replicas) < (replicas := self._config.learner.replicas or 1):
+            say(f"Beginning with {len(plan.replicas)} of the learner's {replicas} replicas.")
 
     def update(
         self,
@@ -156,12 +161,16 @@ class Reservations:
         """
         kept, unreachable = _ids([*usable, *coming, *silent]), _ids(silent)
         with_gpus = [node for node in usable if node not in without_gpus]
-        if without_gpus:  # An autoscaler would only bring more machines with the same fault.
-            self.gpus.wanted = 0
+        self._gpu_nodes |= {node for node in usable if node.gpus}
+        # If none has ever worked, an autoscaler would only bring more with the same fault.
+        hopeless = without_gpus and self._gpu_nodes <= set(without_gpus)
+        self.gpus.wanted = 0 if hopeless else self._gpus_wanted
         self.cpus.collect(kept)
         self.gpus.collect(kept - _ids(without_gpus))
-        cpus = self.cpus.within_reach(usable, unreachable)
         gpus = self.gpus.within_reach(with_gpus, unreachable)
+        cpus = self.cpus.within_reach(
+            usable, unreachable, [one for one in replicas if gpus.get(one)]
+        )
         wanted = divide(self._config, cpus, gpus, replicas)
         self.cpus.take(wanted.cpus, usable, unreachable)
         self.gpus.take(wanted.gpus, with_gpus, unreachable)

@@ -8,10 +8,10 @@ driver, and the contents of a parcel.
 import socket
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import ray
@@ -31,12 +31,13 @@ from gate.gate import Gate, Rung, Verdict
 from gate.ratings import Pairing
 from learner.inference import choose_path
 
+Result = TypeVar("Result")
 Files = Mapping[str, bytes]
 SavedState = Parcel[State | None] | State | None
 BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
-STRETCH_SECONDS = 0.2
-"""Between stretches of training, the learner's thread copies what it has been asked for."""
+BURST_SECONDS = 0.2
+"""Between bursts of training, the learner's thread copies what it has been asked for."""
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,8 @@ class LearnerRole:
 
     def listen(self, address: str) -> tuple[str, int]:
         """As the first replica, open the address and port at which the others will join it."""
-        self._listener = socket.create_server((address, 0))
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self._listener = socket.create_server((address, 0), family=family)
         return address, self._listener.getsockname()[1]
 
     def start(
@@ -247,20 +249,20 @@ class LearnerRole:
         self._progress = lambda: progress + pace * (time.monotonic() - told)
         self._thread.submit(self._begin)
         time.sleep(seconds)
-        return self._thread.submit(self._report, with_weights).result()
+        return self._between_steps(lambda: self._report(with_weights))
 
     def candidate(self) -> Candidate | None:
         """None if training has diverged."""
         inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
         trainer, network = self._trainer, self._trainer.network
-        candidate = self._thread.submit(
+        candidate = self._between_steps(
             lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
-        ).result()
+        )
         return candidate if _finite(candidate.weights) else None
 
     def state(self) -> State | None:
         """None if training has diverged."""
-        state = self._thread.submit(self._trainer.state).result()
+        state = self._between_steps(self._trainer.state)
         return state if _finite(state) else None
 
     def send_report(
@@ -280,17 +282,25 @@ class LearnerRole:
         state = self.state()
         return (int(state["steps"]) if state else None), state
 
+    def _between_steps(self, work: Callable[[], Result]) -> Result:
+        """Have the training thread do `work`. If a step has failed, raise its error instead."""
+
+        def checked() -> Result:
+            if self._stretch and self._stretch.done():
+                self._stretch.result()
+            return work()
+
+        return self._thread.submit(checked).result()
+
     def _begin(self) -> None:
         self._stretch = self._stretch or self._thread.submit(self._train)
 
     def _train(self) -> None:
         if not self._halted:
-            self._unreported += self._learner.train(STRETCH_SECONDS, lambda: self._progress())
+            self._unreported += self._learner.train(BURST_SECONDS, lambda: self._progress())
             self._stretch = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
 
     def _report(self, with_weights: bool) -> Lesson:
-        if self._stretch and self._stretch.done():
-            self._stretch.result()  # Raises what ended the training.
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
         weights = trainer.network.weights() if with_weights else None
         diverged = stretch.diverged or not _finite(weights or {})

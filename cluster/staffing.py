@@ -84,7 +84,7 @@ class Staffing:
                 staff.pop(worker).cancel()
                 worker.dismiss()
             while len(staff) < count:
-                worker = self._team.new_worker(node)
+                worker = self._team.new_worker(node, beside=staff)
                 staff[worker] = asyncio.create_task(self._employ(worker))
             if staff:
                 self._staff[node] = staff

@@ -3,23 +3,27 @@
 It runs on the driver's machine. It remembers nothing: what it hands out is what is on disk.
 """
 
+import asyncio
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import ray
 
 from cluster import ladder
 from cluster.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from cluster.config import Config
 from cluster.games import make_game
-from cluster.parcels import Parcel
+from cluster.parcels import Parcel, Undelivered
 from cluster.rundir import RunDirectory
+from cluster.supervision import Lost
 from common.arrays import Weights
-from common.errors import InputError, RunError
+from common.errors import InputError
 from common.reading import naming
 from gate.gate import Rung, Verdict
 from gate.ratings import Pairing
@@ -55,6 +59,10 @@ class StorageRole:
     def start(self, config: Config) -> None:
         self._game = make_game(config)
 
+    def can_write_as(self, user: int, path: Path) -> bool:
+        """False if Ray runs as another user, or in a container that lacks the run at `path`."""
+        return os.getuid() == user and os.access(path / "run.json", os.W_OK)
+
     def save(
         self, folder: Path, learner: Parcel[State], buffer: Parcel[State], counters: dict[str, Any]
     ) -> int:
@@ -64,11 +72,6 @@ class StorageRole:
 
     def send_state(self, folder: Path, part: Part) -> tuple[Restored, State | None]:
         """One part of the newest checkpoint in `folder`."""
-        if not os.access(folder.parent, os.W_OK):
-            raise RunError(
-                f"Ray's processes on this machine cannot write to {folder.parent}: "
-                "run `selfplay train` as their user, and in their container"
-            )
         warnings: list[str] = []
         if saved := load_checkpoint(folder, warnings.append, records=part == "buffer"):
             return Restored(warnings, saved.stored), getattr(saved, part)
@@ -113,6 +116,29 @@ class StorageRole:
         with naming(path):
             data = path.read_bytes()
             return data, self._game.load(data)
+
+
+class StorageInDriver:
+    """Takes the place of an actor that cannot write the run's files, at a cost in memory."""
+
+    losses = 0
+
+    def __init__(self, config: Config, delivery_seconds: float) -> None:
+        self._role, self._thread = StorageRole(), ThreadPoolExecutor(1)
+        self._role.start(config)
+        self._delivery_seconds = delivery_seconds
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        work = self._thread.submit(getattr(self._role, method), *arguments)
+        try:
+            return await asyncio.wrap_future(work)
+        except Undelivered:
+            self.losses += 1
+            raise Lost("the storage") from None
+
+    async def hand_over(self, method: str, *arguments: Any) -> tuple[Any, Parcel[Any]]:
+        message, contents = await self.call(method, *arguments)
+        return message, Parcel(ray.put(contents), self._delivery_seconds)
 
 
 @contextmanager

@@ -20,6 +20,8 @@ MOST_FAILURES = 5
 SLOWDOWN = 5
 """An actor has hung when a call takes this many times as long as any of the last few like it."""
 DELIVERY_SECONDS = 10.0
+STEADY_SECONDS = 3.0
+"""An actor that answers only in its first seconds may have a fault that comes back every time."""
 
 
 class Lost(Exception):
@@ -64,7 +66,8 @@ class Member:
         self._patience, self._on_loss, self._on_despair = patience, on_loss, on_despair
         self._starting = asyncio.Lock()
         self._actor: Any = None
-        self._failures = 0
+        self._failures, self._ready_since = 0, 0.0
+        self._undelivered_since: dict[str, float] = {}
         self._deadlines: set[asyncio.Timeout] = set()
         self._durations: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=8))
         self.losses = 0
@@ -84,8 +87,9 @@ class Member:
                 self.dismiss()
                 actor, self.node = await self._launch()
                 self._actor = actor
-                await self._watch(actor, self._start(actor))
-                self.ready = actor
+                await self._watch(actor, "start", self._start(actor))
+                self._undelivered_since.clear()
+                self.ready, self._ready_since = actor, time.monotonic()
             return self.ready
 
     async def call(self, method: str, *arguments: Any) -> Any:
@@ -105,13 +109,15 @@ class Member:
         seconds = min(max(SLOWDOWN * max(durations, default=most), least), most)
         began = time.monotonic()
         try:
-            result = await self._watch(actor, within(seconds, send(actor)))
+            result = await self._watch(actor, method, within(seconds, send(actor)))
         except Lost:
             if time.monotonic() - began >= seconds:  # It may only have been slow: allow double.
                 durations.append(2 * seconds / SLOWDOWN)
             raise
         durations.append(time.monotonic() - began)
-        self._failures = 0
+        self._undelivered_since.pop(method, None)
+        if began - self._ready_since > STEADY_SECONDS:
+            self._failures = 0
         return result
 
     def dismiss(self) -> None:
@@ -123,7 +129,7 @@ class Member:
             if not deadline.expired():
                 deadline.reschedule(0)
 
-    async def _watch(self, actor: Any, reply: Awaitable[Any]) -> Any:
+    async def _watch(self, actor: Any, method: str, reply: Awaitable[Any]) -> Any:
         try:
             async with asyncio.timeout(None) as deadline:
                 self._deadlines.add(deadline)
@@ -134,22 +140,28 @@ class Member:
             if actor is self._actor:
                 return result
         except (RayError, TimeoutError) as error:
-            blameless = isinstance(error, RayTaskError) and isinstance(error.cause, Undelivered)
             # Another actor in its place means that it was dismissed, or has been reported already.
-            if actor is self._actor and not blameless:
+            if actor is self._actor and not self._is_excused(method, error):
                 self._fail(error)
         raise Lost(self.name)
 
-    def _culprit(self) -> Node | None:
-        """The node to blame for a call that has failed."""
-        return self.node
+    def _is_excused(self, method: str, error: Exception) -> bool:
+        """A parcel is lost with its sender's node, but not every one for several deadlines."""
+        if not (isinstance(error, RayTaskError) and isinstance(error.cause, Undelivered)):
+            return False
+        since = self._undelivered_since.setdefault(method, time.monotonic())
+        return time.monotonic() - since < SLOWDOWN * self._delivery_seconds
+
+    def _suspects(self) -> list[Node]:
+        """The nodes that may be to blame for a call that has failed."""
+        return self.nodes
 
     def _fail(self, error: Exception) -> None:
-        node = self._culprit()
-        assert node is not None
+        node, *_ = suspects = self._suspects()
         self.dismiss()
         self._failures, self.losses = self._failures + 1, self.losses + 1
-        cause = f"{self.name} on {node.address} {describe(error)}"
+        places = " or ".join(dict.fromkeys(one.address for one in suspects))
+        cause = f"{self.name} on {places} {describe(error)}"
         here = node.id == ray.get_runtime_context().get_node_id()
         hint = f"; {full}" if here and (full := full_folder()) else ""
         if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
@@ -182,12 +194,13 @@ class Gang(Member):
             try:
                 return await send(rank, actor, node)
             except RayError:
-                self._failed = self._failed or node
+                if (actor, node) in self._everyone():  # It may have been dismissed since.
+                    self._failed = self._failed or node
                 raise
 
         if self.node is None:
             raise Lost(self.name)
-        everyone = enumerate([(self._actor, self.node), *self._others])
+        everyone = enumerate(self._everyone())
         return await asyncio.gather(*(one(rank, *member) for rank, member in everyone))
 
     async def all_hand_over(self, method: str, *arguments: Any) -> list[tuple[Any, Parcel[Any]]]:
@@ -202,8 +215,12 @@ class Gang(Member):
         self.enlist([])
         super().dismiss()
 
-    def _culprit(self) -> Node | None:
-        return self._failed or self.node
+    def _everyone(self) -> list[tuple[Any, Node]]:
+        return [(self._actor, self.node), *self._others] if self.node else []
+
+    def _suspects(self) -> list[Node]:
+        """One that hangs holds up the others, so only one that dies can be told from them."""
+        return [self._failed] if self._failed else self.nodes
 
 
 async def persist(attempt: Callable[[], Awaitable[Any]]) -> Any:

@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
@@ -20,13 +22,15 @@ from cluster.progress import Progress
 from cluster.reservations import Reservations
 from cluster.roles import BUFFER_SECONDS, BufferRole, GateRole, LearnerRole, Rank, WorkerRole
 from cluster.sizes import state_bytes
-from cluster.storage import Part, Restored, State, StorageRole
+from cluster.storage import Part, Restored, State, StorageInDriver, StorageRole
 from cluster.supervision import DELIVERY_SECONDS, Gang, Lost, Member, persist
 from cluster.tasks import within
 from common.arrays import Weights
 
 PATIENCE_SECONDS = 15.0
 """The least that the learner or the buffer is given for a call."""
+STORAGE_SECONDS = 60.0
+"""The least that the storage is given for a call, which may wait behind a long write."""
 SLOWEST_LINK = 10e6
 """Bytes a second. A parcel that comes more slowly is given up."""
 MOST_BLAMED = 2
@@ -38,7 +42,7 @@ class Place(NamedTuple):
     node: Node | None
     """None while there is none to be had."""
     gpu: int | None = None
-    """Which of the run's GPUs there, counted round and round, if the actor needs one."""
+    """Which of the run's GPUs there, if the actor needs one."""
 
 
 class Team:
@@ -61,7 +65,8 @@ class Team:
         self._timeout = config.cluster.timeout_seconds
         self._delivery_seconds = DELIVERY_SECONDS + state_bytes(config) / SLOWEST_LINK
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
-        self._names, self._hired = itertools.count(1), Counter[Node]()
+        self._names, self._cards = itertools.count(1), WeakKeyDictionary[Member, int]()
+        self._gpus_worked: set[Node] = set()
         self._blamed: set[Node] = set()
         self._learners_plan = Plan()
         self.checkpoints: Path | None = None
@@ -72,8 +77,8 @@ class Team:
         """How many of the records added are on disk. At None, a new buffer starts empty."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
         # The run directory is on the driver's machine, the one that the run cannot outlive.
-        self.storage = self._member(
-            "the storage", StorageRole, self._own_place, self._start_storage
+        self.storage: Member | StorageInDriver = self._member(
+            "the storage", StorageRole, self._own_place, self._start_storage, STORAGE_SECONDS
         )
         self.buffer = self._member("the buffer", BufferRole, self._own_place, self._start_buffer)
         self.learner = self._member(
@@ -110,13 +115,26 @@ class Team:
             or not now.threads / 2 < wanted.threads < 2 * now.threads
         )
 
-    def new_worker(self, node: Node) -> Member:
-        self._hired[node] += 1
-        place = Place(node, self._hired[node] if self._config.cluster.worker_gpus else None)
+    def new_worker(self, node: Node, beside: Collection[Member] = ()) -> Member:
+        """`beside` are the node's other workers."""
+        card = self._emptiest_card(node, beside) if self._config.cluster.worker_gpus else None
         # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
         patience = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
         name = f"worker {next(self._names)}"
-        return self._member(name, WorkerRole, lambda: [place], self._start_player, patience)
+        place = Place(node, card)
+        worker = self._member(name, WorkerRole, lambda: [place], self._start_player, patience)
+        self._cards[worker] = card or 0
+        return worker
+
+    def _emptiest_card(self, node: Node, workers: Collection[Member]) -> int:
+        """The replicas have a node's first cards."""
+        plan, used = self.plan, Counter(self._cards[worker] for worker in workers)
+
+        def load(card: int) -> float:
+            learning = plan.learner_gpus * (card < plan.replicas.count(node))
+            return learning + used[card] * self._config.cluster.worker_gpus
+
+        return min(range(plan.gpus.get(node, 0)), key=load, default=0)
 
     def _member(
         self,
@@ -176,8 +194,9 @@ class Team:
         plan = self._learners_plan = self.plan
         fit = set(self.nodes.usable) - (self.nodes.without_gpus if plan.learner_gpus else set())
         return [
-            Place(node if node in fit else None, rank if plan.learner_gpus else None)
-            for rank, node in enumerate(plan.replicas)
+            Place(node if node in fit else None, card if plan.learner_gpus else None)
+            for node, count in Counter(plan.replicas).items()
+            for card in range(count)
         ]
 
     def _gates_place(self) -> list[Place]:
@@ -201,6 +220,12 @@ class Team:
 
     async def _start_storage(self, actor: Any) -> None:
         await within(self._timeout, actor.start.remote(self._config))
+        if self.checkpoints and isinstance(member := self.storage, Member):
+            asking = actor.can_write_as.remote(os.getuid(), self.checkpoints.parent)
+            if not await within(self._timeout, asking):
+                self.storage = StorageInDriver(self._config, self._delivery_seconds)
+                member.dismiss()
+                raise Lost(member.name)
 
     async def _start_buffer(self, actor: Any) -> None:
         state = None
@@ -217,10 +242,10 @@ class Team:
         problems = dict(zip(plan.replicas, await within(self._timeout, preparing), strict=True))
         if unusable := {node: problem for node, problem in problems.items() if problem}:
             for node, problem in unusable.items():
-                self._on_problem(f"training does without the GPUs of {node.address}: {problem}")
-            self.nodes.without_gpus |= unusable.keys()
+                self._give_up_gpus(node, problem)
             self.learner.dismiss()
             raise Lost(self.learner.name)
+        self._gpus_worked |= set(plan.replicas if on_gpu else ())
         _, state = await self._restore("learner")
         # A GPU that Ray did not give it may be visible, and another job's.
         device = {"device": "cuda" if on_gpu else "cpu"}
@@ -234,6 +259,15 @@ class Team:
             return actor.start.remote(config, plan.threads, seed, state, self.initial, rank)
 
         self._progress.learner, *_ = await within(self._timeout, each(start))
+
+    def _give_up_gpus(self, node: Node, problem: str) -> None:
+        """Those that have worked get another try: a dead replica may still have held one."""
+        if node in self._gpus_worked:
+            self._gpus_worked.remove(node)
+            self._on_problem(f"a GPU of {node.address} failed, and is tried again: {problem}")
+        else:
+            self.nodes.without_gpus.add(node)
+            self._on_problem(f"training does without the GPUs of {node.address}: {problem}")
 
     async def _start_player(self, actor: Any) -> None:
         inference = await within(self._timeout, actor.start.remote(self._config, self._files))

@@ -36,7 +36,7 @@ class Replicas:
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
         timeout = timedelta(seconds=seconds)
-        host, port = first.getsockname() if isinstance(first, socket.socket) else first
+        host, port = first.getsockname()[:2] if isinstance(first, socket.socket) else first
         store = distributed.TCPStore(
             host,
             port,
@@ -50,6 +50,7 @@ class Replicas:
             backend, store=store, rank=rank, world_size=count, timeout=timeout
         )
         self.rank, self.count = rank, count
+        self.average(torch.zeros(1, device=device))  # NCCL connects slowly, at its first use.
 
     def least(self, *values: float) -> list[float]:
         """The least that any replica has of each value, which is how they decide as one."""

@@ -160,10 +160,10 @@ class Site:
                 shutil.copytree(cache_dir() / part, host.cache / part)
         return host
 
-    def start_head(self, *options, cpus=0, dashboard=False, **variables):
+    def start_head(self, *options, cpus=0, dashboard=False, hidden=(), **variables):
         options += "--head", f"--num-cpus={cpus}", f"--include-dashboard={dashboard}"
         options += "--disable-usage-stats", f"--temp-dir={self._ray_folder}"
-        self.head.start(*self._ray(self.head), *options, **variables)
+        self.head.start(*self._ray(self.head), *options, hidden=hidden, **variables)
         wait_for(lambda: self.head.listens(6379))
 
     def start_autoscaling_head(self, cpus_a_node, most_nodes):

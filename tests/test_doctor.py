@@ -21,6 +21,17 @@ def test_it_checks_and_times_this_machine_and_says_what_is_wrong():
     assert found["bottleneck"] in ("learner", "self-play", "balanced")
 
 
+def test_a_network_too_large_for_memory_is_named_and_not_timed():
+    options = shrunk({"network.width": 4096, "network.blocks": 64, "learner.batch": 2**20})
+    (found,) = answers("doctor", "smoke", *options)
+    assert found["samples_per_second"] is None and not found["checks"][-1]["passed"]
+
+
+def test_twice_the_cores_of_a_share_are_not_the_whole_cluster():
+    config, nodes = checked({}, ["cluster.share.cpus=4"]), {Node(64): Rates(1000, 5000)}
+    assert "up to 2.0 times the samples and 2.0 times" in advise(config, nodes)[1][1]
+
+
 def test_a_bad_config_is_refused():
     assert "network.width" in refusal("doctor", "--set", "network.width=0")
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cluster.config import checked
-from cluster.placement import Node, check_available, plan
+from cluster.placement import Node, check_available, divide, plan
 from common.errors import InputError
 
 HEAD, SMALL, LARGE, GPU = Node(0, 0, "h"), Node(4, 0, "s"), Node(32, 0, "l"), Node(8, 1, "g")
@@ -47,6 +47,19 @@ def test_every_gpu_gets_a_replica_unless_the_share_or_the_config_has_fewer():
     assert Counter(plan(checked({}), nodes).replicas) == {GPU: 1, nodes[1]: 4}
     for override in ("cluster.share.gpus=2", "learner.replicas=2"):
         assert plan(checked({}, [override]), nodes).replicas == (nodes[1],) * 2
+
+
+@pytest.mark.parametrize(("gpus", "share", "workers"), [(2, 1, 1), (4, 0.5, 7)])
+def test_workers_that_use_gpus_leave_the_learner_one_replica(gpus, share, workers):
+    found = plan(checked({"cluster": {"worker_gpus": share}}), [Node(32, gpus)])
+    assert (len(found.replicas), sum(found.workers.values())) == (1, workers)
+
+
+@given(st.integers(1, 40), st.none() | st.integers(1, 40), st.none() | st.integers(1, 12))
+def test_a_plan_keeps_its_threads_on_the_cores_that_it_reserves(cpus, workers, threads):
+    config = checked({"cluster": {"workers": workers, "learner_threads": threads}})
+    wanted = plan(config, [Node(cpus)])
+    assert divide(config, wanted.cpus, wanted.gpus) == wanted
 
 
 def test_replicas_on_cpus_go_where_each_has_most_threads():

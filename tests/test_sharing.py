@@ -122,6 +122,21 @@ class TestAutoscaler:
         wait_for(lambda: cpus(site) == [0, 0])
 
 
+class TestContainers:
+    def test_a_run_that_rays_processes_cannot_see_is_written_by_the_driver(self, site):
+        (site.head.home / "unseen").mkdir()
+        site.start_head(cpus=2, hidden=[site.head.home / "unseen"])
+        wait_for(lambda: cpus(site) == [2, 2])
+        with site.training(*command(), name="unseen/run") as live:
+            live.reach(lambda now: now["promotions"] and live.run.checkpoints.exists())
+            actors(site.head.processes(), "Learner")[0].kill()
+            live.reach(lambda now: now["restarts"])
+            steps = live.goes_on()["steps"]
+            live.interrupt()
+        assert load_checkpoint(live.run.checkpoints, pytest.fail).counters["steps"] >= steps
+        assert exports_load(live.run)
+
+
 class TestJobs:
     @pytest.fixture
     def ray_job(self, site, tmp_path):

@@ -64,12 +64,10 @@ def advise(config: Config, nodes: Mapping[Node, Rates]) -> tuple[Capacity, list[
         f"{limit}. On {cores} cores, expect at most {now.records:,.0f} records and "
         f"{now.samples:,.0f} samples a second."
     ]
-    doubled = {replace(node, cpus=2 * node.cpus): rates for node, rates in nodes.items()}
-    unbound = config.replaced(cluster=config.cluster.model_dump() | {"workers": None, "share": {}})
-    advice.append(f"Twice the cores would give {_gain(capacity(unbound, doubled), now)}.")
+    advice.append(f"Twice the cores would give {_gain(_doubled('cpus', config, nodes), now)}.")
     if found.learner_gpus:
-        more = {replace(node, gpus=2 * node.gpus): rates for node, rates in nodes.items()}
-        return now, [*advice, f"Twice the GPUs would give {_gain(capacity(unbound, more), now)}."]
+        gain = _gain(_doubled("gpus", config, nodes), now)
+        return now, [*advice, f"Twice the GPUs would give {gain}."]
     if (count := math.ceil(cores / 2 / MOST_LEARNER_THREADS)) > len(found.replicas):
         several = config.replaced(learner=config.learner.model_dump() | {"replicas": count})
         gain = _gain(capacity(several, nodes), now)
@@ -79,6 +77,16 @@ def advise(config: Config, nodes: Mapping[Node, Rates]) -> tuple[Capacity, list[
     records = each * min(max(cores - 2, 1), config.cluster.workers or cores)
     fed = Capacity("self-play", records, config.buffer.samples_per_record * records)
     return now, [*advice, f"A GPU that kept up with the workers would give {_gain(fed, now)}."]
+
+
+def _doubled(kind: str, config: Config, nodes: Mapping[Node, Rates]) -> Capacity:
+    """With twice the `cpus` or `gpus` on every node, and in the config's limits on them."""
+    cluster, learner = config.cluster.model_dump(), config.learner.model_dump()
+    users = (cluster, "workers") if kind == "cpus" else (learner, "replicas")
+    for section, key in ((cluster["share"], kind), users):
+        section[key] = section[key] and 2 * section[key]
+    larger = {replace(node, **{kind: 2 * getattr(node, kind)}): nodes[node] for node in nodes}
+    return capacity(config.replaced(cluster=cluster, learner=learner), larger)
 
 
 def _gain(later: Capacity, now: Capacity) -> str:

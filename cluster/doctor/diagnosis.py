@@ -11,7 +11,7 @@ from cluster.display import building
 from cluster.doctor.capacity import Rates, advise
 from cluster.doctor.examination import Findings, attempt, examine
 from cluster.games import for_variant, make_game, read_run_files
-from cluster.placement import Node, check_available, local_node
+from cluster.placement import Node, check_available, local_node, plan
 from cluster.session import joined_ray
 from cluster.warm_start import warm_start
 from common.machine import cores
@@ -112,6 +112,8 @@ def _advice(
         cluster=config.cluster.model_dump()
         | ({} if any(node.gpus for node in rates) else {"worker_gpus": 0}),
     )
+    if not any(plan(measured, list(rates)).workers.values()):
+        return None, []
     found_capacity, advice = advise(measured, rates)
     return found_capacity.bottleneck, advice
 

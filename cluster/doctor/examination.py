@@ -3,7 +3,6 @@
 import itertools
 import math
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from actors.worker import Job, Worker
 from cluster.config import Config
 from cluster.games import make_compiler, make_game, worker_precision
 from cluster.placement import Node, learner_threads
+from cluster.scratch import temporary_folder
 from cluster.sizes import check_memory
 from common.errors import InputError, RunError
 from common.files import cache_dir
@@ -63,6 +63,8 @@ class Findings:
 def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: float) -> Findings:
     """Time a worker and the learner for about `seconds` each, on the cores and GPUs of `node`."""
     game = make_game(config)
+    if not (memory := attempt("memory", lambda: check_memory(config, game), "the run fits")).passed:
+        return Findings([memory])
     game.prepare(lambda done, total: None)
     problem = gpu_problem() if node.gpus else "this machine offers no GPU"
     on_gpu = problem is None and config.learner.device != "cpu"
@@ -101,9 +103,9 @@ def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: flo
         ),
         _inference_check(game, candidate, runnable(candidate.weights)(features)),
         attempt("export", lambda: checked_export(game, candidate, {}), "it matches the learner"),
-        attempt("memory", lambda: check_memory(config, game), "the run fits"),
+        memory,
         _room_check("cache folder", cache_dir()),
-        _room_check("temporary folder", Path(tempfile.gettempdir())),
+        _room_check("temporary folder", temporary_folder()),
     ]
     return Findings(
         checks=checks,
