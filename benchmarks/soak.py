@@ -44,7 +44,6 @@ SETTINGS = {
     "learner.batch": 1024,
     "selfplay.games": 256,
     "learner.replicas": 2,
-    "cluster.learner_threads": 1,
     "cluster.share.cpus": 4,
 }
 NEIGHBOUR = SETTINGS | {"learner.replicas": 1, "cluster.share.cpus": 1}
@@ -130,7 +129,7 @@ class Soak:
             lambda now: (
                 (now["workers"], now["replicas"]) == (WORKERS, 2)
                 and sum(one["reserved"]["cpus"] for one in now["machines"]) == 2 * CPUS
-                and sum(len(one["roles"]) for one in now["machines"]) == 4
+                and len({role for one in now["machines"] for role in one["roles"]}) == 3
             )
         )
 
