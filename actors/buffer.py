@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 from pydantic import Field
 
-from common.settings import Settings
+from selfplay_common.settings import Settings
 
 REMEMBERED_JOBS = 4096
 

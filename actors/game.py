@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from common.arrays import Evaluator, Floats, Weights
-from common.seam import Batch, Decisions, Layout, Trace
+from selfplay_common.arrays import Evaluator, Floats, Weights
+from selfplay_common.seam import Batch, Decisions, Layout, Trace
 
 Compiler = Callable[[Weights], Evaluator]
 """Makes weights runnable. It is how a game gets fast inference without seeing torch."""

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from actors.game import Game, Player
-from common.seam import Trace
+from selfplay_common.seam import Trace
 
 
 def play_games(

@@ -9,8 +9,8 @@ from pydantic import Field, field_validator
 
 from actors.game import Compiler, Game, Player
 from actors.loop import play_games
-from common.arrays import Weights
-from common.settings import Settings
+from selfplay_common.arrays import Weights
+from selfplay_common.settings import Settings
 
 SELF, PAST_CHAMPION = "self", "champions"
 

@@ -7,15 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from backgammon.lines import LENGTH
-from backgammon.notation import LABELS
-from common.arrays import Floats
-from common.errors import InputError
-from common.formats import SIZE_LIMIT, as_floats
-from common.layers import Layer, relu
-from common.reading import check_size
+from backgammon.engine.lines import LENGTH
+from backgammon.engine.notation import LABELS
+from selfplay_common.arrays import Floats
+from selfplay_common.errors import InputError
+from selfplay_common.formats import KERAS_SUFFIXES, SIZE_LIMIT, as_floats
+from selfplay_common.layers import Layer, relu
+from selfplay_common.reading import check_size
 
-SUFFIXES = (".h5", ".hdf5")
+SUFFIXES = KERAS_SUFFIXES
 
 
 @dataclass(frozen=True)

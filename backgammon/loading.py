@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from backgammon import keras
-from backgammon.features import features
+from backgammon.engine.features import features
+from backgammon.engine.lines import black_turns
+from backgammon.engine.rules import ROLLS, START
 from backgammon.keras import KerasModel
-from backgammon.lines import black_turns
 from backgammon.model import Model
 from backgammon.policies import step_inputs
-from backgammon.rules import ROLLS, START
-from common.errors import InputError
-from common.formats import SIZE_LIMIT
-from common.reading import naming, read_file
+from selfplay_common.errors import InputError
+from selfplay_common.formats import SIZE_LIMIT
+from selfplay_common.reading import naming, read_file
 
 
 def load_model(path: Path | str) -> Model | KerasModel:

@@ -12,15 +12,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from backgammon import features, lines, ranking
-from backgammon.notation import LABELS
-from backgammon.outcomes import STAKES
-from common import formats
-from common.arrays import Floats
-from common.errors import InputError
-from common.files import write_atomically
-from common.layers import Layers, read_layers
-from common.reading import naming
+from backgammon.engine import features, lines, ranking
+from backgammon.engine.notation import LABELS
+from backgammon.engine.outcomes import STAKES
+from selfplay_common import formats
+from selfplay_common.arrays import Floats
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.layers import Layers, read_layers
+from selfplay_common.reading import naming
 
 FORMAT_VERSION = 1
 FILE_STEM = "backgammon_weights"

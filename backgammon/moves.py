@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from backgammon.lines import Turns, board_numbers, from_lines
+from backgammon.engine.lines import Turns, board_numbers, from_lines
+from backgammon.engine.notation import LABELS
+from backgammon.engine.plays import Codes, Indices, Plays
+from backgammon.engine.rules import CELLS, ROOM, legal_plays, played
 from backgammon.loading import load_model
 from backgammon.model import SHIPPED
-from backgammon.notation import LABELS
-from backgammon.plays import Codes, Indices, Plays
 from backgammon.policies import Odds, Policy, policy_of
-from backgammon.rules import CELLS, ROOM, legal_plays, played
-from common.errors import InputError
+from selfplay_common.errors import InputError
 
 CHUNK = 1024
 """Turns that are ranked at a time, which bounds the memory needed."""

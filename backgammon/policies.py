@@ -7,18 +7,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from backgammon.features import outputs
+from backgammon.engine.features import outputs
+from backgammon.engine.lines import Turns, to_lines
+from backgammon.engine.notation import LABELS
+from backgammon.engine.outcomes import equities
+from backgammon.engine.plays import Indices, Plays
+from backgammon.engine.rules import Boards, results
+from backgammon.engine.search import Engine
+from backgammon.engine.steps import first_labels, firsts, legal_steps, lengths, stepped
 from backgammon.keras import KerasModel
-from backgammon.lines import Turns, to_lines
 from backgammon.model import Model
-from backgammon.notation import LABELS
-from backgammon.outcomes import equities
-from backgammon.players import POLICY_TEMPERATURE
-from backgammon.plays import Indices, Plays
-from backgammon.rules import Boards, results
-from backgammon.search import Engine
-from backgammon.steps import first_labels, firsts, legal_steps, lengths, stepped
-from common.arrays import Evaluator, Floats
+from backgammon.training.players import POLICY_TEMPERATURE
+from selfplay_common.arrays import Evaluator, Floats
 
 Odds = NDArray[np.float64]
 USUAL_ORDER = 1.05

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from common.settings import Settings
+from selfplay_common.settings import Settings
 
 DEFAULT_KEEP, MOST_PLIES = 10, 2
 

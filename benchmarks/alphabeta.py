@@ -18,17 +18,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cluster.games import make_compiler
-from cluster.kalah.studying import game_of
-from cluster.models import find_model
 from gate.statistics import summarise
-from mancala import rules
-from mancala.analysis import Analyst
-from mancala.game import Kalah, runnable
-from mancala.model import Model
-from mancala.positions import undecided
-from mancala.rules import Positions
+from mancala.client.model import Model
+from mancala.engine import rules
+from mancala.engine.rules import Positions
+from mancala.engine.solver import UNKNOWN, Solver
+from mancala.lookup import find_model, game_of
+from mancala.playing.analysis import Analyst
 from mancala.settings import KalahSettings
-from mancala.solver import UNKNOWN, Solver
+from mancala.training.game import Kalah, runnable
+from mancala.training.positions import undecided
 
 
 class AlphaBeta:

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from backgammon.dataset import Dataset
-from cluster.rundir import RunDirectory
+from backgammon.training.dataset import Dataset
+from cluster.run.directory import RunDirectory
 
 
 def main() -> None:

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from backgammon.dataset import Dataset
+from backgammon.engine.lines import WHITE, to_lines
+from backgammon.engine.notation import LABEL_OF, LABELS
 from backgammon.importing import import_dataset
-from backgammon.lines import WHITE, to_lines
-from backgammon.notation import LABEL_OF, LABELS
+from backgammon.training.dataset import Dataset
 
 
 def imported(sources: list[Path], out: Path) -> dict[str, Any]:

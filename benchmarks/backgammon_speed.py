@@ -18,15 +18,15 @@ from typing import Any
 import numpy as np
 
 from actors.loop import play_games
-from backgammon import engines
-from backgammon.game import Backgammon
-from backgammon.lines import BLACK, Turns, to_lines
-from backgammon.outcomes import equities
-from backgammon.rules import legal_plays, played, results
-from backgammon.search import Engine
+from backgammon.engine.lines import BLACK, Turns, to_lines
+from backgammon.engine.outcomes import equities
+from backgammon.engine.rules import legal_plays, played, results
+from backgammon.engine.search import Engine
+from backgammon.lookup import find_trainable
 from backgammon.settings import BackgammonSettings
+from backgammon.training import gnubg as engines
+from backgammon.training.game import Backgammon
 from cluster.games import make_compiler
-from cluster.models import find_trainable
 
 POSITIONS = 2000
 KEEPS = (1, 2, 3, 5, 10, 20)
@@ -78,7 +78,7 @@ def pruning(engine: Engine, turns: Turns) -> Figures:
 
 def delay(model: str, turns: Turns, plies: int) -> Figures:
     """From writing a line to reading its answer, after the first."""
-    command = [sys.executable, "-m", "cluster", "backgammon", "best", "--model", model, "--json"]
+    command = [sys.executable, "-m", "selfplay", "backgammon", "best", "--model", model, "--json"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--plies", str(plies)], **pipes) as best:
         times = []

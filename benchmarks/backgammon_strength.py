@@ -9,9 +9,9 @@ import argparse
 import json
 import time
 
-from cluster.backgammon.evaluating import in_match
-from cluster.config import load_config
-from cluster.models import find_backgammon
+from backgammon.lookup import find_backgammon
+from backgammon.training.evaluation import in_match
+from cluster.run.config import load_config
 
 MATCHES = ["pubeval:0:10000", "gnubg:0:10000", "gnubg:1:8000"]
 

@@ -15,22 +15,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cluster.games import make_compiler
-from cluster.models import find_model
-from common.arrays import Floats
-from mancala import rules
-from mancala.client_alphabeta import DEEPEST, client_alphabeta
-from mancala.client_clock import DEFAULT_DEEPEST, pass_milliseconds, timed_moves
-from mancala.client_search import client_puct
-from mancala.endgames import open_table
-from mancala.forward import Network
-from mancala.game import Kalah, runnable
-from mancala.model import Model
-from mancala.positions import MOST_SLIPS, ShallowPlayer
-from mancala.rules import Positions
+from mancala.client.alphabeta import DEEPEST, client_alphabeta
+from mancala.client.clock import DEFAULT_DEEPEST, pass_milliseconds, timed_moves
+from mancala.client.forward import Network
+from mancala.client.model import Model
+from mancala.client.puct import client_puct
+from mancala.engine import rules
+from mancala.engine.endgames import open_table
+from mancala.engine.rules import Positions
+from mancala.engine.solver import ILLEGAL, Solver
+from mancala.engine.variant import Variant
+from mancala.lookup import find_model
 from mancala.settings import KalahSettings
-from mancala.solver import ILLEGAL, Solver
-from mancala.suite import Suite, read_suite
-from mancala.variant import Variant
+from mancala.training.game import Kalah, runnable
+from mancala.training.positions import MOST_SLIPS, ShallowPlayer
+from mancala.training.suite import Suite, read_suite
+from selfplay_common.arrays import Floats
 
 VARIANT = Variant()
 Line = dict[str, Any]

@@ -32,12 +32,13 @@ import psutil
 import ray
 
 from actors.worker import Job
-from cluster import team, train
-from cluster.config import Config
 from cluster.games import make_game
-from cluster.placement import Node
-from cluster.roles import LearnerRole, Lesson
-from cluster.rundir import RunDirectory
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory
+from cluster.runtime import train
+from cluster.runtime.actors.learner import LearnerReport, LearnerRole
+from cluster.runtime.driver import run_actors
+from cluster.runtime.placement import Node
 
 WORKERS, JOB_RECORDS = 64, 20_000
 LITTLE_GATE = ["gate.probes=10", "gate.battery_pairs=1", "gate.interval_seconds=3600"]
@@ -72,8 +73,8 @@ class SamplingLearner(LearnerRole):
 
 
 class IdleLearner(LearnerRole):
-    def train(self, *_: object) -> Lesson:
-        return Lesson(0, 0, {}, 1, 1, 0, self._trainer.network.weights())
+    def train(self, *_: object) -> LearnerReport:
+        return LearnerReport(0, 0, {}, 1, 1, 0, self._trainer.network.weights())
 
 
 def _watch(run: RunDirectory, workers: int, seconds: float) -> dict[str, float]:
@@ -113,13 +114,13 @@ def _measure(preset: str, workers: int, seconds: float, *more: str) -> dict[str,
 
 
 def load(capacity: int) -> dict[str, float]:
-    team.WorkerRole, team.LearnerRole = ReadyMadeWorker, SamplingLearner
+    run_actors.WorkerRole, run_actors.LearnerRole = ReadyMadeWorker, SamplingLearner
     train.local_node = lambda config: Node(WORKERS)
     return _measure("cluster", WORKERS, 25, f"buffer.capacity={capacity}")
 
 
 def on_cores(count: int) -> dict[str, float]:
-    team.LearnerRole, own = IdleLearner, psutil.Process()
+    run_actors.LearnerRole, own = IdleLearner, psutil.Process()
     own.cpu_affinity(own.cpu_affinity()[:count])
     return _measure("default", count, 15)
 

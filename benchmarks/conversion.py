@@ -12,10 +12,10 @@ import json
 import numpy as np
 from alphabeta import play_out, players
 
-from cluster.models import find_model
-from mancala.game import Kalah
+from mancala.lookup import find_model
 from mancala.settings import KalahSettings
-from mancala.suite import read_suite
+from mancala.training.game import Kalah
+from mancala.training.suite import read_suite
 
 
 def main() -> None:

@@ -29,19 +29,19 @@ import numpy as np
 import psutil
 
 from actors.loop import play_games
-from cluster.config import Config, load_config
-from cluster.models import find_model
-from cluster.rundir import RunDirectory
-from common.arrays import Weights
-from common.errors import InputError
-from common.machine import cores
-from common.seam import Trace
+from cluster.run.config import Config, load_config
+from cluster.run.directory import RunDirectory
 from learner.inference import choose_path, evaluator
-from mancala.forward import network_of
-from mancala.game import Kalah
-from mancala.rules import Positions
+from mancala.client.forward import network_of
+from mancala.engine.rules import Positions
+from mancala.lookup import find_model
 from mancala.settings import KalahSettings, LabelSettings, SearchSettings
-from mancala.suite import read_suite, score
+from mancala.training.game import Kalah
+from mancala.training.suite import read_suite, score
+from selfplay_common.arrays import Weights
+from selfplay_common.errors import InputError
+from selfplay_common.machine import cores
+from selfplay_common.seam import Trace
 
 # Torch, JAX and selfplay.py are imported where they are used. The first two bring CUDA libraries
 # that may clash, and the last pins its process to one core.

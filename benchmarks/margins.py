@@ -9,10 +9,10 @@ import argparse
 import json
 import time
 
-from mancala.endgames import open_table, stones_within
+from mancala.engine.endgames import open_table, stones_within
+from mancala.engine.solver import Solver
+from mancala.engine.variant import Variant
 from mancala.settings import KalahSettings
-from mancala.solver import Solver
-from mancala.variant import Variant
 
 
 def best_first_move(solver: Solver, variant: Variant) -> tuple[int, int]:

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import mctx
 import numpy as np
 
-from common.arrays import Weights
-from mancala.rules import Positions
+from mancala.engine.rules import Positions
+from selfplay_common.arrays import Weights
 
 PITS, POCKETS, LAP, STONES, INPUTS = 6, 14, 13, 48, 56
 FIRST_BATCH = 128
@@ -39,7 +39,7 @@ class Setting(NamedTuple):
 def step(boards: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Play one action on each (n, 14) int32 board: the boards, whether it passed, whether it ended.
 
-    As in `mancala.rules`, a board is in the next mover's view and a finished one in the last's.
+    As in our own rules, a board is in the next mover's view and a finished one in the last's.
     """
     pocket, action = jnp.arange(POCKETS), actions[:, None]
     own, other = pocket < PITS, (pocket > PITS) & (pocket < LAP)

@@ -17,7 +17,7 @@ import pyspiel
 from open_spiel.python.algorithms import mcts
 from peer_mctx import INPUTS, POCKETS, STONES
 
-from common.arrays import Floats, Weights
+from selfplay_common.arrays import Floats, Weights
 
 GAME = pyspiel.load_game("mancala")
 FIRST_PIT = (1, 8)

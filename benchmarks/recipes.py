@@ -19,21 +19,21 @@ import numpy as np
 
 from actors.buffer import ReplayBuffer
 from actors.worker import Job, Worker
-from cluster.config import Config, load_config
 from cluster.games import for_variant, make_compiler, read_opponents
-from cluster.warm_start import warm_start
-from common.arrays import Weights
-from common.files import cache_dir
+from cluster.run.config import Config, load_config
+from cluster.run.warm_start import warm_start
 from gate.match import play_pairs
 from learner.learner import as_tensors
 from learner.training import Trainer
-from mancala.forward import network_from
-from mancala.game import Kalah
-from mancala.probes import solved_positions
+from mancala.client.forward import network_from
+from mancala.engine.solver import Solver
+from mancala.engine.variant import Variant
 from mancala.settings import KalahSettings
-from mancala.solver import Solver
-from mancala.suite import Suite, score
-from mancala.variant import Variant
+from mancala.training.game import Kalah
+from mancala.training.probes import solved_positions
+from mancala.training.suite import Suite, score
+from selfplay_common.arrays import Weights
+from selfplay_common.files import cache_dir
 
 STONES = range(9, 36)
 

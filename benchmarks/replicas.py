@@ -21,13 +21,13 @@ import numpy as np
 import torch
 
 from actors.worker import Job, Worker
-from cluster.config import load_config
 from cluster.games import make_compiler, make_game
-from cluster.models import find_model
+from cluster.run.config import load_config
 from learner.learner import as_tensors
 from learner.replicas import Replicas
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Tensors, Trainer
+from mancala.lookup import find_model
 
 CASES = [(64, 1, 256), (64, 1, 2048), (128, 2, 2048), (192, 4, 2048), (224, 6, 16384)]
 """Width, blocks and batch."""

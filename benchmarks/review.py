@@ -21,11 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from cluster.models import find_model
-from mancala import rules
-from mancala.logs import DRAW
-from mancala.positions import MOST_SLIPS, ShallowPlayer
-from mancala.variant import Variant
+from mancala.client.logs import DRAW
+from mancala.engine import rules
+from mancala.engine.variant import Variant
+from mancala.lookup import find_model
+from mancala.training.positions import MOST_SLIPS, ShallowPlayer
 
 CHECKED_STONES = 4
 
@@ -56,7 +56,7 @@ def reviewed(lines: list[str], *options: str) -> tuple[dict[str, Any], float, fl
 
     with tempfile.TemporaryDirectory() as folder:
         (log := Path(folder) / "games.jsonl").write_text("\n".join(lines))
-        command = [sys.executable, "-m", "cluster", "review", str(log), "--json", *options]
+        command = [sys.executable, "-m", "selfplay", "review", str(log), "--json", *options]
         began, spent = time.monotonic(), cpu()
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         return json.loads(output), time.monotonic() - began, cpu() - spent

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from cluster.models import find_model
-from cluster.rundir import RunDirectory
-from mancala.forward import network_of
-from mancala.suite import BUILT_IN, read_suite, score
+from cluster.run.directory import RunDirectory
+from mancala.client.forward import network_of
+from mancala.lookup import find_model
+from mancala.training.suite import BUILT_IN, read_suite, score
 
 MEMORY_SECONDS = 20
 """Reading PSS walks every page table, which takes time from the run."""
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     options, arguments = parser.parse_known_args()
     options.folder.mkdir(parents=True)
-    command = [sys.executable, "-m", "cluster", "train", "--run-dir", "run", *arguments]
+    command = [sys.executable, "-m", "selfplay", "train", "--run-dir", "run", *arguments]
     began = time.monotonic()
     process = psutil.Popen(command, cwd=options.folder, stdout=sys.stderr, stdin=subprocess.DEVNULL)
     cpu, memory = watch(process)

@@ -13,10 +13,10 @@ import numpy as np
 
 from actors.buffer import BufferSettings, ReplayBuffer
 from actors.worker import Job, SelfPlaySettings, Worker
-from cluster.config import load_config
 from cluster.games import make_compiler
-from cluster.models import find_model
-from mancala.game import Kalah
+from cluster.run.config import load_config
+from mancala.lookup import find_model
+from mancala.training.game import Kalah
 
 GAME = Kalah(load_config().kalah)
 JOB_RECORDS, SAMPLE_ROWS = 16_384, 8192

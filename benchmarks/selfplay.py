@@ -33,14 +33,14 @@ from inference import processor, random_weights
 from numpy.random import Generator
 
 from actors.loop import play_games
-from common.arrays import Evaluator
-from common.seam import Decisions, Trace
 from learner.inference import PRECISIONS, choose_path, evaluator
-from mancala import rules
-from mancala.game import Kalah
-from mancala.positions import undecided
-from mancala.rules import Positions
+from mancala.engine import rules
+from mancala.engine.rules import Positions
 from mancala.settings import KalahSettings, LabelSettings, SearchSettings
+from mancala.training.game import Kalah
+from mancala.training.positions import undecided
+from selfplay_common.arrays import Evaluator
+from selfplay_common.seam import Decisions, Trace
 
 
 class Case(NamedTuple):
@@ -246,7 +246,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.peers and not all(map(importlib.util.find_spec, ("mctx", "pyspiel"))):
         parser.error("the peers are missing: pip install '.[peers]', or pass --no-peers")
-    if options.baseline and not (options.baseline / "mancala" / "search.py").is_file():
+    if options.baseline and not (options.baseline / "mancala").is_dir():
         parser.error(f"{options.baseline} is not a checkout of this project")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")

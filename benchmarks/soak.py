@@ -5,7 +5,7 @@
 The run has two nodes as its share, and its neighbour a third. Afterwards an undisturbed run makes
 as many records, for their strength to be compared. The learning rate is level until the faults are
 over, and falls over the last fifth of the records in both. It needs the right to make network
-namespaces, as tests/test_cluster.py does.
+namespaces, as tests/cluster/runtime/test_cluster.py does.
 """
 
 import argparse
@@ -24,19 +24,19 @@ from typing import Any
 import numpy as np
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
 import hosts
 from command import SELFPLAY, wait_for
 from live import actors, exports_load
 
-from cluster.checkpoints import load_checkpoint, save_checkpoint
-from cluster.config import load_config
 from cluster.games import make_game
-from cluster.models import find_model
-from cluster.tracking import connect
-from mancala.forward import network_of
-from mancala.suite import read_suite, score
+from cluster.run.checkpoints import load_checkpoint, save_checkpoint
+from cluster.run.config import load_config
+from cluster.tracking.store import connect
+from mancala.client.forward import network_of
+from mancala.lookup import find_model
+from mancala.training.suite import read_suite, score
 
 SETTINGS = {
     "gate.interval_seconds": 30,

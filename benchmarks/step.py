@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from cluster.config import Config, load_config
-from common.seam import Layout
+from cluster.run.config import Config, load_config
 from learner.soap import REFRESH_STEPS
 from learner.torch_pass import has_bfloat16
 from learner.training import Tensors, Trainer
-from mancala.game import Kalah
+from mancala.training.game import Kalah
+from selfplay_common.seam import Layout
 
 ENGINES = ["fused", "compiled", "eager"]
 if has_bfloat16(torch.device("cpu")):

@@ -1,4 +1,4 @@
-"""The faults that take too long for tests/test_faults.py.
+"""The faults that take too long for tests/cluster/runtime/test_faults.py.
 
 pytest benchmarks/test_long_faults.py
 """
@@ -12,8 +12,8 @@ from command import answers, refusal, wait_for
 from live import TRAINED, exports_load, training
 from test_faults import COMMAND, actor, last_saved, replaced
 
-from cluster.checkpoints import save_checkpoint
-from cluster.tracking import connect
+from cluster.run.checkpoints import save_checkpoint
+from cluster.tracking.store import connect
 
 started, stored = test_faults.started, test_faults.stored
 

@@ -20,14 +20,14 @@ from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv
 
-from common.arrays import Floats, Weights
-from mancala import rules
-from mancala.features import features
-from mancala.forward import forward, network_of
-from mancala.model import Model
-from mancala.rules import Positions
-from mancala.suite import BUILT_IN, read_suite, score
-from mancala.variant import Variant
+from mancala.client.forward import forward, network_of
+from mancala.client.model import Model
+from mancala.engine import rules
+from mancala.engine.features import features
+from mancala.engine.rules import Positions
+from mancala.engine.variant import Variant
+from mancala.training.suite import BUILT_IN, read_suite, score
+from selfplay_common.arrays import Floats, Weights
 
 KALAH = Variant()
 HIDDEN = [128, 128]

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 from selenium.webdriver import Chrome
 
-from cluster.models import find_model
-from mancala.suite import Suite, read_suite
+from mancala.lookup import find_model
+from mancala.training.suite import Suite, read_suite
 from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS, site_files
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from browser import chromium, run_script
 
 THINK = """

@@ -1,4 +1,4 @@
-"""What a person sees of a run: a live panel on a terminal, plain lines elsewhere."""
+"""What a person sees of a run: a live panel on a terminal or in a notebook, else plain lines."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from cluster.progress import Progress
-from cluster.terminal import guarded_output, printable, unguarded
+from cluster.run.progress import Progress
+from selfplay_common.terminal import guarded_output, printable, unguarded
 
 PLAIN_SECONDS = 10.0
 
@@ -91,6 +91,7 @@ class Display:
         self._live = Live(console=self._out, auto_refresh=False, transient=True)
         self._drawing = ExitStack()
         self._printed = time.monotonic()
+        self._cell: Any = None
 
     def say(self, text: str) -> None:
         self._out.print(text)
@@ -100,16 +101,27 @@ class Display:
 
     def show(self, progress: Progress) -> None:
         rows = summary(progress.status())
-        if self._out.is_terminal:
+        panel = {"state": f"{progress.state}, {progress.workers} workers", **rows}
+        if self._out.is_jupyter:
+            self._show_in_notebook(panel)
+        elif self._out.is_terminal:
             if not self._live.is_started:
                 self._drawing.enter_context(self._live)
                 # The panel takes over the standard streams, and would obey their escape codes.
                 self._drawing.enter_context(guarded_output())
-            rows = {"state": f"{progress.state}, {progress.workers} workers", **rows}
-            self._live.update(as_table(rows), refresh=True)
+            self._live.update(as_table(panel), refresh=True)
         elif progress.rates and time.monotonic() - self._printed >= PLAIN_SECONDS:
             self._printed = time.monotonic()
             self.say(" | ".join(f"{label} {value}" for label, value in rows.items()))
+
+    def _show_in_notebook(self, rows: Mapping[str, str]) -> None:
+        from IPython.display import Pretty, display
+
+        text = Pretty("\n".join(f"{label:18}{value}" for label, value in rows.items()))
+        if self._cell is None:
+            self._cell = display(text, display_id=True)
+        else:
+            self._cell.update(text)
 
     def close(self) -> None:
         self._drawing.close()

@@ -1,36 +1,31 @@
-"""The table of games, and the inference that is handed to them."""
+"""Making a config's game, with the inference and the user's files that it needs."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from actors.game import Compiler, Game
-from backgammon.game import Backgammon
-from cluster.config import Config
-from common.errors import InputError
-from common.formats import SIZE_LIMIT
-from common.reading import naming, read_file
+from cluster.run.config import Config
 from learner.inference import evaluator
-from mancala.game import Kalah
+from selfplay_common import released
+from selfplay_common.errors import InputError
+from selfplay_common.formats import SIZE_LIMIT
+from selfplay_common.reading import naming, read_file
 
-GAMES: dict[str, Callable[[Config], Game]] = {
-    "kalah": lambda config: Kalah(config.kalah),
-    "backgammon": lambda config: Backgammon(config.backgammon),
-}
 STARTS_LIMIT = 32 * 2**20
 """Bytes of `selfplay.start_file`."""
 
 
 def make_game(config: Config) -> Game:
-    if config.game not in GAMES:
-        raise InputError(f"{config.game} is trained by `selfplay backgammon fit`, not by self-play")
-    return GAMES[config.game](config)
+    """The game to train by self-play."""
+    if command := config.registration.trained_by:
+        raise InputError(f"{config.game} is trained by `{command}`, not by self-play")
+    return config.registration.make(config)
 
 
 def worker_precision(config: Config) -> str:
-    """Kalah's search hides the error of the fastest precision, and backgammon's plays show it."""
     precision = config.cluster.precision
-    return "fastest" if (config.game, precision) == ("kalah", "auto") else precision
+    return config.registration.worker_precision if precision == "auto" else precision
 
 
 def make_compiler(game: Game, precision: str = "auto", device: str = "cpu") -> Compiler:
@@ -70,3 +65,6 @@ def read_run_files(game: Game, config: Config) -> dict[str, bytes]:
             files[path] = read_file(Path(path), STARTS_LIMIT)
             game.read_starts(files[path])
     return files
+
+
+__getattr__ = released.lookup_for(__name__)

@@ -1,85 +1,47 @@
-"""What `--model` names: a weights file, a run, a registered model, or the shipped one."""
+"""What `--model` names: a weights file, a run, a registered model, or a shipped one."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from backgammon import keras
-from backgammon import model as backgammon
-from backgammon.game import Backgammon
-from backgammon.keras import KerasModel
-from backgammon.loading import decode_model
-from cluster.registry import download
-from cluster.rundir import RunDirectory
-from cluster.tracking import (
+from cluster.registration import Registration, registrations
+from cluster.run.directory import RunDirectory
+from cluster.tracking.registry import download, registered_version, split_uri
+from cluster.tracking.store import (
     connect,
     describe_failure,
     holds_a_store,
     tracking_uri,
     without_password,
 )
-from common import formats
-from common.errors import InputError
-from common.reading import naming, read_file
-from mancala.features import features
-from mancala.forward import forward
-from mancala.game import Kalah
-from mancala.model import Model
-from mancala.opponents import SHIPPED, shipped_path
-
-WEIGHTS_FILES = (Kalah.weights_file, Backgammon.weights_file)
-KALAH_MODELS = {name: shipped_path(name) for name in SHIPPED}
-PROBES = 32
-"""Boards on which a model's outputs must be finite, beside the start."""
+from selfplay_common import formats, released
+from selfplay_common.errors import InputError
+from selfplay_common.reading import naming, read_file
 
 
-def find_model(source: str | None) -> Model:
-    """A Kalah model that is fit to run."""
-    model = read_model(source)
-    variant, rng = model.variant, np.random.default_rng(0)
-    positions = variant.start(1 + PROBES)
-    shares = rng.dirichlet(np.ones(variant.pockets), PROBES)
-    positions[1:, :-1] = rng.multinomial(variant.total, shares)
-    with naming(source), np.errstate(all="ignore"):
-        if not np.isfinite(np.column_stack(forward(model, features(positions, variant)))).all():
-            raise InputError("the model's outputs overflow float32, so it would play on NaN")
-    return model
+def shipped_models() -> dict[str, Path]:
+    """Every game's, by name. Where two games use one name, the earlier game has it."""
+    games = reversed(registrations())
+    return {name: path for game in games for name, path in game.shipped_models.items()}
 
 
-def read_model(source: str | None) -> Model:
-    with naming(source := locate(source, backgammon.SHIPPED | KALAH_MODELS)):
-        if source.lower().endswith(keras.SUFFIXES):
-            raise InputError("a Keras file is for backgammon: see `selfplay backgammon --help`")
-        return Model.from_bytes(*_fetch(source))
-
-
-def find_backgammon(source: str | None, default: str = "champion") -> backgammon.Model | KerasModel:
-    with naming(source := locate(source, backgammon.SHIPPED, default)):
-        return decode_model(*_fetch(source))
-
-
-def find_trainable(source: str) -> backgammon.Model:
-    """A backgammon model in this project's own architecture."""
-    if isinstance(model := find_backgammon(source), KerasModel):
-        raise InputError(f"{source}: a Keras model can be run, but not converted or trained")
-    return model
-
-
-def is_backgammon(source: str | None) -> bool:
-    with naming(source := locate(source, backgammon.SHIPPED | KALAH_MODELS)):
-        data, name = _fetch(source)
-        if name.lower().endswith(keras.SUFFIXES):
-            return True
-        return formats.decode(data, name)[1].get("game") == "backgammon"
+def game_of_model(source: str | None) -> Registration:
+    """The game that recognises the model, or else the default game."""
+    with naming(source := locate(source, shipped_models())):
+        data, name = fetch(source)
+        default, *others = registrations()
+        return next(
+            (one for one in others if one.recognises and one.recognises(data, name)), default
+        )
 
 
 def locate(
-    source: str | None, shipped: Mapping[str, Path] = KALAH_MODELS, default: str = "champion"
+    source: str | None, shipped: Mapping[str, Path] | None = None, default: str = "champion"
 ) -> str:
-    """The weights file that `source` stands for, or else its `models:/` URI."""
+    """The weights file that `source` stands for, or else its `models:/` URI.
+
+    `shipped` has the names that it may be, by default those of the default game's models.
+    """
+    shipped = registrations()[0].shipped_models if shipped is None else shipped
     if source is None:
         return str(shipped[default])
     if source.startswith("models:"):
@@ -92,44 +54,32 @@ def locate(
         if not (numbers := run.promotions()):
             raise InputError(f"the run in {path} has no champion yet")
         path = run.promotion(numbers[-1])
-    return str(next(_weights_in(path), source))
+    return str(next((path / name for name in _weights_files() if (path / name).exists()), source))
 
 
-def _weights_in(folder: Path) -> Iterator[Path]:
-    return (folder / name for name in WEIGHTS_FILES if (folder / name).exists())
+def _weights_files() -> list[str]:
+    return list(dict.fromkeys(game.weights_file for game in registrations()))
 
 
-def _fetch(located: str) -> tuple[bytes, str]:
-    """A weights file's contents and name."""
+def fetch(located: str) -> tuple[bytes, str]:
+    """The contents and name of the weights file that `locate` found."""
     if located.startswith("models:"):
         return _registered(located)
     return read_file(Path(located), formats.SIZE_LIMIT), Path(located).name
 
 
-def registered_version(client: Any, source: str) -> Any:
-    """The version that a `models:/` URI names."""
-    name, alias, number = _parts(source)
-    if alias:
-        return client.get_model_version_by_alias(name, alias)
-    return client.get_model_version(name, number)
-
-
-def _parts(source: str) -> tuple[str, ...]:
-    match = re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/([0-9]+))", source)
-    if not match:
-        raise InputError("expected models:/NAME@ALIAS or models:/NAME/VERSION")
-    return match.groups("")
-
-
 def _registered(source: str) -> tuple[bytes, str]:
-    _parts(source)  # A malformed name is refused without waiting for a store.
+    split_uri(source)  # A malformed name is refused without waiting for a store.
     uri = tracking_uri()
     try:
         if holds_a_store(uri):
             client = connect(uri)
-            return download(client, registered_version(client, source), *WEIGHTS_FILES)
+            return download(client, registered_version(client, source), *_weights_files())
     except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
         raise InputError(describe_failure(uri, error)) from error
     raise InputError(
         f"there is no MLflow store at {without_password(uri)} (MLFLOW_TRACKING_URI names another)"
     )
+
+
+__getattr__ = released.lookup_for(__name__)

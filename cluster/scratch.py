@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from common.errors import RunError
-from common.files import cache_dir
+from selfplay_common.errors import RunError
+from selfplay_common.files import cache_dir
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT
 FULL_BYTES = 4 * 2**20

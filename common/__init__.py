@@ -1,1 +1,5 @@
-"""What every package needs: errors, files, compilation and the data that crosses the seam."""
+"""The name that `selfplay_common` had in release 0.1. Nothing of ours imports it."""
+
+from selfplay_common import released
+
+released.install()

@@ -1,6 +1,6 @@
 # One image for the head, CPU nodes and GPU nodes. From the root of a checkout:
 #
-#   docker build --file deploy/Dockerfile --tag selfplay:0.1.0 .
+#   docker build --file deploy/Dockerfile --tag selfplay:0.2.0 .
 #
 # torch's Linux wheel brings its own CUDA libraries, so a GPU node needs only NVIDIA's driver and
 # container toolkit.

@@ -57,7 +57,7 @@ spec:
               type: RuntimeDefault
           containers:
             - name: head
-              image: &image selfplay:0.1.0
+              image: &image selfplay:0.2.0
               securityContext: *unprivileged
               env:
                 - name: MLFLOW_TRACKING_URI # Its artifacts go to /data/mlruns.

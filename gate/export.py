@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from actors.game import Game
-from common.errors import RunError
-from common.seam import Candidate
+from selfplay_common.errors import RunError
+from selfplay_common.seam import Candidate
 
 TOLERANCE = 1e-3
 

@@ -10,13 +10,14 @@ import numpy as np
 from pydantic import Field
 
 from actors.game import Compiler, Game
-from common.arrays import Evaluator
-from common.seam import Candidate
-from common.settings import Settings
 from gate.export import checked_export
 from gate.match import play_match, play_pairs
 from gate.ratings import Pairing
 from gate.statistics import MatchResult, describe, points_per_game, summarise
+from selfplay_common import released
+from selfplay_common.arrays import Evaluator
+from selfplay_common.seam import Candidate
+from selfplay_common.settings import Settings
 
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
 """Each group of measurements' share in the composite score. Agreement has the least noise."""
@@ -44,7 +45,7 @@ class GateSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Rung:
+class LadderEntry:
     """Where on the ladder a candidate goes if it is promoted."""
 
     name: str
@@ -165,7 +166,11 @@ class Gate:
         return self._champion_score[1]
 
     def place(
-        self, candidate: Candidate, verdict: Verdict, rung: Rung, seconds: float = float("inf")
+        self,
+        candidate: Candidate,
+        verdict: Verdict,
+        rung: LadderEntry,
+        seconds: float = float("inf"),
     ) -> list[Pairing]:
         """The results that put a new champion on the ladder, its own first.
 
@@ -192,3 +197,6 @@ class Gate:
                 points = play_pairs(game, *players, self._openings[:FIXED_PAIRS], rng)
                 pairings.append(Pairing(first, second, len(points), float(points.mean())))
         return pairings
+
+
+__getattr__ = released.lookup_for(__name__)

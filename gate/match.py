@@ -7,8 +7,8 @@ from numpy.random import Generator
 
 from actors.game import Game, Player
 from actors.loop import play_games
-from common.arrays import Floats
 from gate.statistics import MatchResult, SequentialTest
+from selfplay_common.arrays import Floats
 
 
 def play_pairs(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from common.errors import RunError
+from selfplay_common.errors import RunError
 
 Work = Callable[[], None]
 """It takes its inputs from tensors that outlive it, and leaves its results in others."""

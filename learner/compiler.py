@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from common.cache import find, store
-from common.files import cache_dir
+from selfplay_common.cache import find, store
+from selfplay_common.files import cache_dir
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from common.errors import InputError
+from selfplay_common.errors import InputError
 
 DRIVER = "libcuda.so.1"
 DRIVER_FOLDERS = (Path("/usr/local/nvidia/lib64"), Path("/usr/local/nvidia/lib"))

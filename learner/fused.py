@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from common.arrays import Floats
+from selfplay_common.arrays import Floats
 
 WIDTH_MULTIPLE = 16
 """Of every layer that has a LayerNorm."""

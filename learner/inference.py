@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from common.arrays import Evaluator, Floats, Routine, Weights
-from common.errors import InputError
-from common.layers import Layers, read_layers
 from learner import compiler, native
+from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
+from selfplay_common.errors import InputError
+from selfplay_common.layers import Layers, read_layers
 
 PRECISIONS = ("auto", "fastest", "float32", "bfloat16", "int8", "int7")
 _PREFERENCES = {"auto": ("int8", "float32"), "fastest": ("int7", "int8", "float32")}

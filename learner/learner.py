@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from common.seam import Batch
 from learner.replicas import Replicas
 from learner.training import Tensors, Trainer
+from selfplay_common.seam import Batch
 
 CHUNK_ROWS = 8192
 """Rows fetched at a time, so that the cost of a fetch is spread over several steps."""

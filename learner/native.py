@@ -5,8 +5,8 @@ import ctypes
 import numpy as np
 from numpy.typing import NDArray
 
-from common.arrays import Floats, Routine
-from common.layers import Layer, Layers
+from selfplay_common.arrays import Floats, Routine
+from selfplay_common.layers import Layer, Layers
 
 _PRECISIONS = ("float32", "bfloat16", "int8", "int7")
 """In the order of forward.c."""

@@ -7,11 +7,11 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from common.arrays import Floats, Weights
-from common.seam import Layout
 from learner import compiler, fused
 from learner.fused import Kind, Stage
 from learner.settings import NetworkSettings
+from selfplay_common.arrays import Floats, Weights
+from selfplay_common.seam import Layout
 
 THRESHOLD_SHARE = 0.75
 """The most of the first layer that starts as threshold detectors."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from common.settings import Settings
+from selfplay_common.settings import Settings
 
 
 class NetworkSettings(Settings):

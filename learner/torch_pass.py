@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch.nn.functional import layer_norm
 
-from common.arrays import Floats
-from common.errors import InputError
-from common.layers import Layer, Layers
 from learner.devices import refuse_tf32
+from selfplay_common.arrays import Floats
+from selfplay_common.errors import InputError
+from selfplay_common.layers import Layer, Layers
 
 _ELEMENTS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
 """The size of one layer's activations: within a processor's cache, or a GPU's spare memory."""

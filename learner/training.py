@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from common.seam import Head, Layout
 from learner import capture
 from learner.capture import Recorder, Work
 from learner.devices import choose_device, first_line, refuse_tf32
@@ -19,6 +18,7 @@ from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import Map, StackedSoap
 from learner.torch_pass import has_bfloat16
+from selfplay_common.seam import Head, Layout
 
 WARM_UP_STEPS = 50
 SMALLEST_SHARD = 96

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from common.arrays import Floats
-from common.errors import InputError
-from mancala.features import feature_count, features
-from mancala.forward import forward
-from mancala.model import Model
-from mancala.notation import parse_position
+from mancala.client.forward import forward
+from mancala.client.model import Model
+from mancala.engine.features import feature_count, features
+from mancala.engine.notation import parse_position
+from selfplay_common.arrays import Floats
+from selfplay_common.errors import InputError
 
 
 class Predictor:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from common.settings import Settings
-from mancala.variant import PITS, STONES, Variant
+from mancala.engine.variant import PITS, STONES, Variant
+from selfplay_common.settings import Settings
 
 
 class SearchSettings(Settings):

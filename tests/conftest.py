@@ -3,11 +3,11 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cluster.config import load_config
 from cluster.environment import quieten_mlflow
-from mancala.endgames import open_table
-from mancala.game import Kalah
-from mancala.variant import Variant
+from cluster.run.config import load_config
+from mancala.engine.endgames import open_table
+from mancala.engine.variant import Variant
+from mancala.training.game import Kalah
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -15,9 +15,9 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
 
-from cluster.cli import app
 from cluster.environment import OFFLINE_MLFLOW, OFFLINE_RAY
-from cluster.tracking import sqlite_path
+from cluster.tracking.store import sqlite_path
+from selfplay.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 CLAIM, JOB = yaml.safe_load_all((ROOT / "deploy" / "rayjob.yaml").read_text())

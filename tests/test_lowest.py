@@ -18,7 +18,7 @@ from live import shrunk
 ROOT = Path(__file__).parents[1]
 BOUNDS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 TOPICS = (
-    *("backgammon_policy", "cache", "cli", "config", "formats", "fused_training", "gate"),
+    *("policy", "cache", "cli", "config", "formats", "fused_training", "gate"),
     *("inference", "learner", "report", "search", "solver", "terminal", "tracking"),
 )
 """Test files that between them use every dependency but Ray, which the training does."""
@@ -49,12 +49,13 @@ def python(tmp_path_factory):
 
 
 def test_the_tests_of_each_dependencys_uses_pass(python):
-    assert " passed" in python("-m", "pytest", "-q", *(f"tests/test_{one}.py" for one in TOPICS))
+    files = [next(ROOT.glob(f"tests/**/test_{topic}.py")) for topic in TOPICS]
+    assert " passed" in python("-m", "pytest", "-q", *files)
 
 
 def test_a_short_run_promotes_and_registers_a_champion(python, tmp_path):
     def selfplay(*arguments):
-        return python("-m", "cluster", *arguments, cwd=tmp_path)
+        return python("-m", "selfplay", *arguments, cwd=tmp_path)
 
     selfplay("train", "smoke", "--run-dir", "run", "--minutes", "10", *shrunk({"records": 20_000}))
     status = json.loads(selfplay("status", "run", "--json"))

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from common.arrays import Floats
-from mancala import rules
-from mancala.features import features
-from mancala.forward import forward
-from mancala.model import Model
-from mancala.variant import Variant
+from mancala.client.forward import forward
+from mancala.client.model import Model
+from mancala.engine import rules
+from mancala.engine.features import features
+from mancala.engine.variant import Variant
+from selfplay_common.arrays import Floats
 
 for package in ("jax", "mctx", "pyspiel"):
     pytest.importorskip(package, reason="needs the `peers` extra")

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from backgammon.dataset import Dataset
+from backgammon.engine.lines import BLACK, WHITE
+from backgammon.engine.notation import point_name
+from backgammon.engine.written import Verdict
 from backgammon.importing.mat import is_mat, read_mat
 from backgammon.importing.replay import Replay, replay
 from backgammon.importing.report import FileReport, Report
@@ -16,11 +18,9 @@ from backgammon.importing.sgf import is_sgf, read_sgf
 from backgammon.importing.sources import File, files_in
 from backgammon.importing.tables import read_table
 from backgammon.importing.transcript import Game, Match, Roll
-from backgammon.lines import BLACK, WHITE
-from backgammon.notation import point_name
-from backgammon.written import Verdict
-from common.errors import InputError
-from common.reading import check_size, naming
+from backgammon.training.dataset import Dataset
+from selfplay_common.errors import InputError
+from selfplay_common.reading import check_size, naming
 
 MATCH_FILE_LIMIT = 64 * 2**20
 """Bytes. A match file is held as objects, which take far more room than a table's rows."""

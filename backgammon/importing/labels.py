@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from backgammon.lines import BLACK, WHITE, Turns
-from backgammon.notation import LABELS, NO_MOVE, label_move
-from backgammon.plays import Codes, Indices
-from backgammon.rules import CHECKERS, OFF, THEIR_BAR, Boards, Dice, legal_plays, played
+from backgammon.engine.lines import BLACK, WHITE, Turns
+from backgammon.engine.notation import LABELS, NO_MOVE, label_move
+from backgammon.engine.plays import Codes, Indices
+from backgammon.engine.rules import CHECKERS, OFF, THEIR_BAR, Boards, Dice, legal_plays, played
 
 _MOVES = np.array(
     [

@@ -2,8 +2,8 @@
 
 import re
 
+from backgammon.engine.written import read_hops
 from backgammon.importing.transcript import Game, Match, Roll
-from backgammon.written import read_hops
 
 _HEADING = re.compile(
     r'game\s+(?P<game>[0-9]{1,6})$|[0-9]+\s+point\s+match|;\s*\[variation\s+"(?P<variation>[^"]*)'

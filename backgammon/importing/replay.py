@@ -5,17 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from backgammon.engine.plays import Codes, Indices
+from backgammon.engine.rules import CELLS, START, Boards, Dice, finished, turned
+from backgammon.engine.written import MOST_HOPS, Verdict, judge
 from backgammon.importing.transcript import Game
-from backgammon.plays import Codes, Indices
-from backgammon.rules import (
-    CELLS,
-    START,
-    Boards,
-    Dice,
-    finished,
-    turned,
-)
-from backgammon.written import MOST_HOPS, Verdict, judge
 
 
 class Replay(NamedTuple):

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from backgammon.engine.rules import BAR, OFF
+from backgammon.engine.written import packed
 from backgammon.importing.transcript import Game, Match, Roll
-from backgammon.rules import BAR, OFF
-from backgammon.written import packed
 
 _TOKEN = re.compile(r"[()]|([A-Z]++)\s*+|\[((?:[^\]\\]++|\\.)*+)(\]?)", re.DOTALL)
 _PLAY = re.compile(r"([1-6])([1-6])((?:[a-y][a-xz]){0,4})")

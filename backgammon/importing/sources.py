@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from common.errors import InputError
-from common.reading import check_size, naming, read_file
+from selfplay_common.errors import InputError
+from selfplay_common.reading import check_size, naming, read_file
 
 FILE_LIMIT = 512 * 2**20
 """Bytes of a file, an archive or a file in an archive."""

@@ -8,15 +8,15 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from backgammon.dataset import Dataset
+from backgammon.engine.lines import LENGTH, fault, from_lines, valid
+from backgammon.engine.notation import LABELS
+from backgammon.engine.plays import Indices
+from backgammon.engine.rules import START
 from backgammon.importing.labels import steps_named
 from backgammon.importing.report import LISTED, FileReport
-from backgammon.lines import LENGTH, fault, from_lines, valid
-from backgammon.notation import LABELS
-from backgammon.plays import Indices
-from backgammon.rules import START
-from common.errors import InputError
-from common.numbers import PLAIN, whole_number
+from backgammon.training.dataset import Dataset
+from selfplay_common.errors import InputError
+from selfplay_common.numbers import PLAIN, whole_number
 
 SHORTEST, LONGEST = 10, 1000
 """Rows in one of a table's stand-ins for a match."""

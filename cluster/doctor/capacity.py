@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from cluster.config import Config
-from cluster.placement import MOST_LEARNER_THREADS, Node, plan
+from cluster.run.config import Config
+from cluster.runtime.placement import MOST_LEARNER_THREADS, Node, plan
 
 WORTH_HAVING = 1.2
 """The least gain that is called one."""

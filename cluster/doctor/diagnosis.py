@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from cluster.config import Config, load_config
 from cluster.display import building
 from cluster.doctor.capacity import Rates, advise
 from cluster.doctor.examination import Findings, attempt, examine
 from cluster.games import for_variant, make_game, read_run_files
-from cluster.placement import Node, check_available, local_node, plan
-from cluster.session import joined_ray
-from cluster.warm_start import warm_start
-from common.machine import cores
+from cluster.run.config import Config, load_config
+from cluster.run.warm_start import warm_start
+from cluster.runtime.placement import Node, check_available, local_node, plan
+from cluster.runtime.session import joined_ray
+from selfplay_common.machine import cores
 
 
 @dataclass(frozen=True)

@@ -12,21 +12,21 @@ import numpy as np
 
 from actors.game import Game
 from actors.worker import Job, Worker
-from cluster.config import Config
 from cluster.games import make_compiler, make_game, worker_precision
-from cluster.placement import Node, learner_threads
+from cluster.run.config import Config
+from cluster.runtime.placement import Node, learner_threads
+from cluster.runtime.sizes import check_memory
 from cluster.scratch import temporary_folder
-from cluster.sizes import check_memory
-from common.errors import InputError, RunError
-from common.files import cache_dir
-from common.layers import read_layers
-from common.seam import Candidate
 from gate.export import checked_export
 from learner import compiler
 from learner.devices import gpu_problem
 from learner.inference import InferencePath, choose_path
 from learner.learner import Learner, Stretch
 from learner.training import Trainer
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.files import cache_dir
+from selfplay_common.layers import read_layers
+from selfplay_common.seam import Candidate
 
 FIRST_GAMES = 16
 """Jobs begin this small and grow to the config's size, so that a slow config is timed quickly."""

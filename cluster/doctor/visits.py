@@ -10,14 +10,14 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
-from cluster.config import Config
 from cluster.doctor.examination import Check, Findings, examine
-from cluster.inspection import find_problem
-from cluster.nodes import PREPARE_SECONDS, as_node, pinned
-from cluster.placement import Node, learner_threads
-from cluster.supervision import describe
-from common.errors import InputError
+from cluster.run.config import Config
+from cluster.runtime.inspection import find_problem
+from cluster.runtime.nodes import PREPARE_SECONDS, as_node, pinned
+from cluster.runtime.placement import Node, learner_threads
+from cluster.runtime.supervision import describe
 from learner.inference import choose_path
+from selfplay_common.errors import InputError
 
 INSPECT_SECONDS = 120
 

@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from cluster import ladder
-from cluster.journal import Event
-from cluster.rundir import RunDirectory
-from common.errors import InputError
-from common.reading import naming
+from cluster.registration import registrations
+from cluster.run import ladder
+from cluster.run.directory import RunDirectory
+from cluster.run.journal import Event
 from gate.statistics import MatchResult
+from selfplay_common.errors import InputError
+from selfplay_common.reading import naming
 
 _DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 """What reading an event of the wrong shape raises."""
@@ -85,7 +86,9 @@ class History:
     @property
     def is_a_fit(self) -> bool:
         """It learns from a dataset, and so has no games and no gate."""
-        return bool(self.config.get("game") == "backgammon-policy")
+        return any(
+            game.trained_by for game in registrations() if game.name == self.config.get("game")
+        )
 
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""

@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined
 from cluster.report.charts import Chart, Line, svg
 from cluster.report.history import History
 from cluster.report.plots import Plots, colour, in_order, phrase, under
-from cluster.rundir import RunDirectory
+from cluster.run.directory import RunDirectory
 
 MOST_INCIDENTS = 200
 

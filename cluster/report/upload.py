@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from cluster.report.history import run_id
-from cluster.rundir import RunDirectory
-from cluster.tracking import (
+from cluster.run.directory import RunDirectory
+from cluster.tracking.store import (
     connect,
     describe_failure,
     holds_a_store,

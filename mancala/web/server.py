@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import PurePosixPath
 from typing import Any
 
-from common.errors import InputError
+from selfplay_common.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 INDEX = "index.html"

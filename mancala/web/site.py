@@ -6,11 +6,11 @@ from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
-from common.errors import InputError
-from common.files import write_atomically
-from common.reading import naming
-from mancala.model import Model
+from mancala.client.model import Model
 from mancala.web.server import INDEX, MEDIA_TYPES, FileServer
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.reading import naming
 
 WEIGHTS = "mancala_weights.bin.gz"
 SIGNATURE = b'<meta name="generator" content="selfplay play">'

@@ -1,4 +1,4 @@
-// Kalah for any number of pits, in the terms of mancala/rules.py.
+// Kalah for any number of pits, in the terms of mancala/engine/rules.py.
 //
 // A board is a Uint8Array in the mover's view: own pits, own store, other pits, other store.
 // A position is { board, side }. An action is an own pit, from 0. A margin is the mover's store

@@ -1,5 +1,5 @@
 // Exact endgames: null-window alpha-beta tests that share a transposition table (MTD(f); Plaat et
-// al., 1996). As in mancala/solver.py it works on gains, the margin still to be made, so boards
+// al., 1996). As in mancala/engine/solver.py it works on gains, the margin still to be made, so boards
 // that differ only in their stores share an entry.
 
 import { AGAIN, marginOf, OVER, PASSED, sow, stonesInPlay, turnRound } from "./rules.js";

@@ -1,0 +1,1 @@
+"""Backgammon's rules, notation, features, bear-off table and search."""

@@ -1,0 +1,1 @@
+"""Backgammon as the trainer sees it: self-play, datasets of plays, and opponents."""

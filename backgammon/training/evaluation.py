@@ -1,0 +1,74 @@
+"""`evaluate` for a backgammon model: against people's plays, or in a match."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backgammon.keras import KerasModel
+from backgammon.model import Model
+from backgammon.policies import policy_of
+from backgammon.training.dataset import Dataset
+from backgammon.training.game import Backgammon
+from backgammon.training.opponents import player_of
+from backgammon.training.scoring import ROWS, TOPS, score
+from cluster.games import make_compiler, read_opponents
+from cluster.models import locate
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory
+from gate.match import play_pairs
+from gate.statistics import points_per_game, summarise
+from selfplay_common.errors import InputError
+
+ROUND_PAIRS = 256
+
+
+def on_dataset(model: Model | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
+    """Over the matches that the model was not trained on, or only their `held_out` tenth."""
+    dataset = Dataset.load(path)
+    seen = model.has_seen(dataset.matches) if isinstance(model, Model) else np.False_
+    if not len(fresh := dataset[~seen & (dataset.held_out | (not held_out))]):
+        raise InputError(f"{path}: no match is left that was kept out of training")
+    scored, every = (len(np.unique(some.matches)) for some in (fresh, dataset))
+    return {"matches": scored, "matches_left_out": every - scored} | score(policy_of(model), fresh)
+
+
+def describe_scores(found: dict[str, Any]) -> str:
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.1%}"
+
+    width = max(map(len, ROWS.values()))
+    lines = [
+        f"{found['matches']:,} matches scored; {found['matches_left_out']:,} left out.",
+        f"{'':{width}}{'Count':>10}" + "".join(f"{f'Top-{top}':>8}" for top in TOPS),
+    ]
+    for row, title in ROWS.items():
+        shares = "".join(f"{percent(found[f'{row}_top{top}']):>8}" for top in TOPS)
+        lines.append(f"{title:{width}}{found[f'{row}_count']:10,}{shares}")
+    return "\n".join([*lines, f"The top answer is illegal in {percent(found['illegal_top'])}."])
+
+
+def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int) -> dict[str, Any]:
+    """Cubeless points per game over pairs of games with mirrored dice."""
+    game, rng = Backgammon(config.backgammon), np.random.default_rng(config.seed)
+    compiler = make_compiler(game, config.cluster.precision)
+    player = player_of(model, compiler, config.backgammon)
+    name = locate(against) if RunDirectory(Path(against)).exists else against
+    opponent = game.opponent(name, read_opponents(game, [name]), compiler)
+    rounds = np.array_split(game.openings(pairs, rng), -(-pairs // ROUND_PAIRS))
+    points = np.concatenate([play_pairs(game, player, opponent, some, rng) for some in rounds])
+    mean, error = points_per_game(*summarise(points.mean(axis=1, dtype=float)), game.stakes)
+    return {
+        "against": against,
+        "pairs": pairs,
+        "points_per_game": mean,
+        "margin_of_error": error,
+        "wins": float((points > 0.5).mean()),
+    }
+
+
+def describe_match(found: dict[str, Any]) -> str:
+    return (
+        "{points_per_game:+.3f} +- {margin_of_error:.3f} points per game against {against}, "
+        "winning {wins:.1%} of {pairs:,} pairs of games"
+    ).format_map(found)

@@ -1,0 +1,68 @@
+"""The learning side in self-play, and any other player as a function from boards to plays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from backgammon.engine import ranking
+from backgammon.engine.outcomes import STAKES, equities
+from backgammon.engine.plays import Codes
+from backgammon.engine.positions import Positions, advanced
+from backgammon.engine.rules import Boards, Dice, legal_plays
+from backgammon.engine.search import Engine, expectation
+from backgammon.settings import BackgammonSettings
+from selfplay_common.seam import Decisions
+
+OPTIONS = 16
+"""Plays of a roll that the policy is trained to rank."""
+POLICY_TEMPERATURE = 0.02
+"""The equity that one unit of the policy's logits stands for."""
+RANKED = [("codes", "u4", OPTIONS), ("odds", "f2", OPTIONS)]
+NOTE = np.dtype([("expected", "f4", len(STAKES)), ("after", "f4", len(STAKES)), *RANKED])
+"""The outcomes before the roll and after the play, and some plays' target shares or -1."""
+
+Chooser = Callable[[Boards, Dice, Generator], Codes]
+
+
+@dataclass(frozen=True)
+class Player:
+    choose: Chooser
+
+    def decide(self, positions: Positions, rng: Generator) -> Decisions:
+        codes = self.choose(positions["board"], positions["dice"], rng)
+        return Decisions(advanced(positions, codes), np.zeros(len(positions), NOTE))
+
+
+def contender(engine: Engine, plies: int, keep: int) -> Player:
+    return Player(lambda boards, dice, _: engine.choose(boards, dice, plies, keep).codes)
+
+
+@dataclass(frozen=True)
+class Explorer:
+    engine: Engine
+    settings: BackgammonSettings
+
+    def decide(self, positions: Positions, rng: Generator) -> Decisions:
+        engine, settings, boards = self.engine, self.settings, positions["board"].copy()
+        worths, plays = engine.worths(boards), legal_plays(boards, positions["dice"])
+        after, scores = engine.after(boards, plays), ranking.scores(boards, worths, plays)
+        values = equities(after)
+        best = plays.best(values)
+        chosen = plays.best(values + settings.temperature * rng.gumbel(size=len(values)))
+        pruning = settings.label_keep, settings.label_margin
+        _, kept = pruned = plays.top(scores, *pruning)
+        # What pruning misses on the roll thrown is on average what it misses on all of them.
+        missed = after[best] - after[kept[pruned[0].best(values[kept])]]
+
+        notes = np.zeros(len(boards), NOTE)
+        notes["expected"] = expectation(engine.by_roll(boards, worths, 0, *pruning)) + missed
+        notes["after"], notes["odds"] = after[chosen], -1
+        scores[best] = np.inf
+        ranked, kept = plays.top(scores, OPTIONS)
+        cells = ranked.owners, ranked.places
+        notes["codes"][cells] = ranked.codes
+        notes["odds"][cells] = ranked.softmax(values[kept] / POLICY_TEMPERATURE)
+        # Games from one line of a start file would otherwise all see the same rolls.
+        return Decisions(advanced(positions, plays.codes[chosen], rng), notes)

@@ -1,1 +1,0 @@
-"""What the `selfplay backgammon` commands do."""

@@ -1,1 +1,0 @@
-"""What the commands for Kalah do, publishing to its client included."""

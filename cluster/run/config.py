@@ -1,0 +1,216 @@
+"""A run's config: a preset or a file, then `--set` overrides, checked as a whole."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    model_validator,
+)
+
+from actors.buffer import BufferSettings
+from actors.worker import SelfPlaySettings
+from cluster.registration import Registration, registration, registrations
+from gate.gate import GateSettings
+from learner.settings import LearnerSettings, NetworkSettings
+from selfplay_common.errors import InputError
+from selfplay_common.reading import naming, read_file
+from selfplay_common.settings import Settings
+
+SIZE_LIMIT = 2**20
+LONGEST_MINUTES = 525_600
+
+
+class ShareSettings(Settings):
+    """What a run reserves of a cluster. Of a kind that is unset, it takes what is free."""
+
+    cpus: int | None = Field(default=None, ge=1, le=10_000)
+    gpus: int | None = Field(default=None, ge=0, le=1024)
+
+
+class ClusterSettings(Settings):
+    share: ShareSettings = ShareSettings()
+    wait_seconds: float = Field(default=600, ge=0, le=60 * LONGEST_MINUTES)
+    """How long a run waits for enough of a cluster to begin with."""
+    cpus: int | None = Field(default=None, ge=1)
+    """Cores that a local run uses. Unset, all that this process may use."""
+    workers: int | None = Field(default=None, ge=1)
+    """Unset, one for each core that the learner leaves."""
+    learner_threads: int | None = Field(default=None, ge=1)
+    """Of each replica. Unset, the cores of its machine and at most 8, or one beside a GPU, where
+    they only prepare samples."""
+    worker_gpus: float = Field(default=0, ge=0, le=1)
+    """The share of a GPU that each worker gets for inference."""
+    precision: Literal["auto", "float32", "bfloat16", "int8", "int7"] = "auto"
+    """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
+    checkpoint_seconds: float = Field(default=10, gt=0)
+    """Time between checkpoints: the most training that a crash costs."""
+    timeout_seconds: float = Field(default=300, gt=0)
+    """The longest that any call may take. Usual calls are given less: see `SupervisedActor`."""
+    weights_seconds: float = Field(default=0, ge=0)
+    """The least time between versions of the weights. Each crosses the network once a node."""
+
+
+@cache
+def _game_sections(*sections: tuple[str, type[Settings]]) -> type[Settings]:
+    """Settings with a field for each game's own section."""
+    fields: dict[str, Any] = {name: (settings, settings()) for name, settings in sections}
+    return create_model("Config", __base__=Settings, **fields)
+
+
+class Config(Settings):
+    """Beside these fields it has each registered game's section, under that section's name."""
+
+    model_config = ConfigDict(extra="allow")
+    _registration: Registration = PrivateAttr()
+
+    game: Annotated[str, AfterValidator(lambda name: registration(name).name)] = Field(
+        default_factory=lambda: registrations()[0].name
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
+    """An invocation's wall-clock budget. `--minutes` overrides it."""
+    records: int | None = Field(default=None, ge=1)
+    """The whole run's budget, which a restart does not renew."""
+    init: Annotated[str | None, AfterValidator(lambda text: text or None)] = None
+    """A model whose weights and shape a new run begins from. Empty, it is unset."""
+    publish_to: str | None = None
+    """A checkout of the game client, to which each promotion is published."""
+    network: NetworkSettings = NetworkSettings()
+    learner: LearnerSettings = LearnerSettings()
+    selfplay: SelfPlaySettings = SelfPlaySettings()
+    buffer: BufferSettings = BufferSettings()
+    gate: GateSettings = GateSettings()
+    cluster: ClusterSettings = ClusterSettings()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, section: str) -> Any: ...
+
+    @model_validator(mode="after")
+    def _check_game_sections(self, info: ValidationInfo) -> Self:
+        """Any key that is no field here must be a game's section."""
+        sections = _game_sections(*((game.section, game.settings) for game in registrations()))
+        given = self.model_extra
+        assert given is not None
+        if info.mode == "json":
+            given.update(sections.model_validate_json(json.dumps(given), strict=True))
+        else:
+            given.update(sections.model_validate(given))
+        self._registration = registration(self.game)
+        return self
+
+    @property
+    def registration(self) -> Registration:
+        """Its game's. An actor has it from here, and so needs no registering of its own."""
+        return self._registration
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return dict(_leaves(self, ""))
+
+    def replaced(self, **values: Any) -> "Config":
+        """With these keys or whole sections in place of its own, checked again."""
+        return checked(self.model_dump(mode="json") | values)
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON, without other games' untouched sections, whose games a reader may not know."""
+        unused = {
+            name
+            for name, section in (self.model_extra or {}).items()
+            if name != self.registration.section and section == type(section)()
+        }
+        return self.model_dump(mode="json", exclude=unused)
+
+    def in_use(self) -> dict[str, Any]:
+        """`flat`, without the sections of other games."""
+        others = set(self.model_extra or ()) - {self.registration.section}
+        return {key: value for key, value in self.flat().items() if key.split(".")[0] not in others}
+
+
+def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def presets() -> list[str]:
+    return sorted(_preset_files())
+
+
+def _preset_files() -> dict[str, Path]:
+    return {name: path for game in registrations() for name, path in game.presets.items()}
+
+
+def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
+    """`source` is a preset's name or a TOML file. Each override is `KEY=VALUE`."""
+    if source.lower() in presets():
+        path = _preset_files()[source.lower()]
+    elif not (path := Path(source)).exists():
+        raise InputError(f"{source!r} is neither a file nor a preset ({', '.join(presets())})")
+    with naming(source):
+        try:
+            table = tomllib.loads(read_file(path, SIZE_LIMIT).decode("utf-8-sig"))
+        except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(f"not a TOML file in UTF-8: {error}") from error
+    return checked(table, overrides)
+
+
+def checked(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    merged = json.loads(json.dumps(table, default=str))
+    for override in overrides:
+        _override(merged, override)
+    try:
+        # Strict JSON mode refuses `true` or "3" for a number, yet reads a table's keys as numbers.
+        return Config.model_validate_json(json.dumps(merged, default=str), strict=True)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from error
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, not {override!r}")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = text  # A bare word, as in learner.device=cpu.
+    *sections, name = key.split(".")
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise InputError(f"cannot set {key!r}: {section} is a value, not a section")
+    table[name] = value
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key, given = ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] != "extra_forbidden":
+        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        return f"config key {key} is {given!r:.60}: {cause}"
+    while isinstance(given, dict) and given:
+        name, given = next(iter(given.items()))
+        key += f".{name}"
+    return f"unknown config key {key!r}; did you mean {_nearest(key.lower())}?"
+
+
+def _nearest(key: str) -> str:
+    def likeness(known: str) -> float:
+        whole = difflib.SequenceMatcher(None, key, known).ratio()
+        last = difflib.SequenceMatcher(None, key.split(".")[-1], known.split(".")[-1]).ratio()
+        return whole + last
+
+    return max(Config().flat(), key=likeness)

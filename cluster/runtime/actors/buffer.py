@@ -1,0 +1,33 @@
+"""The actor that holds the replay buffer."""
+
+import numpy as np
+
+from actors.buffer import ReplayBuffer
+from cluster.run.config import Config
+from cluster.runtime.actors.storage import SavedState, State
+from cluster.runtime.parcels import opened
+
+BUFFER_SECONDS = 10
+"""How long a worker or the learner waits for the buffer before going on without it."""
+
+
+class BufferRole:
+    def start(self, config: Config, record: np.dtype, seed: list[int], state: SavedState) -> None:
+        self._buffer = ReplayBuffer(config.buffer, record, seed)
+        if saved := opened(state):
+            self._buffer.restore(saved)
+
+    def add(self, job: tuple[int, ...], records: np.ndarray) -> bool:
+        return self._buffer.add(job, records)
+
+    def sample(self, count: int) -> np.ndarray | None:
+        return self._buffer.sample(count)
+
+    def size(self) -> int:
+        return self._buffer.size
+
+    def state(self, since: int = 0) -> State:
+        return self._buffer.state(since)
+
+    def send_state(self, since: int) -> tuple[None, State]:
+        return None, self.state(since)

@@ -1,0 +1,52 @@
+"""The actor that judges candidates."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from cluster.games import make_compiler
+from cluster.run.config import Config
+from cluster.runtime.actors.setup import Files, warmed_up
+from cluster.runtime.actors.storage import Judgement, Rivals
+from cluster.runtime.parcels import Parcel
+from gate.gate import Gate, LadderEntry, Verdict
+from gate.ratings import Pairing
+from selfplay_common.seam import Candidate
+
+
+class GateRole:
+    def start(self, config: Config, files: Files) -> None:
+        game = warmed_up(config)
+        compiler = make_compiler(game, config.cluster.precision)
+        self._gate, self._counted = Gate(game, config.gate, config.seed, files, compiler), 0.0
+
+    def judge(
+        self,
+        candidate: Candidate,
+        champion: bytes | None,
+        provenance: Mapping[str, str],
+        seconds: float,
+        rung: LadderEntry,
+    ) -> tuple[Verdict, list[Pairing], float]:
+        """The verdict, its ladder games, and the CPU seconds since the last, start-up included."""
+        deadline = time.monotonic() + seconds
+        verdict = self._gate.judge(candidate, champion, provenance, seconds)
+        pairings = []
+        if verdict.promoted:
+            pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
+        spent, self._counted = time.process_time() - self._counted, time.process_time()
+        return verdict, pairings, spent
+
+    def send_judgement(
+        self,
+        offered: Parcel[Any],
+        rivals: Parcel[Rivals],
+        provenance: Mapping[str, str],
+        seconds: float,
+    ) -> tuple[float, Judgement]:
+        """`offered` holds a `Candidate`. The message is the CPU seconds that `judge` gives."""
+        deadline = time.monotonic() + seconds
+        candidate, (champion, rung) = offered.open(), rivals.open()
+        left = deadline - time.monotonic()
+        verdict, pairings, spent = self.judge(candidate, champion, provenance, left, rung)
+        return spent, Judgement(verdict, pairings)

@@ -1,0 +1,237 @@
+"""The actor that holds one replica of the learner."""
+
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors.game import Game
+from cluster.run.config import Config
+from cluster.runtime.actors.buffer import BUFFER_SECONDS
+from cluster.runtime.actors.setup import warmed_up
+from cluster.runtime.actors.storage import SavedState, State
+from cluster.runtime.parcels import opened
+from selfplay_common.arrays import Weights
+from selfplay_common.seam import Batch, Candidate
+
+Result = TypeVar("Result")
+BURST_SECONDS = 0.2
+"""Between bursts of training, the learner's thread copies what it has been asked for."""
+
+
+@dataclass(frozen=True)
+class LearnerReport:
+    """What a replica of the learner has done since it last reported."""
+
+    steps: int
+    """In the whole run."""
+    samples: int
+    """Of all the replicas."""
+    losses: dict[str, float]
+    seconds: float
+    waited: float
+    cpu_seconds: float
+    weights: Weights | None
+    """None if they were not asked for, or training has diverged."""
+    diverged: bool = False
+    rationed: bool = False
+    """The buffer refused it samples, for want of new records."""
+    path: str = ""
+    """How its steps run."""
+    warnings: tuple[str, ...] = ()
+
+
+class Rank(NamedTuple):
+    """A replica's place among the others."""
+
+    number: int
+    out_of: int
+    address: str
+    first: tuple[str, int]
+    """The address and port at which replica 0 listens."""
+
+
+class Sampler:
+    """The learner's source of batches, which any number of threads may call at once."""
+
+    def __init__(self, game: Game, seed: list[int]) -> None:
+        self._game, self._rng = game, np.random.default_rng(seed)
+        self._asked: deque[Any] = deque()
+        self.buffer: Any = None
+        """The handle of the buffer, while there is one."""
+        self.refused = False
+        """Set whenever the buffer has too few new records."""
+
+    def __call__(self, count: int) -> Batch | None:
+        if (buffer := self.buffer) is None:
+            return None
+        # A request waits behind the workers' deliveries, so the next is always on its way.
+        self._asked.extend([buffer.sample.remote(count) for _ in range(1 if self._asked else 2)])
+        try:
+            records = ray.get(self._asked.popleft(), timeout=BUFFER_SECONDS)
+        except RayTaskError:
+            raise
+        except RayError:
+            return None  # The driver is replacing the buffer.
+        if records is None:
+            self.refused = True
+            return None
+        return self._game.batch(records, self._rng)
+
+
+class LearnerRole:
+    """One replica. From the first call of `train` on, it trains in a thread of its own."""
+
+    _listener: socket.socket | None = None
+
+    def prepare(self, config: Config, on_gpu: bool) -> str | None:
+        """Load what training needs. Returns why the GPU that it was given is of no use, if so."""
+        from learner.devices import choose_device, gpu_problem
+
+        warmed_up(config)
+        if config.learner.device == "cuda":
+            choose_device("cuda")
+        return gpu_problem() if on_gpu else None
+
+    def listen(self, address: str) -> tuple[str, int]:
+        """As the first replica, open the address and port at which the others will join it."""
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self._listener = socket.create_server((address, 0), family=family)
+        return address, self._listener.getsockname()[1]
+
+    def start(
+        self,
+        config: Config,
+        threads: int,
+        seed: list[int],
+        state: SavedState,
+        initial: Weights | None,
+        rank: Rank | None = None,
+    ) -> str:
+        """Returns the device that it trains on. With no `rank` it is the only replica."""
+        # Only this actor pays for importing torch.
+        from learner.learner import Learner, Stretch
+        from learner.replicas import Replicas
+        from learner.training import Trainer
+
+        self._game, saved, replicas = warmed_up(config), opened(state), Replicas()
+        if rank:
+            replicas.join(
+                self._listener or rank.first,
+                rank.address,
+                rank=rank.number,
+                count=rank.out_of,
+                device=config.learner.device,
+                seconds=config.cluster.timeout_seconds,
+            )
+        average = replicas.average if rank else None
+        self._trainer = Trainer(
+            self._game.layout, config.network, config.learner, config.seed, threads, average
+        )
+        if saved is not None:
+            self._trainer.restore(saved)
+        elif initial is not None:
+            self._trainer.network.load(initial)
+        self._trainer.network.fused_library()  # Compiling in a step would look like a hang.
+        self._sampler, self._is_first = Sampler(self._game, seed), replicas.rank == 0
+        self._learner = Learner(self._trainer, self._sampler, threads, replicas)
+        self._thread = ThreadPoolExecutor(1)
+        self._stretch: Future[None] | None = None
+        self._unreported = self._nothing = Stretch(0, 0, 0, {})
+        self._halted, self._counted = False, time.process_time()
+        return self._trainer.device.type
+
+    def train(
+        self, buffer: Any, seconds: float, progress: float, pace: float, with_weights: bool = True
+    ) -> LearnerReport:
+        """Train on from `buffer`, and report after `seconds`.
+
+        `progress` is the share of the training time gone, and rises by `pace` a second.
+        """
+        told = time.monotonic()
+        self._sampler.buffer = buffer
+        self._progress = lambda: progress + pace * (time.monotonic() - told)
+        self._thread.submit(self._begin)
+        time.sleep(seconds)
+        return self._between_steps(lambda: self._report(with_weights))
+
+    def candidate(self) -> Candidate | None:
+        """None if training has diverged."""
+        inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
+        trainer, network = self._trainer, self._trainer.network
+        candidate = self._between_steps(
+            lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
+        )
+        return candidate if _finite(candidate.weights) else None
+
+    def state(self) -> State | None:
+        """None if training has diverged."""
+        state = self._between_steps(self._trainer.state)
+        return state if _finite(state) else None
+
+    def send_report(
+        self, buffer: Any, progress: float, pace: float, with_weights: bool
+    ) -> tuple[LearnerReport, Weights | None]:
+        report = self.train(buffer, 0, progress, pace, with_weights and self._is_first)
+        return replace(report, weights=None), report.weights
+
+    def send_candidate(self) -> tuple[int | None, Candidate | None]:
+        """The message is its steps."""
+        candidate = self.candidate()
+        return (candidate.steps if candidate else None), candidate
+
+    def send_state(self, halt: bool) -> tuple[int | None, State | None]:
+        """The message is its steps. With `halt` it takes no step after them."""
+        self._halted |= halt
+        state = self.state()
+        return (int(state["steps"]) if state else None), state
+
+    def _between_steps(self, work: Callable[[], Result]) -> Result:
+        """Have the training thread do `work`. If a step has failed, raise its error instead."""
+
+        def checked() -> Result:
+            if self._stretch and self._stretch.done():
+                self._stretch.result()
+            return work()
+
+        return self._thread.submit(checked).result()
+
+    def _begin(self) -> None:
+        self._stretch = self._stretch or self._thread.submit(self._train)
+
+    def _train(self) -> None:
+        if not self._halted:
+            self._unreported += self._learner.train(BURST_SECONDS, lambda: self._progress())
+            self._stretch = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
+
+    def _report(self, with_weights: bool) -> LearnerReport:
+        trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
+        weights = trainer.network.weights() if with_weights else None
+        diverged = stretch.diverged or not _finite(weights or {})
+        report = LearnerReport(
+            steps=trainer.steps,
+            samples=stretch.steps * trainer.settings.batch,
+            losses=stretch.losses,
+            seconds=stretch.seconds,
+            waited=stretch.waited,
+            cpu_seconds=spent - self._counted,
+            weights=None if diverged else weights,
+            diverged=diverged,
+            rationed=self._sampler.refused,
+            path=trainer.path,
+            warnings=tuple(trainer.warnings),
+        )
+        self._unreported, self._counted, self._sampler.refused = self._nothing, spent, False
+        trainer.warnings.clear()
+        return report
+
+
+def _finite(arrays: Mapping[str, np.ndarray]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())

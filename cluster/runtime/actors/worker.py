@@ -1,0 +1,55 @@
+"""The actor that plays jobs of self-play games, and delivers their records to the buffer."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors.worker import Job, Worker
+from cluster.games import make_compiler, worker_precision
+from cluster.run.config import Config
+from cluster.runtime.actors.buffer import BUFFER_SECONDS
+from cluster.runtime.actors.setup import Files, warmed_up
+from cluster.runtime.parcels import Parcel, opened
+from learner.inference import choose_path
+from selfplay_common.arrays import Weights
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a job came to. The counts are zero if the buffer did not take it."""
+
+    games: dict[str, int]
+    records: int
+    cpu_seconds: float
+
+
+class WorkerRole:
+    def start(self, config: Config, files: Files) -> str:
+        """Returns how this worker runs networks."""
+        game, precision = warmed_up(config), worker_precision(config)
+        device = "cuda" if config.cluster.worker_gpus else "cpu"
+        compiler = make_compiler(game, precision, device)
+        self._worker = Worker(game, config.selfplay, config.seed, files, compiler)
+        return str(choose_path(precision=precision, device=device))
+
+    def play(
+        self,
+        job: Job,
+        weights: Parcel[Weights] | Weights,
+        champion: Parcel[Weights] | Weights | None,
+        buffer: Any,
+    ) -> Delivery:
+        began = time.process_time()
+        played = self._worker.play(job, opened(weights), opened(champion))
+        delivery = Delivery(played.games, len(played.records), time.process_time() - began)
+        try:
+            if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):
+                return delivery
+        except RayTaskError:
+            raise
+        except RayError:
+            pass  # The driver is replacing the buffer.
+        return replace(delivery, games={}, records=0)

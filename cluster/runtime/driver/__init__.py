@@ -1,0 +1,1 @@
+"""The driver, which starts a run's actors and passes small messages between them."""

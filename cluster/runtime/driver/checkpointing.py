@@ -1,0 +1,97 @@
+"""Taking checkpoints of the actors, and going back to one when training diverges."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from cluster.run.progress import Counters
+from cluster.runtime.actors.buffer import BufferRole
+from cluster.runtime.actors.learner import LearnerRole
+from cluster.runtime.actors.storage import StorageRole
+from cluster.runtime.driver.run_actors import RunActors
+from cluster.runtime.supervision import Lost
+from cluster.runtime.tasks import within
+from selfplay_common.errors import RunError
+
+MOST_DIVERGENCES = 3
+"""With no checkpoint that gets past them."""
+MOST_LOSSES = 8
+
+
+class Checkpointing:
+    def __init__(
+        self, folder: Path, actors: RunActors, counters: Counters, warn: Callable[[str], None]
+    ) -> None:
+        """`counters` are those of the checkpoint that the run resumes from, if any."""
+        self._actors, self._counters, self._warn = actors, counters, warn
+        self._folder = actors.checkpoints = folder.absolute()
+        self._saved_steps = counters.steps
+        self._taking = asyncio.Lock()
+        self._diverged_at: list[int] = []
+
+    async def regularly(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            before = self._losses()
+            while not await self.save():
+                if self._losses() >= before + MOST_LOSSES:
+                    raise RunError(
+                        f"no checkpoint can be taken: the learner, the buffer or the storage was "
+                        f"lost {MOST_LOSSES} times while one was due"
+                    )
+                await asyncio.sleep(1)
+
+    async def at_last(self, seconds: float) -> None:
+        """Halt the learner, and save it as it then is."""
+        with suppress(TimeoutError):
+            if await within(seconds, self.save(halt=True)):
+                self._counters.steps = self._saved_steps  # It has gone on since its last report.
+                return
+        if self._counters.steps > self._saved_steps:
+            self._warn("no last checkpoint could be taken; the one before it stands")
+
+    async def save(self, halt: bool = False) -> bool:
+        """False if an actor is missing, or its state is not fit to keep."""
+        actors = self._actors
+        async with self._taking:
+            if not (actors.learner.ready and (buffer := actors.buffer.ready)):
+                return False
+            try:
+                (steps, learner), (_, records) = await asyncio.gather(
+                    actors.learner.hand_over(LearnerRole.send_state, halt),
+                    actors.buffer.hand_over(BufferRole.send_state, actors.stored or 0),
+                )
+                if steps is None or actors.buffer.ready is not buffer:
+                    return False
+                counters = asdict(self._counters) | {"steps": steps}
+                stored = await actors.storage.call(
+                    StorageRole.save, self._folder, learner, records, counters
+                )
+            except Lost:
+                return False
+            self._saved_steps = steps
+            if actors.buffer.ready is buffer:
+                actors.stored = stored
+            return True
+
+    def roll_back(self, steps: int) -> None:
+        """The loss became NaN by that step. The buffer is emptied, as records may be the cause."""
+        actors = self._actors
+        if self._diverged_at and self._saved_steps > max(self._diverged_at):
+            self._diverged_at.clear()
+        self._diverged_at.append(steps)
+        if len(self._diverged_at) > MOST_DIVERGENCES:
+            raise RunError(
+                f"the loss became NaN {len(self._diverged_at)} times from step "
+                f"{self._saved_steps:,}; resume with a lower learner.learning_rate"
+            )
+        actors.stored = None
+        actors.learner.dismiss()
+        actors.buffer.dismiss()
+
+    def _losses(self) -> int:
+        return (
+            self._actors.learner.losses + self._actors.buffer.losses + self._actors.storage.losses
+        )

@@ -1,0 +1,253 @@
+"""The driver: one coroutine for each thing that goes on in a run.
+
+Only small messages pass through here. Workers push records straight to the buffer, the learner
+pulls from it, and weights, candidates and checkpoints go between the actors as parcels.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from actors.game import Game
+from cluster.display import Display
+from cluster.run.checkpoints import Checkpoint
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory
+from cluster.run.progress import Progress
+from cluster.run.schedule import FIRST_CANDIDATE_SECONDS, Schedule
+from cluster.runtime.actors.buffer import BufferRole
+from cluster.runtime.actors.learner import LearnerReport, LearnerRole
+from cluster.runtime.driver.checkpointing import Checkpointing
+from cluster.runtime.driver.gating import Gating
+from cluster.runtime.driver.run_actors import RunActors
+from cluster.runtime.driver.worker_pool import WorkerPool
+from cluster.runtime.parcels import Parcel
+from cluster.runtime.placement import Node
+from cluster.runtime.reservations import Reservations
+from cluster.runtime.supervision import Lost, persist
+from cluster.runtime.tasks import race
+from selfplay_common.arrays import Weights
+from selfplay_common.signals import on_stop
+
+STRETCH_SECONDS = 1.0
+"""Between the learner's reports."""
+SURVEY_SECONDS = 2.0
+METRIC_SECONDS = 5.0
+SAVE_SECONDS = 8.0
+"""The longest that an interrupted run waits for its actors' state."""
+GRACE_SECONDS = 30.0
+"""How far past the budget a slow last checkpoint or gate may run before it is given up."""
+
+
+class Driver:
+    def __init__(
+        self,
+        config: Config,
+        game: Game,
+        *,
+        files: Mapping[str, bytes],
+        run: RunDirectory,
+        progress: Progress,
+        schedule: Schedule,
+        display: Display,
+        local: bool,
+        reservations: Reservations | None = None,
+    ) -> None:
+        """`reservations` are those that the run already holds."""
+        self._config, self._run, self._progress = config, run, progress
+        self._schedule, self._display = schedule, display
+        invocation = run.description()["invocations"]
+        actors = self._actors = RunActors(
+            config,
+            game,
+            files=files,
+            invocation=invocation,
+            local=local,
+            progress=progress,
+            on_loss=self._note_loss,
+            on_problem=self._note_problem,
+            reservations=reservations,
+        )
+        self._gating = Gating(
+            config,
+            game,
+            run=run,
+            actors=actors,
+            progress=progress,
+            schedule=schedule,
+            display=display,
+        )
+        self._workers = WorkerPool(
+            config, invocation=invocation, actors=actors, progress=progress, past=self._gating.past
+        )
+        self._checkpointing = Checkpointing(
+            run.checkpoints, actors, progress.counters, display.warn
+        )
+        self._follower = config.registration.on_promotion(config, run, progress, display)
+
+    def take_up(self, checkpoint: Checkpoint | None, initial: Weights | None) -> None:
+        """Begin from `initial`, unless the run has a `checkpoint`, which the storage will read."""
+        self._actors.initial = None if checkpoint else initial
+
+    async def run(self) -> None:
+        """Train until the budget is spent or a signal asks us to stop, and save."""
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        meanwhile = self._follow_nodes(), self._report(), self._follower.follow()
+        await race(self._live(), stop.wait(), *meanwhile)
+        if stop.is_set():
+            self._display.say("Stopping: saving a checkpoint.")
+            await self._checkpointing.at_last(SAVE_SECONDS)
+        self._progress.state = "interrupted" if stop.is_set() else "finished"
+
+    async def _live(self) -> None:
+        progress, steps = self._progress, self._progress.counters.steps
+        try:
+            await race(self._train(), self._watch_buffer(), self._move_learner(), self._keep_time())
+        finally:
+            self._workers.arrange({})
+        progress.state = "closing"
+        await self._checkpointing.at_last(self._closing_seconds())
+        if progress.counters.steps == steps:
+            self._display.warn("the budget was spent before the first step")
+        else:
+            await self._gating.judge_last(self._closing_seconds())
+        await self._follower.caught_up()
+
+    def _closing_seconds(self) -> float:
+        return (
+            min(max(self._schedule.left, 0), self._config.cluster.timeout_seconds) + GRACE_SECONDS
+        )
+
+    async def _keep_time(self) -> None:
+        """Return when the budget for training is spent. A first build of tables is outside it."""
+        while not self._schedule.spent(self._progress.counters.records):
+            began = time.monotonic()
+            await asyncio.sleep(0.1)
+            if self._progress.state == "starting" and self._actors.nodes.preparing:
+                self._schedule.extend(time.monotonic() - began)
+
+    async def _train(self) -> None:
+        actors = self._actors
+        starts = actors.learner.wake, actors.gate.wake, self._gating.follow_promotions
+        await asyncio.gather(*map(persist, starts), self._workers.first_worker.wait())
+        if self._config.init and self._progress.champion is None:
+            # The first champion is the model itself, which later ones must then beat.
+            await persist(lambda: self._gating.judge(self._schedule.training_left))
+        self._schedule.begin_training()
+        self._progress.state = "training"
+        saving = self._checkpointing.regularly(self._config.cluster.checkpoint_seconds)
+        await race(self._learn(), self._judge(), saving)
+
+    async def _learn(self) -> None:
+        """Hear the learner's reports, and tell it where the buffer is and how the time stands."""
+        actors = self._actors
+        while True:
+            await persist(actors.learner.wake)
+            course = self._schedule.progress(self._progress.counters.records)
+            due = self._workers.weights_are_due
+            with suppress(Lost):
+                answers = await actors.learner.all_hand_over(
+                    LearnerRole.send_report, actors.buffer.ready, *course, due
+                )
+                self._take([report for report, _ in answers], answers[0][1] if due else None)
+                await asyncio.sleep(STRETCH_SECONDS)
+
+    def _take(self, reports: list[LearnerReport], weights: Parcel[Any] | None) -> None:
+        progress, counters, first = self._progress, self._progress.counters, reports[0]
+        for warning in dict.fromkeys(text for report in reports for text in report.warnings):
+            self._note_problem(warning)
+        if first.diverged:
+            self._checkpointing.roll_back(first.steps)
+            self._workers.withdraw_weights()
+            self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
+            return
+        self._workers.hear(first, weights)
+        counters.steps, counters.samples = first.steps, counters.samples + first.samples
+        counters.add_cpu("learner", sum(report.cpu_seconds for report in reports))
+        progress.losses = first.losses or progress.losses
+        progress.training, progress.replicas = first.path, len(reports)
+        waiting = first.waited / max(first.seconds, 1e-3)
+        progress.note_learner(waiting, rationed=any(report.rationed for report in reports))
+
+    async def _judge(self) -> None:
+        interval = self._config.gate.interval_seconds
+        await asyncio.sleep(min(interval, FIRST_CANDIDATE_SECONDS))
+        while True:
+            # A champion from just before the end would be too close for the last weights to beat.
+            worth_it = self._schedule.training_left > interval or self._progress.champion is None
+            if worth_it and self._progress.counters.steps:
+                await persist(lambda: self._gating.judge(self._schedule.training_left))
+            await asyncio.sleep(interval)
+
+    async def _watch_buffer(self) -> None:
+        while True:
+            self._progress.buffered = await persist(
+                lambda: self._actors.buffer.call(BufferRole.size)
+            )
+            await asyncio.sleep(1)
+
+    async def _follow_nodes(self) -> None:
+        actors, progress = self._actors, self._progress
+        while True:
+            await actors.survey()
+            working = self._workers.arrange(
+                {} if progress.state == "closing" else actors.plan.workers
+            )
+            progress.nodes, progress.workers = len(actors.nodes.present), working.total()
+            progress.machines = [self._machine(node, working) for node in actors.nodes.present]
+            await asyncio.sleep(SURVEY_SECONDS)
+
+    def _machine(self, node: Node, working: Counter[Node]) -> dict[str, object]:
+        actors = self._actors
+        members = {"buffer": actors.buffer, "learner": actors.learner, "gate": actors.gate}
+        return {
+            "address": node.address,
+            "cpus": node.cpus,
+            "gpus": node.gpus,
+            "state": actors.nodes.state(node),
+            "workers": working[node],
+            "roles": [role for role, one in members.items() if one.ready and node in one.nodes],
+            "reserved": {
+                "cpus": actors.plan.cpus.get(node, 0),
+                "gpus": actors.plan.gpus.get(node, 0),
+            },
+        }
+
+    async def _move_learner(self) -> None:
+        """Take the learner to better nodes when they come, such as the first with a GPU."""
+        actors = self._actors
+        while True:
+            await asyncio.sleep(SURVEY_SECONDS)
+            if actors.learner_is_misplaced and await self._checkpointing.save():
+                actors.learner.dismiss()
+                self._display.say("The cluster has changed, so the learner is placed again.")
+
+    async def _report(self) -> None:
+        progress, logged = self._progress, time.monotonic()
+        while True:
+            began, progress.seconds_left = time.monotonic(), max(self._schedule.left, 0)
+            if progress.state == "training":
+                progress.note_workers(self._workers.idle_share)
+            if began - logged >= METRIC_SECONDS and progress.state == "training":
+                logged = began
+                progress.update_rates()
+                self._run.journal.append(
+                    "metrics", steps=progress.counters.steps, values=progress.metrics()
+                )
+            self._display.show(progress)
+            await asyncio.to_thread(self._run.write_status, progress.status())
+            await asyncio.sleep(1)
+            progress.counters.seconds += time.monotonic() - began
+
+    def _note_loss(self, cause: str) -> None:
+        self._progress.counters.restarts += 1
+        self._note_problem(cause)
+
+    def _note_problem(self, cause: str) -> None:
+        self._progress.last_error = cause
+        self._run.journal.append("fault", cause=cause)
+        self._display.warn(cause)

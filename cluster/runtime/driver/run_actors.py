@@ -1,0 +1,299 @@
+"""The run's actors: where each is placed, and what it starts from."""
+
+import asyncio
+import itertools
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from actors.game import Game
+from cluster.run.config import Config
+from cluster.run.progress import Progress
+from cluster.runtime.actors.buffer import BUFFER_SECONDS, BufferRole
+from cluster.runtime.actors.gate import GateRole
+from cluster.runtime.actors.learner import LearnerRole, Rank
+from cluster.runtime.actors.storage import Part, Restored, State, StorageInDriver, StorageRole
+from cluster.runtime.actors.worker import WorkerRole
+from cluster.runtime.calls import remote
+from cluster.runtime.nodes import Nodes, ask_head, pinned
+from cluster.runtime.parcels import Parcel
+from cluster.runtime.placement import Node, Plan
+from cluster.runtime.reservations import Reservations
+from cluster.runtime.sizes import state_bytes
+from cluster.runtime.supervision import (
+    DELIVERY_SECONDS,
+    Lost,
+    SupervisedActor,
+    SupervisedGroup,
+    persist,
+)
+from cluster.runtime.tasks import within
+from selfplay_common.arrays import Weights
+
+PATIENCE_SECONDS = 15.0
+"""The least that the learner or the buffer is given for a call."""
+STORAGE_SECONDS = 60.0
+"""The least that the storage is given for a call, which may wait behind a long write."""
+SLOWEST_LINK = 10e6
+"""Bytes a second. A parcel that comes more slowly is given up."""
+MOST_BLAMED = 2
+"""Nodes left out because the learner or the gate failed there. After that the run is at fault."""
+_actor_class = cache(ray.remote)
+
+
+class Place(NamedTuple):
+    node: Node | None
+    """None while there is none to be had."""
+    gpu: int | None = None
+    """Which of the run's GPUs there, if the actor needs one."""
+
+
+class RunActors:
+    def __init__(
+        self,
+        config: Config,
+        game: Game,
+        *,
+        files: Mapping[str, bytes],
+        invocation: int,
+        local: bool,
+        progress: Progress,
+        on_loss: Callable[[str], None],
+        on_problem: Callable[[str], None],
+        reservations: Reservations | None = None,
+    ) -> None:
+        """`reservations` are those that the run already holds."""
+        self._config, self._game, self._files = config, game, files
+        self._progress, self._on_loss, self._on_problem = progress, on_loss, on_problem
+        self._reservations = reservations or Reservations(config, growable=not local)
+        self._timeout = config.cluster.timeout_seconds
+        self._delivery_seconds = DELIVERY_SECONDS + state_bytes(config) / SLOWEST_LINK
+        self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
+        self._names, self._cards = itertools.count(1), WeakKeyDictionary[SupervisedActor, int]()
+        self._gpus_worked: set[Node] = set()
+        self._blamed: set[Node] = set()
+        self._learners_plan, self._plan_is_early = Plan(), False
+        self.checkpoints: Path | None = None
+        """The folder whose newest checkpoint a new buffer or learner takes up."""
+        self.initial: Weights | None = None
+        """What a learner begins from while there is no checkpoint."""
+        self.stored: int | None = 0
+        """How many of the records added are on disk. At None, a new buffer starts empty."""
+        self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
+        # The run directory is on the driver's machine, the one that the run cannot outlive.
+        self.storage: SupervisedActor | StorageInDriver = self._supervised(
+            "the storage", StorageRole, self._own_place, self._start_storage, STORAGE_SECONDS
+        )
+        self.buffer = self._supervised(
+            "the buffer", BufferRole, self._own_place, self._start_buffer
+        )
+        self.learner = self._supervised(
+            "the learner", LearnerRole, self._learners_places, self._start_learner
+        )
+        # Its matches take any length of time, and training does not wait for them.
+        self.gate = self._supervised(
+            "the gate", GateRole, self._gates_place, self._start_gate, self._timeout
+        )
+
+    async def survey(self) -> None:
+        """Reserve and plan again, for the nodes that there are now."""
+        await (nodes := self.nodes).survey()
+        update = partial(
+            self._reservations.update,
+            nodes.usable,
+            self.plan.replicas,
+            coming=nodes.coming,
+            silent=nodes.silent,
+            unfit=nodes.unfit,
+            without_gpus=set(nodes.without_gpus),
+        )
+        growing = nodes.about_to_grow
+        self.plan, self._plan_is_early = await ask_head(update), growing
+
+    @property
+    def learner_is_misplaced(self) -> bool:
+        """The plan has other nodes or devices for it, or twice or half the threads."""
+        now, wanted = self._learners_plan, self.plan
+        if not (wanted.learner and self.learner.ready):
+            return False
+        return (
+            Counter(wanted.replicas) != Counter(now.replicas)
+            or wanted.learner_gpus != now.learner_gpus
+            or not now.threads / 2 < wanted.threads < 2 * now.threads
+        )
+
+    def new_worker(self, node: Node, beside: Collection[SupervisedActor] = ()) -> SupervisedActor:
+        """`beside` are the node's other workers."""
+        card = self._emptiest_card(node, beside) if self._config.cluster.worker_gpus else None
+        # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
+        patience = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
+        name = f"worker {next(self._names)}"
+        place = Place(node, card)
+        worker = self._supervised(name, WorkerRole, lambda: [place], self._start_worker, patience)
+        self._cards[worker] = card or 0
+        return worker
+
+    def _emptiest_card(self, node: Node, workers: Collection[SupervisedActor]) -> int:
+        """The replicas have a node's first cards."""
+        plan, used = self.plan, Counter(self._cards[worker] for worker in workers)
+
+        def load(card: int) -> float:
+            learning = plan.learner_gpus * (card < plan.replicas.count(node))
+            return learning + used[card] * self._config.cluster.worker_gpus
+
+        return min(range(plan.gpus.get(node, 0)), key=load, default=0)
+
+    def _supervised(
+        self,
+        name: str,
+        role: type,
+        places: Callable[[], Sequence[Place]],
+        start: Callable[[Any], Awaitable[None]],
+        patience: float | None = None,
+    ) -> SupervisedGroup:
+        async def launch() -> tuple[Any, Node]:
+            while not (found := await self._options(places())):
+                await asyncio.sleep(0.2)
+            first, *others = ((_actor_class(role).options(**it).remote(), at) for it, at in found)
+            supervised.enlist(others)
+            return first
+
+        def despair(node: Node, error: Exception) -> None:
+            if role is not WorkerRole:
+                self._blamed.add(node)
+                elsewhere = role in (LearnerRole, GateRole) and set(self.nodes.usable) - {node}
+                if not elsewhere or len(self._blamed) > MOST_BLAMED:
+                    raise error
+            self.nodes.reject(node, error)
+
+        least = patience or PATIENCE_SECONDS + self._delivery_seconds - DELIVERY_SECONDS
+        supervised = SupervisedGroup(
+            name,
+            launch=launch,
+            start=start,
+            patience=(least, self._timeout),
+            on_loss=self._on_loss,
+            on_despair=despair,
+            delivery_seconds=self._delivery_seconds,
+        )
+        return supervised
+
+    async def _options(self, places: Sequence[Place]) -> list[tuple[dict[str, Any], Node]]:
+        """Ray's options for an actor in each place, or nothing unless all can be had."""
+        found = []
+        for node, gpu in places:
+            if not (node and await self.nodes.answers(node)):
+                return []
+            options = {"num_cpus": 0, "scheduling_strategy": pinned(node)}
+            if gpu is not None:
+                if not (groups := list(self._reservations.gpus.groups.get(node.id, ()))):
+                    return []
+                # The plan divides each GPU, so this only has Ray show the actor the right one.
+                strategy = PlacementGroupSchedulingStrategy(groups[gpu % len(groups)])
+                options |= {"num_gpus": 0.001, "scheduling_strategy": strategy}
+            found.append((options, node))
+        return found
+
+    def _own_place(self) -> list[Place]:
+        return [Place(node) for node in self.nodes.present[:1]]
+
+    def _learners_places(self) -> list[Place]:
+        plan = self._learners_plan = self.plan
+        if self._plan_is_early:  # Placing it again in a moment would take longer.
+            return [Place(None)]
+        fit = set(self.nodes.usable) - (self.nodes.without_gpus if plan.learner_gpus else set())
+        return [
+            Place(node if node in fit else None, card if plan.learner_gpus else None)
+            for node, count in Counter(plan.replicas).items()
+            for card in range(count)
+        ]
+
+    def _gates_place(self) -> list[Place]:
+        """It borrows its time from the run's own cores."""
+        return [Place(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
+
+    def _lose_node(self, node: Node) -> None:
+        if node in self.plan.cpus or node in [*self.learner.nodes, *self.gate.nodes]:
+            self._on_loss(f"node {node.address} was lost")
+        for supervised in (self.learner, self.gate):
+            if node in supervised.nodes:
+                supervised.dismiss()
+
+    async def _restore(self, part: Part) -> tuple[Restored, Parcel[State | None] | None]:
+        if (folder := self.checkpoints) is None:
+            return Restored([]), None
+        restored, state = await persist(
+            lambda: self.storage.hand_over(StorageRole.send_state, folder, part)
+        )
+        for warning in restored.warnings:
+            self._on_problem(warning)
+        return restored, state
+
+    async def _start_storage(self, actor: Any) -> None:
+        await within(self._timeout, remote(actor, StorageRole.start, self._config))
+        if self.checkpoints and isinstance(supervised := self.storage, SupervisedActor):
+            asking = remote(actor, StorageRole.can_write_as, os.getuid(), self.checkpoints.parent)
+            if not await within(self._timeout, asking):
+                self.storage = StorageInDriver(self._config, self._delivery_seconds)
+                supervised.dismiss()
+                raise Lost(supervised.name)
+
+    async def _start_buffer(self, actor: Any) -> None:
+        state = None
+        if self.stored is not None:
+            restored, state = await self._restore("buffer")
+            self.stored = restored.stored
+        arguments = self._config, self._game.record, next(self._seeds), state
+        await within(self._timeout, remote(actor, BufferRole.start, *arguments))
+
+    async def _start_learner(self, first: Any) -> None:
+        config, plan, each = self._config, self._learners_plan, self.learner.each
+        count, on_gpu = len(plan.replicas), bool(plan.learner_gpus)
+        preparing = each(lambda _, actor, node: remote(actor, LearnerRole.prepare, config, on_gpu))
+        problems = dict(zip(plan.replicas, await within(self._timeout, preparing), strict=True))
+        if unusable := {node: problem for node, problem in problems.items() if problem}:
+            for node, problem in unusable.items():
+                self._give_up_gpus(node, problem)
+            self.learner.dismiss()
+            raise Lost(self.learner.name)
+        self._gpus_worked |= set(plan.replicas if on_gpu else ())
+        _, state = await self._restore("learner")
+        # A GPU that Ray did not give it may be visible, and another job's.
+        device = {"device": "cuda" if on_gpu else "cpu"}
+        config, meeting = config.replaced(learner=config.learner.model_dump() | device), ("", 0)
+        if count > 1:
+            meeting = await within(
+                self._timeout, remote(first, LearnerRole.listen, plan.replicas[0].address)
+            )
+
+        def start(number: int, actor: Any, node: Node) -> Any:
+            rank = Rank(number, count, node.address, meeting) if count > 1 else None
+            seed = next(self._seeds)
+            return remote(
+                actor, LearnerRole.start, config, plan.threads, seed, state, self.initial, rank
+            )
+
+        self._progress.learner, *_ = await within(self._timeout, each(start))
+
+    def _give_up_gpus(self, node: Node, problem: str) -> None:
+        """Those that have worked get another try: a dead replica may still have held one."""
+        if node in self._gpus_worked:
+            self._gpus_worked.remove(node)
+            self._on_problem(f"a GPU of {node.address} failed, and is tried again: {problem}")
+        else:
+            self.nodes.without_gpus.add(node)
+            self._on_problem(f"training does without the GPUs of {node.address}: {problem}")
+
+    async def _start_worker(self, actor: Any) -> None:
+        starting = remote(actor, WorkerRole.start, self._config, self._files)
+        self._progress.inference = await within(self._timeout, starting) or ""
+
+    async def _start_gate(self, actor: Any) -> None:
+        await within(self._timeout, remote(actor, GateRole.start, self._config, self._files))

@@ -1,0 +1,134 @@
+"""Keeping the workers busy: as many as there are cores for, each with a bounded queue of jobs."""
+
+import asyncio
+import itertools
+import math
+import random
+import time
+from collections import Counter
+
+from actors.worker import Job
+from cluster.run.config import Config
+from cluster.run.progress import Progress
+from cluster.runtime.actors.learner import LearnerReport
+from cluster.runtime.actors.worker import Delivery, WorkerRole
+from cluster.runtime.driver.run_actors import RunActors
+from cluster.runtime.parcels import Parcel
+from cluster.runtime.placement import Node
+from cluster.runtime.supervision import Lost, SupervisedActor, persist
+from cluster.runtime.tasks import race
+from selfplay_common.arrays import Weights
+
+JOBS_IN_FLIGHT = 2
+"""For each worker, so that it has the next job in hand when it finishes one."""
+SLACK_JOBS = 2
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        invocation: int,
+        actors: RunActors,
+        progress: Progress,
+        past: list[Parcel[Weights]],
+    ) -> None:
+        """`past` holds the past champions that workers play, and changes as the run goes on."""
+        self._actors, self._progress, self._past = actors, progress, past
+        self._ids = ((invocation, number) for number in itertools.count(1))
+        self._random = random.Random(config.seed)
+        self._capacity = config.buffer.capacity
+        self._ration = config.buffer.least_samples_per_record
+        self._unseen = 0.0
+        """Records delivered that the learner has not yet drawn its share of samples for."""
+        self._pace, self._job_records = 0.0, 0
+        self._weights: Parcel[Weights] | Weights | None = None
+        self._version, self._published = 0, -math.inf
+        self._weights_seconds = config.cluster.weights_seconds
+        self._news = asyncio.Event()
+        self._running: dict[Node, dict[SupervisedActor, asyncio.Task[None]]] = {}
+        self._jobs = Counter[SupervisedActor]()
+        self.first_worker = asyncio.Event()
+
+    @property
+    def weights_are_due(self) -> bool:
+        return time.monotonic() - self._published >= self._weights_seconds
+
+    @property
+    def idle_share(self) -> float:
+        """Of the workers that could play, the share that have no job."""
+        ready = [worker for running in self._running.values() for worker in running if worker.ready]
+        return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
+
+    def hear(self, report: LearnerReport, weights: Parcel[Weights] | None = None) -> None:
+        """Let workers make the records that the learner has now used, with any new `weights`."""
+        if latest := weights or report.weights:
+            self._weights, self._published = latest, time.monotonic()
+            self._version += 1
+        self._pace = report.samples / (self._ration or 1)
+        self._unseen = max(self._unseen - self._pace, 0)
+        if report.waited > report.seconds / 2:  # It is short of records, whatever the count says.
+            self._unseen = 0
+        self._news.set()
+        self._news.clear()
+
+    def withdraw_weights(self) -> None:
+        """Start no job until the learner has been heard from again."""
+        self._weights, self._published = None, -math.inf
+
+    def arrange(self, wanted: dict[Node, int]) -> Counter[Node]:
+        """Start and stop workers to have the `wanted` number on each node. Counts those ready."""
+        working = Counter[Node]()
+        for node in wanted.keys() | self._running.keys():
+            running, count = self._running.pop(node, {}), wanted.get(node, 0)
+            for worker in sorted(running, key=lambda one: one.ready is None)[count:]:
+                running.pop(worker).cancel()
+                worker.dismiss()
+            while len(running) < count:
+                worker = self._actors.new_worker(node, beside=running)
+                running[worker] = asyncio.create_task(self._keep_busy(worker))
+            if running:
+                self._running[node] = running
+            for worker, task in running.items():
+                working[node] += worker.ready is not None
+                if task.done():
+                    task.result()
+        return working
+
+    async def _keep_busy(self, worker: SupervisedActor) -> None:
+        await persist(worker.wake)
+        self.first_worker.set()
+        await race(*(self._feed(worker) for _ in range(JOBS_IN_FLIGHT)))
+
+    async def _feed(self, worker: SupervisedActor) -> None:
+        counters = self._progress.counters
+        while True:
+            await persist(worker.wake)
+            buffer = self._actors.buffer.ready
+            if buffer is None or self._weights is None or self._held_back():
+                await self._news.wait()
+                continue
+            job = Job(next(self._ids), self._version)
+            champion = self._random.choice(self._past) if self._past else None
+            self._jobs[worker] += 1
+            try:
+                delivery: Delivery = await worker.call(
+                    WorkerRole.play, job, self._weights, champion, buffer
+                )
+            except Lost:  # A lost job is not run again: another id does as well.
+                await self._news.wait()  # It may be the weights that were lost.
+                continue
+            finally:
+                self._jobs[worker] -= 1
+            counters.add_games(delivery.games, delivery.records)
+            counters.add_cpu("selfplay", delivery.cpu_seconds)
+            self._unseen += delivery.records
+            self._job_records = delivery.records or self._job_records
+
+    def _held_back(self) -> bool:
+        """Whether the learner is so far behind that more records would only wait for it."""
+        # What it has drawn is heard of a stretch late, and records come a job at a time.
+        workers = sum(map(len, self._running.values()))
+        slack = self._pace + SLACK_JOBS * self._job_records * workers
+        return self._unseen > (min(slack, self._capacity) if self._ration else self._capacity)

@@ -1,0 +1,47 @@
+"""An invocation's beginning and end, in the run directory and in MLflow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from actors.game import Game
+from cluster.display import Display
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory
+from cluster.run.progress import Progress
+from cluster.tracking.process import MirrorProcess
+from cluster.tracking.store import tracking_uri, ui_hint
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.signals import Stopped
+
+
+@contextmanager
+def recorded(
+    config: Config, game: Game, run: RunDirectory, progress: Progress, display: Display
+) -> Iterator[None]:
+    """Record an invocation's beginning, and its end however that comes.
+
+    The mirror's process makes a `game` of its own from the config.
+    """
+    mirror = MirrorProcess(run, display.warn)
+    try:
+        run.begin(config)
+        run.write_status(progress.status())
+        display.say(ui_hint(tracking_uri()))
+        mirror.start()
+        yield
+    except Stopped:
+        progress.state = "interrupted"
+    except (InputError, RunError) as error:
+        progress.last_error = str(error)
+        raise
+    except OSError as error:
+        progress.last_error = str(failure := run.unwritable(error))
+        raise failure from error
+    finally:
+        display.close()
+        if progress.state not in ("finished", "interrupted"):
+            progress.state = "failed"
+        progress.seconds_left = progress.workers = 0
+        with suppress(OSError):
+            run.end(progress.status())
+        mirror.finish(hurry=progress.state != "finished")

@@ -1,0 +1,139 @@
+"""Starting a private Ray on this machine, or joining a cluster."""
+
+import importlib
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from cluster.environment import OF_A_CLUSTER, changed, quieten_ray
+from cluster.registration import registrations
+from cluster.run.config import Config
+from cluster.runtime.placement import Node
+from cluster.scratch import full_folder, ray_folder
+from selfplay_common import packages
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.files import cache_dir
+from selfplay_common.signals import Stopped, stop_at_once
+
+PACKAGES = (*packages.SHARED, *packages.GAMES)
+"""Our own packages that a cluster's nodes are sent."""
+CONNECT_SECONDS = 5
+_BOOTSTRAP = "ray_bootstrap_config.yaml"
+
+
+@contextmanager
+def local_ray(
+    node: Node, store_bytes: int, say: Callable[[str], None] = lambda _: None
+) -> Iterator[None]:
+    """A Ray that listens on loopback alone, and leaves no files behind."""
+    quieten_ray(local=True)
+    if (address := os.environ.get("RAY_ADDRESS")) and address != "local":
+        head = "HOST:PORT (the head's, usually 6379)" if "://" in address else address
+        say(f"RAY_ADDRESS is ignored. To train on that cluster, add --address {head}")
+    # Every actor has one core, whatever this process was told.
+    variables = dict.fromkeys(OF_A_CLUSTER) | {"OMP_NUM_THREADS": "1"}
+    with ray_folder() as folder, changed(variables), ExitStack() as session:
+        with _private_home(folder / "home"):
+            ray = _connected(
+                "start Ray",
+                sys.path,
+                address="local",
+                num_cpus=node.cpus,
+                num_gpus=node.gpus,
+                object_store_memory=store_bytes,
+                include_dashboard=False,
+                _temp_dir=str(folder),
+            )
+            session.enter_context(ray)
+        yield
+
+
+@contextmanager
+def _connected(purpose: str, search_path: Sequence[str], **options: Any) -> Iterator[None]:
+    """The workers look for modules in `search_path`, and then where their own Python does."""
+    import ray
+
+    class Job(ray.job_config.JobConfig):
+        def _runtime_env_has_working_dir(self) -> bool:
+            """Otherwise Ray puts the working directory first, where a `gate.py` hides ours."""
+            return True
+
+    # A worker puts each folder in turn at the front of its path.
+    job = Job(_py_driver_sys_path=[os.path.abspath(folder) for folder in reversed(search_path)])
+    try:
+        try:
+            ray.init(job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options)
+        except Exception as error:  # Ray raises a dozen unrelated types here.
+            raise RunError(f"cannot {purpose}: {full_folder() or error}") from error
+        except SystemExit as error:  # From the handler of SIGTERM that Ray installs.
+            raise Stopped from error
+        stop_at_once()
+        with _last_words():
+            yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _last_words() -> Iterator[None]:
+    """When this machine's raylet dies, Ray ends this process at once and prints nothing."""
+    message = (
+        "error: the run was killed, or Ray stopped on this machine; "
+        "the same command resumes from the last checkpoint"
+    )
+    command = ["sh", "-c", 'read _ || echo "$0" >&2', message]
+    witness = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield
+    finally:
+        witness.communicate(b"\n")
+
+
+@contextmanager
+def _private_home(folder: Path) -> Iterator[None]:
+    """Ray's head asks the clouds' metadata addresses where it is, unless its home has this file.
+
+    All else but Ray's own settings links to the real home, where the workers may need packages, a
+    compiler or CUDA's files.
+    """
+    folder.mkdir()
+    (folder / _BOOTSTRAP).write_text("{}\n")
+    with suppress(OSError):  # A container's user may have no home.
+        for entry in Path(os.path.expanduser("~")).absolute().iterdir():
+            if entry.name not in (_BOOTSTRAP, ".ray"):
+                (folder / entry.name).symlink_to(entry)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ["SELFPLAY_CACHE"] = str(cache_dir().absolute())
+    with changed({"HOME": str(folder)}):
+        yield
+
+
+@contextmanager
+def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iterator[None]:
+    """A job on the cluster at `address`, which may have no workers yet. The code travels too."""
+    if address != "auto":
+        _check_reachable(address)
+    quieten_ray(local=False)
+    names = {*PACKAGES, *(name for game in registrations() for name in game.packages)}
+    code = {"py_modules": [importlib.import_module(name) for name in sorted(names)]}
+    with _connected(f"join the Ray cluster at {address}", (), address=address, runtime_env=code):
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.path or parts.port is None:
+            raise ValueError("expected HOST:PORT or auto")
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Ray head answers at {address}: {error}") from error

@@ -1,0 +1,56 @@
+"""Estimates of a run's memory, for sizing Ray's object store and refusing what cannot fit."""
+
+from actors.game import Game
+from cluster.run.config import Config
+from selfplay_common.errors import InputError
+from selfplay_common.machine import memory_bytes
+
+_COPIES_IN_TRAINING = 8
+"""Of each weight: itself, its gradient and the optimiser's moments."""
+
+
+def _weight_bytes(config: Config) -> int:
+    shape = config.network
+    return 4 * shape.width * (2 * shape.blocks * shape.width + 1024)
+
+
+def state_bytes(config: Config) -> int:
+    """Of the learner's state, which is the most that crosses the network at once."""
+    return _COPIES_IN_TRAINING * _weight_bytes(config)
+
+
+def store_bytes(config: Config, game: Game) -> int:
+    """Room for a buffer being restored, a checkpoint being taken, and the weights in flight."""
+    return 100_000_000 + 2 * config.buffer.capacity * game.record.itemsize + 5 * state_bytes(config)
+
+
+def check_memory(config: Config, game: Game) -> None:
+    needs = {
+        "buffer.capacity": 5 * config.buffer.capacity * game.record.itemsize,
+        "selfplay.games and the search's simulations": config.selfplay.games * game.bytes_a_game,
+        f"{config.game}.table_megabytes": game.table_bytes,
+    }
+    _check(needs | _learner_needs(config, 1))
+
+
+def check_fit_memory(config: Config, choices: int) -> None:
+    """Each row of a batch holds that many `choices`."""
+    _check(_learner_needs(config, choices))
+
+
+def _learner_needs(config: Config, choices: int) -> dict[str, int]:
+    shape, rows = config.network, config.learner.batch * choices
+    return {
+        "network.width and network.blocks": (5 + (config.learner.replicas or 1))
+        * state_bytes(config),
+        "learner.batch": 12 * rows * shape.width * (2 * shape.blocks + 3),
+    }
+
+
+def _check(needs: dict[str, int]) -> None:
+    if sum(needs.values()) > (memory := memory_bytes()):
+        keys = max(needs, key=lambda name: needs[name])
+        raise InputError(
+            f"this run needs about {sum(needs.values()) / 1e9:.0f} GB of memory and the machine "
+            f"has {memory / 1e9:.0f}: lower {keys}"
+        )

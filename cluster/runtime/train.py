@@ -1,0 +1,135 @@
+"""`selfplay train`: check everything, start Ray and MLflow, and hand over to the driver."""
+
+import asyncio
+import shutil
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from actors.game import Game
+from cluster.display import Display, building
+from cluster.games import for_variant, make_game, read_run_files
+from cluster.run.checkpoints import load_checkpoint
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory, usual_folder
+from cluster.run.progress import Counters, Progress
+from cluster.run.schedule import Schedule
+from cluster.run.warm_start import warm_start
+from cluster.runtime.placement import local_node
+from cluster.runtime.recording import recorded
+from cluster.runtime.session import joined_ray, local_ray
+from cluster.runtime.sizes import check_memory, store_bytes
+from learner.inference import choose_path
+from selfplay_common.errors import InputError
+from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
+
+
+def train(
+    source: str | None = None,
+    run_dir: Path | None = None,
+    minutes: float | None = None,
+    address: str | None = None,
+    overrides: list[str] | None = None,
+    began: float | None = None,
+    init: str | None = None,
+    display: Display | None = None,
+) -> RunDirectory:
+    """Train, or resume the run in `run_dir`. With no `source`, a run keeps the config it had.
+
+    `began` is the `time.monotonic` that the budget counts from: by default, now.
+    """
+    began = time.monotonic() if began is None else began
+    run, display = RunDirectory(run_dir or usual_folder(source or "default")), display or Display()
+    config = run.chosen_config(source, "default", overrides or [])
+    if init == "":
+        raise InputError("--init is empty; `--set init=` begins from random weights")
+    if init:
+        config = config.replaced(init=init)
+    schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
+    with handlers_restored(), run.claimed():
+        try:
+            stop_at_once()
+            _invoke(config, overrides or [], run, address, schedule, display)
+        except Stopped:
+            display.say("Stopped before training began.")
+    return run
+
+
+def _invoke(
+    config: Config,
+    overrides: list[str],
+    run: RunDirectory,
+    address: str | None,
+    schedule: Schedule,
+    display: Display,
+) -> None:
+    game, saved = make_game(config), load_checkpoint(run.checkpoints, display.warn, records=False)
+    config, initial = warm_start(
+        config, overrides, game, run if run.exists else None, resuming=saved is not None
+    )
+    config = for_variant(config, game, display.say)
+    changes = run.changes(config)
+    files = read_run_files(game, config)
+    if config.publish_to:
+        if not (check := config.registration.check_publishing):
+            raise InputError(f"{game.name} has no client, so it cannot be published")
+        check(config.publish_to, game.name)
+    counters = Counters(**saved.counters) if saved else Counters()
+    if config.records and counters.records >= config.records:
+        display.say(f"{run.path} already has its {config.records:,} records.")
+        return
+    progress = Progress(counters)
+    with _ray(address, config, game, schedule, display):
+        # These import Ray, which must come after Ray's settings.
+        from cluster.runtime.driver.main import Driver
+        from cluster.runtime.reservations import Reservations
+
+        reservations = Reservations(config, growable=bool(address))
+        with schedule.paused():
+            reservations.wait_for_a_start(display.say)
+        if run.exists:
+            display.say(f"Resuming {run.path} at step {counters.steps:,}, game {counters.games:,}.")
+        else:
+            display.say(f"Starting a new {game.name} run in {run.path}.")
+        if initial:
+            shape = f"{config.network.width}x{config.network.blocks}"
+            display.say(f"Beginning from the weights of {config.init}, a {shape} network.")
+        for key, (old, new) in changes.items():
+            display.say(f"Changed {key} from {old} to {new}.")
+        with recorded(config, game, run, progress, display):
+            driver = Driver(
+                config,
+                game,
+                files=files,
+                run=run,
+                progress=progress,
+                schedule=schedule,
+                display=display,
+                local=not address,
+                reservations=reservations,
+            )
+            driver.take_up(saved, initial)
+            asyncio.run(driver.run())
+    if progress.champion:
+        display.say(f"Champion {progress.champion['number']}: {run.champion / game.weights_file}")
+    done = f"{counters.games:,} games and {counters.steps:,} steps"
+    display.say(f"Saved after {done}. The same command resumes.")
+
+
+def _ray(
+    address: str | None, config: Config, game: Game, schedule: Schedule, display: Display
+) -> AbstractContextManager[None]:
+    if address:
+        return joined_ray(address, config, display.say)
+    node = local_node(config)
+    check_memory(config, game)
+    choose_path(
+        precision=config.cluster.precision, device="cuda" if config.cluster.worker_gpus else "cpu"
+    )
+    if shutil.which("nvidia-smi") and not node.gpus and config.learner.device == "auto":
+        from learner.devices import gpu_problem
+
+        display.warn(f"the learner uses the CPU, since torch cannot use a GPU: {gpu_problem()}")
+    with schedule.paused(), building("the endgame table") as report:
+        game.prepare(report)
+    return local_ray(node, store_bytes(config, game), display.say)

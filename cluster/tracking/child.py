@@ -1,0 +1,51 @@
+"""The process in which a run's `Mirror` works. `cluster.tracking.process` starts it.
+
+A line on its input asks it to finish, and the end of its input means that its parent has died.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from pathlib import Path
+
+WARNING = "selfplay warns: "
+"""Begins each line of its output that is for the user."""
+
+
+def main(run_dir: str, registration: str) -> None:
+    """`registration` is that of the run's game, pickled by the parent and written in hex."""
+    # The parent decides when to stop, and has the run's last events to send first.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    closing = threading.Event()
+    threading.Thread(target=_listen, args=[closing], daemon=True).start()
+
+    # These take seconds, during which the parent may die.
+    from cluster.games import make_compiler
+    from cluster.registration import register_game
+    from cluster.run.directory import RunDirectory
+    from cluster.tracking.mirror import Mirror
+
+    register_game(pickle.loads(bytes.fromhex(registration)))
+    run = RunDirectory(Path(run_dir))
+    config = run.config()
+    game = config.registration.make(config)
+    mirror = Mirror(run, game, make_compiler(game), _warn)
+    mirror.start()
+    closing.wait()
+    mirror.finish()
+    os._exit(0)  # A request that the store never answers would hold up an ordinary exit.
+
+
+def _listen(closing: threading.Event) -> None:
+    try:
+        while os.read(sys.stdin.fileno(), 1):
+            closing.set()
+    finally:
+        os._exit(1)  # At once: the next invocation's mirror may be about to start.
+
+
+def _warn(text: str) -> None:
+    os.write(sys.stdout.fileno(), f"\n{WARNING}{text}\n".encode(errors="replace"))

@@ -1,0 +1,239 @@
+"""The model files in a checkout of the client, replaced as one set.
+
+Three files in two folders cannot change in one rename. So the old set and the new are first stored
+under `.selfplay/sets`, and one write of `state.json` then commits to the change. Until that write
+the client's files are untouched. After it, whoever comes next can finish the job.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.formats import SIZE_LIMIT
+from selfplay_common.reading import naming, read_file
+
+FORMAT_VERSION = 1
+BUILD_FILE, RESOURCES = "build.gradle.kts", "src/commonMain/composeResources/files"
+PLACES = {
+    ".npz": "model_source/mancala_weights.npz",
+    ".bin": f"{RESOURCES}/mancala_weights.bin",
+    ".bin.gz": f"{RESOURCES}/mancala_weights.bin.gz",
+}
+RECENT_SETS = 10
+"""Kept beside the oldest, which is what the checkout held before any publish."""
+DISPLACED_SETS = 2 * RECENT_SETS
+"""More than rolling back every kept publish displaces."""
+
+Files = Mapping[str, bytes]
+"""A set: contents by suffix. A file that does not exist has no entry."""
+SetName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+
+
+class _Change(BaseModel):
+    before: SetName
+    after: SetName
+    rollback: bool
+
+
+class _Versioned(BaseModel):
+    format_version: int = Field(ge=1)
+
+
+class _State(_Versioned):
+    kept: list[SetName] = []
+    """What each publish replaced, oldest first."""
+    displaced: list[SetName] = []
+    """What rollbacks and repairs wrote over, oldest first, in case it exists nowhere else."""
+    unfinished: _Change | None = None
+
+    @field_validator("displaced", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        """The format also allows one name, or null."""
+        return [] if value is None else [value] if isinstance(value, str) else value
+
+    def displace(self, files: Files) -> None:
+        name = _name(files)
+        self.displaced = [*(one for one in self.displaced if one != name), name][-DISPLACED_SETS:]
+
+
+def client_version(data: bytes) -> str:
+    """What the client's build computes from a `.bin`, and browsers cache it under."""
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+class Checkout:
+    """Construction raises InputError unless `root` is a client. Change it only when `locked`."""
+
+    def __init__(self, root: Path) -> None:
+        with naming(root):
+            if not root.is_dir():
+                raise InputError("is not a directory" if root.exists() else "no such directory")
+            if not (root / BUILD_FILE).is_file():
+                raise InputError(f"is not a checkout of the client: it has no {BUILD_FILE}")
+            if not (root / RESOURCES).is_dir():
+                raise InputError(f"is not a checkout of the client: it has no {RESOURCES}")
+        self.root = root
+        self._own = root / ".selfplay"
+        self._state()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock is on the directory itself, so a refused publish leaves no file behind."""
+        handle = os.open(self.root, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.root}: another publish is at work there") from None
+            yield
+        finally:
+            os.close(handle)
+
+    def interrupted(self) -> str | None:
+        """What was left unfinished: "publish", "rollback" or nothing."""
+        change = self._state().unfinished
+        return None if change is None else "rollback" if change.rollback else "publish"
+
+    def installed(self) -> Files:
+        """The set in place, or the one that `repair` would put there."""
+        change = self._state().unfinished
+        return self._on_disk() if change is None else self._stored(change.after)
+
+    def previous(self) -> Files:
+        """The set that `roll_back` would restore."""
+        if not (kept := self._state().kept):
+            raise InputError(f"{self.root}: there is no publish to roll back")
+        return self._stored(kept[-1])
+
+    def folder_of(self, files: Files) -> Path:
+        """Where a set is kept."""
+        return self._own / "sets" / _name(files)
+
+    def install(self, files: Files) -> None:
+        self.repair()
+        state, before = self._state(), self._on_disk()
+        kept = [*state.kept, _name(before)]
+        state.kept = kept[:1] + kept[1:][-RECENT_SETS:]
+        self._change(state, before, files, rollback=False)
+
+    def roll_back(self) -> None:
+        self.repair()
+        state, before, after = self._state(), self._on_disk(), self.previous()
+        state.kept.pop()
+        state.displace(before)
+        self._change(state, before, after, rollback=True)
+
+    def repair(self) -> None:
+        """Finish an interrupted change, and clear away whatever one left lying about."""
+        state = self._state()
+        if (change := state.unfinished) is None:
+            self._tidy()
+            return
+        found, before, after = self._on_disk(), *map(self._stored, (change.before, change.after))
+        if any(found.get(one) not in (before.get(one), after.get(one)) for one in PLACES):
+            state.displace(found)  # Somebody has put other files there since.
+        self._change(state, found, after, change.rollback)
+
+    def _change(self, state: _State, before: Files, after: Files, rollback: bool) -> None:
+        try:
+            self._store(before)
+            self._store(after)
+            # A full disk or a read-only folder shows itself here, while nothing has changed.
+            for suffix, data in after.items():
+                self._staged(suffix).parent.mkdir(exist_ok=True)
+                with self._staged(suffix).open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+            state.unfinished = _Change(before=_name(before), after=_name(after), rollback=rollback)
+            self._write(state)
+            for suffix, place in PLACES.items():
+                if suffix in after:
+                    self._staged(suffix).replace(self.root / place)
+                else:
+                    (self.root / place).unlink(missing_ok=True)
+            state.unfinished = None
+            self._write(state)
+        finally:
+            self._tidy()
+
+    def _staged(self, suffix: str) -> Path:
+        """Beside its place, since a rename cannot leave its file system."""
+        place = self.root / PLACES[suffix]
+        return place.with_name(f".{place.name}.partial")
+
+    def _tidy(self) -> None:
+        for path in [*map(self._staged, PLACES), *self._own.glob(".*.partial")]:
+            if path.exists():
+                path.unlink()
+        state = self._state()
+        wanted = {*state.kept, *state.displaced}
+        if state.unfinished:
+            wanted |= {state.unfinished.before, state.unfinished.after}
+        for folder in list(self._own.glob("sets/" + "[0-9a-f]" * 16)):
+            if folder.name not in wanted:
+                shutil.rmtree(folder)
+
+    def _on_disk(self) -> Files:
+        return _read({suffix: self.root / place for suffix, place in PLACES.items()})
+
+    def _store(self, files: Files) -> None:
+        folder = self.folder_of(files)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._own / ".gitignore", b"*\n")
+        for suffix, data in files.items():
+            write_atomically(folder / Path(PLACES[suffix]).name, data)
+
+    def _stored(self, name: str) -> Files:
+        folder = self._own / "sets" / name
+        files = _read({suffix: folder / Path(place).name for suffix, place in PLACES.items()})
+        if _name(files) != name:
+            raise InputError(
+                f"{folder}: these kept files are missing or damaged; "
+                f"deleting {self._own} starts afresh"
+            )
+        return files
+
+    def _state(self) -> _State:
+        path = self._own / "state.json"
+        with naming(path):
+            if not path.exists():
+                return _State(format_version=FORMAT_VERSION)
+            text = read_file(path, 2**20)
+            try:
+                if (found := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
+                    raise InputError(
+                        f"format_version {found} is newer than {FORMAT_VERSION}, the latest that "
+                        "this release reads: upgrade selfplay-cluster"
+                    )
+                return _State.model_validate_json(text)
+            except ValidationError as error:
+                raise InputError(f"damaged; deleting {self._own} starts afresh") from error
+
+    def _write(self, state: _State) -> None:
+        write_atomically(self._own / "state.json", state.model_dump_json(indent=2).encode())
+
+
+def _read(paths: Mapping[str, Path]) -> Files:
+    files = {}
+    for suffix, path in paths.items():
+        with naming(path):
+            if path.exists():
+                files[suffix] = read_file(path, SIZE_LIMIT)
+    return files
+
+
+def _name(files: Files) -> str:
+    """A digest of a set, so that its folder's name also shows whether it is intact."""
+    parts = (suffix.encode() + hashlib.sha256(files[suffix]).digest() for suffix in sorted(files))
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

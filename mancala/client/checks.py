@@ -1,0 +1,111 @@
+"""What a model must pass before it is installed in the client."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from cluster.games import make_compiler
+from gate.match import play_pairs
+from gate.statistics import evidence, summarise
+from mancala.client.alphabeta import DEEPEST, client_alphabeta
+from mancala.client.checkout import PLACES, Files
+from mancala.client.clock import timed_moves
+from mancala.client.forward import Network
+from mancala.client.model import Model
+from mancala.engine import rules
+from mancala.engine.rules import Positions
+from mancala.engine.variant import Variant
+from mancala.settings import KalahSettings
+from mancala.training.game import Kalah, runnable
+from mancala.training.opponents import Opponent
+from mancala.training.positions import undecided
+from selfplay_common.errors import InputError
+
+CLIENT = Variant(6, 4)
+
+REGRESSION = rules.from_absolute(
+    np.array([[0, 1, 0, 0, 1, 0, 19, 0, 0, 1, 11, 0, 8, 7]]), np.array([1])
+)
+REGRESSION_ACTIONS, REGRESSION_DEPTH, REGRESSION_MILLISECONDS = (3, 5), 6, 2000
+"""The client's own tests search this position twice: to a depth, and for a time."""
+
+MATCH_DEPTH, MOST_PAIRS, ROUND_PAIRS = 2, 128, 32
+CLEAR = 100
+"""Evidence for either side that ends the match early. Equals give it one time in as many."""
+
+
+class Comparison(NamedTuple):
+    pairs: int
+    score: float
+    """The new model's share of the points."""
+    margin_of_error: float
+
+    @property
+    def weaker(self) -> bool:
+        return self.score + self.margin_of_error < 0.5
+
+    def __str__(self) -> str:
+        error = 100 * self.margin_of_error
+        return f"it scored {self.score:.1%} ± {error:.1f} in {self.pairs} pairs of games"
+
+
+def client_files(model: Model) -> Files:
+    """The model's three files, once each has been read back as the same network."""
+    if model.variant != CLIENT:
+        raise InputError(f"the model plays {model.variant.name}; the client plays {CLIENT.name}")
+    files = {suffix: model.to_bytes(suffix) for suffix in PLACES}
+    for suffix, data in files.items():
+        if Model.from_bytes(data, suffix).to_bytes(".bin") != files[".bin"]:
+            raise InputError(f"the model changes when it is stored as {suffix}")
+    return files
+
+
+def check_regression(model: Model) -> None:
+    """Raise InputError if the client's own tests would fail with this model."""
+    network = _network(model, "float32")
+    timed = timed_moves(model, network, REGRESSION, REGRESSION_MILLISECONDS, DEEPEST)
+    _check_choice(timed.actions[0], timed.depths[0])
+    if model.has_value and timed.depths[0] != REGRESSION_DEPTH:
+        found = client_alphabeta(network, REGRESSION, CLIENT, REGRESSION_DEPTH)
+        _check_choice(found.actions[0], REGRESSION_DEPTH)
+
+
+def _check_choice(action: int, depth: int) -> None:
+    if action not in REGRESSION_ACTIONS:
+        how = f"at depth {depth}" if depth else "having no value head"
+        raise InputError(
+            f"the model fails the client's regression position: {how} it plays action {action}, "
+            "and the client's tests expect 3 or 5"
+        )
+
+
+def compare(model: Model, installed: Model) -> Comparison:
+    """A paired match in which each model searches as far as its size lets it in the client."""
+    game, rng = Kalah(KalahSettings()), np.random.default_rng(0)
+    players, scores = (_player(model), _player(installed)), np.empty(0)
+    for openings in np.split(game.openings(MOST_PAIRS, rng), MOST_PAIRS // ROUND_PAIRS):
+        scores = np.append(scores, play_pairs(game, *players, openings, rng).mean(axis=1))
+        if max(evidence(scores), evidence(1 - scores)) >= CLEAR:
+            break
+    return Comparison(len(scores), *summarise(scores))
+
+
+def _network(model: Model, precision: str) -> Network:
+    return runnable(model, make_compiler(Kalah(KalahSettings()), precision))
+
+
+def _player(model: Model) -> Opponent:
+    # The gate's arithmetic, int8 where it can be: in float32 the largest networks take minutes.
+    network = _network(model, "auto")
+
+    def score(positions: Positions, _: Generator) -> np.ndarray:
+        # No search can change a forced move, or a game that a store has already won.
+        rows = np.flatnonzero(undecided(positions, CLIENT) & (rules.legal(positions).sum(1) > 1))
+        scores = np.zeros((len(positions), CLIENT.pits))
+        if len(rows):
+            chosen = timed_moves(model, network, positions[rows], deepest=MATCH_DEPTH).actions
+            scores[rows, chosen] = 1
+        return scores
+
+    return Opponent(CLIENT, score)

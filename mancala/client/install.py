@@ -1,0 +1,175 @@
+"""Installing a model in a checkout of the client, and taking it out again."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mancala.client.checkout import PLACES, Checkout, Files, client_version
+from mancala.client.checks import CLIENT, Comparison, check_regression, client_files, compare
+from mancala.client.model import Model
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.formats import MAGIC, SIZE_LIMIT
+from selfplay_common.reading import gunzip
+from selfplay_common.signals import handlers_restored
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What was done to a checkout, or in a dry run what would be."""
+
+    action: str
+    """One of "publish", "rollback", and "none" if the model was there already."""
+    directory: str
+    version: str | None
+    """The client's version of the model now installed. A rollback may leave no model."""
+    replaced: str | None
+    """The client's version of the model that was there."""
+    written: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    kept: str | None = None
+    """The folder that holds the files that were there."""
+    match: Comparison | None = None
+    unmatched: str | None = None
+    """Why a publish played no match."""
+    repaired: str | None = None
+    """The interrupted "publish" or "rollback" that was finished first."""
+
+
+def check_client(directory: Path | str, game: str = CLIENT.name) -> None:
+    """Raise InputError unless `directory` is a client that can take the models of `game`."""
+    if game != CLIENT.name:
+        raise InputError(f"the client plays {CLIENT.name}, so {game} cannot be published")
+    _checkout(directory)
+
+
+def publish_model(
+    model: Model, directory: Path | str, *, force: bool = False, dry_run: bool = False
+) -> Publication:
+    """Check `model` and install it. A refusal is an InputError, and a failed write a RunError."""
+    checkout = _checkout(directory)
+    files = client_files(model)
+    with checkout.locked():
+        repaired = checkout.interrupted()
+        if not dry_run:
+            _attempt(checkout, checkout.repair)
+        before = checkout.installed()
+        plan = replace(_plan("publish", checkout, before, files), repaired=repaired)
+        if _is_complete(before, files):
+            return replace(plan, action="none", written=(), kept=None)
+        check_regression(model)
+        rival = "--force was given" if force else _rival(before, files)
+        if isinstance(rival, str):
+            plan = replace(plan, unmatched=rival)
+        elif (match := compare(model, rival)).weaker:
+            raise InputError(
+                f"the model is weaker than the one installed: {match}; "
+                "publish --force installs it anyway"
+            )
+        else:
+            plan = replace(plan, match=match)
+        if not dry_run:
+            _attempt(checkout, lambda: checkout.install(files))
+    return plan
+
+
+def roll_back(directory: Path | str, *, dry_run: bool = False) -> Publication:
+    """Restore, byte for byte, what the last publish replaced."""
+    checkout = _checkout(directory)
+    with checkout.locked():
+        repaired, before = checkout.interrupted(), checkout.installed()
+        # Whoever repeats an interrupted rollback means that one, and not another after it.
+        if repaired == "rollback":
+            plan = replace(_plan("rollback", checkout, {}, before), repaired=repaired)
+            change = checkout.repair
+        else:
+            plan = _plan("rollback", checkout, before, checkout.previous())
+            plan, change = replace(plan, repaired=repaired), checkout.roll_back
+        if not dry_run:
+            _attempt(checkout, change)
+    return plan
+
+
+def _checkout(directory: Path | str) -> Checkout:
+    # Path.expanduser raises for an unknown user. This leaves a path that does not exist.
+    return Checkout(Path(os.path.expanduser(directory)))
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Signals to stop take effect after the block. A mask would not cover libraries' threads."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Python runs handlers on the main thread alone, so none interrupts this one.
+        return
+    held: list[int] = []
+    try:
+        with handlers_restored():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda caught, _: held.append(caught))
+            yield
+    finally:
+        for caught in held:
+            signal.raise_signal(caught)
+
+
+def _attempt(checkout: Checkout, change: Callable[[], None]) -> None:
+    try:
+        with _signals_held():
+            change()
+    except OSError as error:
+        advice = "; repeat the command to finish the job" if checkout.interrupted() else ""
+        raise RunError(f"cannot write in {checkout.root}: {error}{advice}") from error
+
+
+def _plan(action: str, checkout: Checkout, before: Files, after: Files) -> Publication:
+    replaced, version = (
+        client_version(files[".bin"]) if ".bin" in files else None for files in (before, after)
+    )
+    return Publication(
+        action,
+        str(checkout.root.resolve()),
+        version,
+        replaced,
+        written=tuple(PLACES[suffix] for suffix in after),
+        removed=tuple(PLACES[suffix] for suffix in before if suffix not in after),
+        kept=str(checkout.folder_of(before)) if before else None,
+    )
+
+
+def _is_complete(found: Files, files: Files) -> bool:
+    """The client's build makes the `.gz` anew, so only its content counts."""
+    if found.keys() != files.keys() or any(found[one] != files[one] for one in (".bin", ".npz")):
+        return False
+    try:
+        return gunzip(found[".bin.gz"], SIZE_LIMIT) == files[".bin"]
+    except InputError:
+        return False
+
+
+def _rival(found: Files, files: Files) -> Model | str:
+    """The model that the client plays now, or else why there is none to play against.
+
+    Raises InputError if the client may be playing one that cannot be matched here.
+    """
+    suffix = next((one for one in (".bin", ".bin.gz") if one in found), None)
+    if suffix is None:
+        return "no model is installed"
+    data = found[suffix]
+    if suffix == ".bin.gz":
+        with suppress(InputError):
+            data = gunzip(data, SIZE_LIMIT)
+    try:
+        rival = Model.from_bytes(data, ".bin")
+        if rival.variant != CLIENT:
+            raise InputError(f"it is for {rival.variant.name}")
+    except InputError as error:
+        if not data.startswith(MAGIC):
+            return f"the installed model cannot be loaded ({error})"
+        raise InputError(
+            f"no match can be played against the installed model ({error}), which may be the "
+            "stronger; publish --force replaces it anyway"
+        ) from error
+    return "the installed model is the same" if rival.to_bytes(".bin") == files[".bin"] else rival

@@ -1,0 +1,1 @@
+"""Kalah's rules, features, search and solver."""

@@ -1,0 +1,269 @@
+"""Alpha-beta over the endgame table: exact without a depth, plain minimax with one.
+
+Every search is a series of null-window tests that share a transposition table (MTD(f); Plaat et
+al., 1996). Like the endgame table it works on gains, so boards that differ only in their stores
+share an entry.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mancala.engine.endgames import Table, table_index
+from mancala.engine.rules import (
+    AGAIN,
+    OVER,
+    PASSED,
+    Boards,
+    Positions,
+    legal,
+    pits_of,
+    step,
+    stones_in_play,
+    stones_left,
+    store_margin,
+)
+from selfplay_common.jit import helper, int64, kernel
+
+Margins = NDArray[np.int16]
+ILLEGAL = -1000
+UNKNOWN = -1001
+TO_THE_END = 255
+"""The depth of an exact search."""
+
+_LONGEST_GAME = 8192
+_WANTED = -1002
+_BEYOND = 500
+_ENTRY = np.dtype(
+    [("key", "i8"), ("low", "i2"), ("high", "i2"), ("depth", "u1"), ("action", "u1")], align=True
+)
+_FRAME = np.dtype([(name, "i8") for name in ("key", "target", "depth", "best", "action", "tried")])
+_MOVE = np.dtype([("gain", "i4"), ("sign", "i4"), ("urgency", "i4")])
+
+
+class _Work(NamedTuple):
+    seen: np.ndarray
+    """The transposition table, of _ENTRY."""
+    frames: np.ndarray
+    """[ply]: the _FRAME of each board on the current line."""
+    moves: np.ndarray
+    """[ply, action]: a _MOVE. Its urgency is negative once it needs no search."""
+    boards: Boards
+    """[ply, action]: where each move leads."""
+    stop: NDArray[np.bool_]
+
+
+@helper
+def _key(board: Boards, pits: int) -> int:
+    """The pits in unary: a different key for every board with under 64 stones and pits in all."""
+    key = np.uint64(1)
+    for pocket in range(2 * pits + 1):
+        if pocket != pits:
+            turn = np.uint64((board[pocket] + 1) & 63)
+            key = ((key << turn) | (key >> (-turn & np.uint64(63)))) ^ np.uint64(1)
+    return int64(key)
+
+
+@helper
+def _slot(key: int, size: int) -> int:
+    mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
+    return int64(mixed >> np.uint64(32)) & (size - 1)
+
+
+@helper
+def _enter(board: Boards, pits: int, ply: int, table: Table, work: _Work) -> None:
+    """Fill in the frame's best gain from what needs no search, and rank the other moves."""
+    frame = work.frames[ply]
+    frame.key, frame.best, frame.action = _key(board, pits), -_BEYOND, 0
+    entry = work.seen[_slot(frame.key, len(work.seen))]
+    hint = entry.action if entry.key == frame.key else pits
+    for action in range(pits - 1, -1, -1):
+        move, after = work.moves[ply, action], work.boards[ply, action]
+        move.urgency = -1
+        if board[action] == 0 or frame.best >= frame.target:
+            continue
+        result = step(board, after, pits, action, table.empty_capture)
+        move.sign = -1 if result == PASSED else 1
+        move.gain = move.sign * store_margin(after, pits) - store_margin(board, pits)
+        depth = frame.depth - (result == PASSED and frame.depth != TO_THE_END)
+        stones = stones_in_play(after, pits)
+        low, high = -stones, stones
+        if result != OVER and stones <= table.stones:
+            low = high = table.gains[table_index(after, pits, table)]
+        elif depth == 0:
+            low = high = 0
+        elif result != OVER:
+            key = _key(after, pits)
+            known = work.seen[_slot(key, len(work.seen))]
+            if known.key == key and known.depth == depth:
+                low, high = known.low, known.high
+        low, high = (
+            (move.gain + low, move.gain + high)
+            if move.sign > 0
+            else (move.gain - high, move.gain - low)
+        )
+        if low < frame.target <= high:
+            # Keeping stones at home is worth something too, and a small pit gives away fewest.
+            spent = max(action + board[action] - pits, 0)
+            move.urgency = 1000 + 8 * move.gain - 4 * spent + action
+            move.urgency += 200 * (result == AGAIN) + 2000 * (action == hint)
+            continue
+        bound = low if low >= frame.target else high
+        if bound > frame.best:
+            frame.best, frame.action = bound, action
+
+
+@helper
+def _remember(ply: int, work: _Work) -> None:
+    frame = work.frames[ply]
+    entry = work.seen[_slot(frame.key, len(work.seen))]
+    if entry.key != frame.key:
+        entry.action = frame.action
+    if entry.key != frame.key or entry.depth != frame.depth:
+        entry.key, entry.depth, entry.low, entry.high = frame.key, frame.depth, -_BEYOND, _BEYOND
+    if frame.best >= frame.target:
+        entry.low, entry.action = frame.best, frame.action
+    else:
+        entry.high = frame.best
+
+
+@helper
+def _test(root: Boards, pits: int, target: int, depth: int, table: Table, work: _Work) -> int:
+    """A bound on the mover's gain: from below if it is at least `target`, else from above."""
+    ply, board, entering = 0, root, True
+    work.frames[0].target, work.frames[0].depth = target, depth
+    while not work.stop[0]:
+        if entering:
+            _enter(board, pits, ply, table, work)
+        frame, urgency = work.frames[ply], -1
+        if frame.best < frame.target:
+            for action in range(pits):
+                if work.moves[ply, action].urgency > urgency:
+                    frame.tried, urgency = action, work.moves[ply, action].urgency
+        entering = urgency >= 0
+        if entering:
+            move, child = work.moves[ply, frame.tried], work.frames[ply + 1]
+            move.urgency = -1
+            needed = frame.target - move.gain
+            child.target = needed if move.sign > 0 else 1 - needed
+            child.depth = frame.depth - (move.sign < 0 and frame.depth != TO_THE_END)
+            ply, board = ply + 1, work.boards[ply, frame.tried]
+            continue
+        _remember(ply, work)
+        if ply == 0:
+            return frame.best
+        ply -= 1
+        parent = work.frames[ply]
+        move = work.moves[ply, parent.tried]
+        gain = move.gain + move.sign * frame.best
+        if gain > parent.best:
+            parent.best, parent.action = gain, parent.tried
+    return UNKNOWN
+
+
+@kernel
+def _search(
+    positions: Positions,
+    pits: int,
+    depth: int,
+    signs: bool,
+    table: Table,
+    work: _Work,
+    out: Margins,
+) -> None:
+    after = work.boards[-1, 0]
+    for row in range(len(positions)):
+        for action in range(pits):
+            if out[row, action] != _WANTED:
+                continue
+            result = step(positions[row], after, pits, action, table.empty_capture)
+            left = depth - (result == PASSED and depth != TO_THE_END)
+            lead, stones = store_margin(after, pits), stones_in_play(after, pits)
+            low, high, guess = -stones, stones, -lead if signs else 0
+            if result != OVER and stones <= table.stones:
+                low = high = table.gains[table_index(after, pits, table)]
+            elif left == 0:
+                low = high = 0
+            while (
+                low < high and guess != UNKNOWN and not (signs and (low + lead) * (high + lead) > 0)
+            ):
+                target = min(max(guess, low + 1), high)
+                guess = _test(after, pits, target, left, table, work)
+                low, high = (guess, high) if guess >= target else (low, guess)
+            margin = np.sign(2 * lead + low + high) if signs else lead + low
+            out[row, action] = -margin if result == PASSED else margin
+            if guess == UNKNOWN:
+                out[row, action] = UNKNOWN
+
+
+class Solver:
+    """Searches with `table`, remembering 2 ** `bits` boards of 16 bytes from call to call."""
+
+    def __init__(self, table: Table, bits: int = 20) -> None:
+        pits = len(table.ranks) - 1
+        self.table = table
+        self.most_stones = 63 - 2 * pits
+        """Past this, two boards could share a key, so nothing is proven."""
+        self._work = _Work(
+            np.zeros(2**bits, _ENTRY),
+            np.zeros(_LONGEST_GAME, _FRAME),
+            np.zeros((_LONGEST_GAME, pits), _MOVE),
+            np.zeros((_LONGEST_GAME, pits, 2 * pits + 2), np.uint8),
+            np.zeros(1, np.bool_),
+        )
+
+    def margins(
+        self, positions: Positions, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
+        """(n, pits): the mover's exact final margin after each action.
+
+        An entry is ILLEGAL, or UNKNOWN if it was not proven within `seconds` for the whole call.
+        `action` picks one column to work on.
+        """
+        return self._run(positions, TO_THE_END, False, seconds, action)
+
+    def outcomes(
+        self, positions: Positions, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
+        """The signs of `margins`, which take fewer tests to prove."""
+        return self._run(positions, TO_THE_END, True, seconds, action)
+
+    def minimax(self, positions: Positions, depth: int, seconds: float | None = None) -> Margins:
+        """Like `margins`, looking `depth` changes of turn ahead and counting stores there."""
+        return self._run(positions, depth, False, seconds)
+
+    def _run(
+        self,
+        positions: Positions,
+        depth: int,
+        signs: bool,
+        seconds: float | None,
+        action: int | None = None,
+    ) -> Margins:
+        pits, rows = pits_of(positions), np.array(positions, order="C")
+        out = np.where(legal(rows), np.int16(_WANTED), np.int16(ILLEGAL))
+        if depth == TO_THE_END:
+            out[legal(rows) & (stones_left(rows) > self.most_stones)[:, None]] = UNKNOWN
+        if action is not None:
+            out[legal(rows) & (np.arange(pits) != action)] = UNKNOWN
+        with self._stopping_after(seconds):
+            _search(rows, pits, depth, signs, self.table, self._work, out)
+        return out
+
+    @contextmanager
+    def _stopping_after(self, seconds: float | None) -> Iterator[None]:
+        self._work.stop[0] = seconds is not None and seconds <= 0
+        if seconds is None:
+            yield
+            return
+        timer = threading.Timer(seconds, self._work.stop.fill, [True])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()

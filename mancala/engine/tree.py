@@ -1,0 +1,222 @@
+"""PUCT's trees (Silver et al., 2017), which know nothing of a game but its number of actions.
+
+A forest works through any number of roots with a fixed number of trees: a tree that finishes
+takes the next root. In a *round* every tree that is ready begins one simulation, and all go down
+together a level at a time, so that the processor works on one while it waits for another's node.
+Every value is from the view of the side to move at its node.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mancala.engine.intrinsics import best_score, prefetch
+from selfplay_common.arrays import Floats
+from selfplay_common.jit import helper, int64
+
+UNTRIED, EXACT, WAITING = 0, -1, -2
+"""An edge's `child` where it has no node to go on to. A root is nobody's child, so 0 is free."""
+PRIOR, VISITS, MEAN, CHILD = range(4)
+"""What a node holds for each edge. A search reports those before CHILD."""
+ILLEGAL_PRIOR = np.float32(-np.inf)
+_LEAST_EXPLORATION = np.float32(1e-20)
+"""Zero times ILLEGAL_PRIOR would not be a number."""
+_CACHE_LINE = 64
+_NONE = -1
+
+_TREE = np.dtype([(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "held")])
+"""Its row of the roots, where its nodes begin and their number, simulations still to begin, nodes
+waiting for the network, and simulations that those hold up."""
+_TIP = np.dtype([("node", "u4"), ("action", "u4")])
+_TALLY = np.dtype([(name, "i8") for name in ("planted", "fresh", "waiting", "passes")])
+
+Indices = NDArray[np.uint32]
+
+
+class Tuning(NamedTuple):
+    exploration: float
+    """The constant of PUCT."""
+    first_play: float
+    """An untried move is taken to be this much worse than its node."""
+    noise_weight: float = 0.0
+    tactical: bool = False
+    width: int = 1
+    """How many simulations of one tree may wait for the network together. More fill a batch from
+    few positions, at some cost in selectivity."""
+
+
+class Roots(NamedTuple):
+    boards: NDArray[np.uint8]
+    """[root, byte]"""
+    simulations: NDArray[np.int64]
+    noise: Floats
+    """[root, action]"""
+    found: Floats
+    """[PRIOR | VISITS | MEAN, root, action], written as each search ends."""
+
+
+class Forest(NamedTuple):
+    nodes: np.ndarray
+    """Of `node_type`. Each tree has its own stretch, which begins with its root."""
+    trees: np.ndarray
+    tally: np.ndarray
+    """One record: roots planted, the lengths of `fresh` and `waiting`, and passes asked for."""
+    ready: Indices
+    """The trees that take part in a round."""
+    walkers: Indices
+    """The node that each of its simulations has come to."""
+    tips: np.ndarray
+    """The edges where they stopped."""
+    fresh: Indices
+    """The nodes that it added."""
+    waiting: Indices
+    """The nodes that need the network, oldest first."""
+
+
+@cache
+def node_type(actions: int, board_bytes: int) -> np.dtype:
+    """A node and its edges: two cache lines with six actions.
+
+    `words` is `board`, eight bytes at a time. `total` is one more than the edges' visits. `action`
+    leads here from `parent`, and `sign` turns this node's values into the parent's.
+    """
+    edges = [("prior", "f4"), ("visits", "f4"), ("mean", "f4"), ("child", "i4")]
+    fields = [("words", "u8", (-(-board_bytes // 8),)), *((*edge, actions) for edge in edges)]
+    fields += [("total", "f4", ()), ("tree", "u4", ()), ("parent", "i4", ())]
+    plain = np.dtype([*fields, ("action", "u2"), ("sign", "i2")], align=True)
+    places: Any = plain.fields
+    overlaid: np.dtype = np.dtype(places | {"board": (("u1", board_bytes), 0)}, align=True)
+    return overlaid
+
+
+def new_nodes(count: int, kind: np.dtype) -> np.ndarray:
+    """Zeroed nodes that begin on a cache line."""
+    size = count * kind.itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(kind)
+
+
+def new_forest(nodes: np.ndarray, count: int, width: int) -> Forest:
+    """`count` trees with nothing planted, which share out `nodes` equally."""
+    trees = np.zeros(count, _TREE)
+    trees["root"], trees["first"] = _NONE, np.arange(count) * (len(nodes) // count)
+    ready, walkers, fresh = np.empty((3, count), np.uint32)
+    tips, waiting = np.empty(count + 1, _TIP), np.empty(count * width, np.uint32)
+    return Forest(nodes, trees, np.zeros(1, _TALLY), ready, walkers, tips, fresh, waiting)
+
+
+@helper
+def keep_ready(forest: Forest, count: int, width: int) -> int:
+    """Keep those of the first `count` ready trees that can go on, or have ended, and count them."""
+    kept = 0
+    for number in forest.ready[:count]:
+        tree = forest.trees[number]
+        # A young tree has too few branches to spread many simulations over.
+        free = tree.held < min(width, 1 + (tree.nodes >> 3))
+        forest.ready[np.uintp(kept)] = number
+        kept += ((tree.left > 0) & free) | ((tree.left == 0) & (tree.waiting == 0))
+    return kept
+
+
+@helper
+def add_node(forest: Forest, number: int, parent: int) -> int:
+    """Claim the next node of a tree, as a fresh one."""
+    tree, tally = forest.trees[number], forest.tally[0]
+    index = np.uint32(tree.first + tree.nodes)
+    forest.nodes[index].tree, forest.nodes[index].parent = number, parent
+    forest.fresh[np.uintp(tally.fresh)] = index
+    tree.nodes += 1
+    tally.fresh += 1
+    return int64(index)
+
+
+@helper
+def _replant(forest: Forest, number: int, roots: Roots, actions: int) -> None:
+    """Report what a tree found, and give it the next root if there is one."""
+    tree, tally = forest.trees[number], forest.tally[0]
+    top = forest.nodes[tree.first]
+    if tree.root != _NONE:
+        for action in range(actions):
+            roots.found[PRIOR, tree.root, action] = max(top.prior[action], np.float32(0))
+            roots.found[VISITS, tree.root, action] = top.visits[action]
+            roots.found[MEAN, tree.root, action] = top.mean[action]
+    if tally.planted == len(roots.boards):
+        tree.left = _NONE
+        return
+    tree.root, tree.left, tree.nodes = tally.planted, roots.simulations[tally.planted], 0
+    tally.planted += 1
+    add_node(forest, number, int64(_NONE))
+    for byte in range(len(top.board)):
+        top.board[byte] = roots.boards[tree.root, byte]
+
+
+@helper
+def descend(forest: Forest, count: int, roots: Roots, actions: int, exploration: float) -> int:
+    """Begin a round of `count` ready trees, and count its `tips`. New roots are left in `fresh`.
+
+    Visits are counted on the way down, which steers simulations that wait together apart.
+    """
+    nodes, walkers, tips = forest.nodes, forest.walkers, forest.tips
+    weight = max(np.float32(exploration), _LEAST_EXPLORATION)
+    forest.tally[0].fresh = walking = arrived = 0
+    for number in forest.ready[:count]:
+        tree = forest.trees[number]
+        if tree.left == 0:
+            _replant(forest, number, roots, actions)
+        else:
+            tree.left -= 1
+            prefetch(nodes, tree.first + tree.nodes)
+            walkers[np.uintp(walking)] = tree.first
+            walking += 1
+            prefetch(nodes, tree.first)
+    while walking:
+        level, walking = walkers[:walking], 0
+        for index in level:
+            node = nodes[index]
+            action = best_score(node.mean, node.prior, node.visits, weight * np.sqrt(node.total))
+            node.visits[action] += np.float32(1)
+            node.total += np.float32(1)
+            # Both lists are written and only one grows, which spares a branch that is a toss-up.
+            child, tip = node.child[action], tips[np.uintp(arrived)]
+            walkers[np.uintp(walking)], tip.node, tip.action = child, index, action
+            walking, arrived = walking + (child > 0), arrived + (child <= 0)
+            prefetch(nodes, child)
+    return arrived
+
+
+@helper
+def back_up(nodes: np.ndarray, index: int, action: int, value: float, visits: float) -> None:
+    """Give a result, seen from node `index`, to `visits` already counted on the way to `action`."""
+    node, edge = nodes[np.uintp(index)], np.uintp(action)
+    while True:
+        node.mean[edge] += (value - node.mean[edge]) * visits / node.visits[edge]
+        if node.parent == _NONE:
+            return
+        # A move may keep the turn, so depth says nothing about whose value it is.
+        value *= node.sign
+        node, edge = nodes[np.uint32(node.parent)], np.uintp(node.action)
+
+
+@helper
+def expand(
+    forest: Forest, index: int, answer: Floats, roots: Roots, actions: int, tuning: Tuning
+) -> None:
+    """Give a new node its `answer`: each action's prior or ILLEGAL_PRIOR, and then the value."""
+    node, value = forest.nodes[index], answer[actions]
+    untried, node.total = np.float32(value - tuning.first_play), 1
+    for action in range(actions):
+        node.prior[action], node.mean[action] = answer[action], untried
+        node.visits[action], node.child[action] = 0, UNTRIED
+    if node.parent == _NONE:
+        noise = roots.noise[forest.trees[node.tree].root]
+        for action in range(actions):
+            if answer[action] != ILLEGAL_PRIOR:
+                node.prior[action] += tuning.noise_weight * (noise[action] - answer[action])
+    else:
+        above = np.uint32(node.parent)
+        parent, edge = forest.nodes[above], np.uint32(node.action)
+        parent.child[edge] = index
+        visits = np.float64(parent.visits[edge])
+        back_up(forest.nodes, int64(above), int64(edge), np.float64(node.sign * value), visits)

@@ -1,0 +1,1 @@
+"""Kalah for a person: analysing a board, and an opponent at five levels."""

@@ -1,0 +1,73 @@
+"""Kalah's registration with the trainer. Numba is imported only once a game is made."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster.registration import Exportable, PromotionFollower, Registration
+from mancala.settings import KalahSettings
+from selfplay_common.packages import presets
+
+if TYPE_CHECKING:
+    from actors.game import Game
+    from cluster.display import Display
+    from cluster.run.config import Config
+    from cluster.run.directory import RunDirectory
+    from cluster.run.journal import Event
+    from cluster.run.progress import Progress
+
+
+def _make(config: "Config") -> "Game":
+    from mancala.training.game import Kalah
+
+    return Kalah(config.kalah)
+
+
+def _find_initial(source: str) -> Exportable:
+    from mancala.lookup import find_model
+
+    return find_model(source)
+
+
+def _check_publishing(directory: str, game: str) -> None:
+    from mancala.client.install import check_client
+
+    check_client(directory, game)
+
+
+def _publish_promotions(
+    config: "Config", run: "RunDirectory", progress: "Progress", display: "Display"
+) -> PromotionFollower:
+    from mancala.client.auto_publish import AutoPublisher
+
+    return AutoPublisher(config.publish_to, run, progress, display)
+
+
+def _mirror_event(client: Any, run_id: str, event: "Event") -> None:
+    from mancala.client.registry_tags import mirror_publication
+
+    mirror_publication(client, run_id, event)
+
+
+KALAH = Registration(
+    name="kalah",
+    section="kalah",
+    settings=KalahSettings,
+    make=_make,
+    weights_file="mancala_weights.bin",
+    fixed_keys=("pits", "stones", "empty_capture", "labels.margin_weight"),
+    presets=presets("default", "smoke", "classic", "champion", "kalah66", "gpu", "cluster"),
+    shipped_models={
+        name: Path(__file__).with_name("models") / f"{name}.bin"
+        for name in ("ppo", "champion", "kalah66")
+    },
+    packages=("mancala",),
+    worker_precision="fastest",  # The search hides its larger rounding error.
+    find_initial=_find_initial,
+    check_publishing=_check_publishing,
+    on_promotion=_publish_promotions,
+    mirror_event=_mirror_event,
+    model_class="selfplay.kalah.model:KalahModel",
+    commands="selfplay.cli.kalah.commands:add_to",
+)
+"""It needs no `recognises`: the client's files name no game, and are the default game's."""
+GAMES = (KALAH,)

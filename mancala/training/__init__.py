@@ -1,0 +1,1 @@
+"""Kalah as the trainer sees it: the `Game`, its labels, its opponents and its tests."""

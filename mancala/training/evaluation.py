@@ -1,0 +1,63 @@
+"""`selfplay evaluate`: the gate's measurements, a suite's scores or a match, for any model."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from cluster.display import building
+from cluster.games import make_compiler, read_opponents
+from cluster.run.config import Config
+from gate.gate import Gate
+from gate.match import play_pairs
+from gate.statistics import summarise
+from mancala.client.forward import Network, evaluator_of
+from mancala.client.model import Model
+from mancala.lookup import game_of
+from mancala.training.game import runnable
+from mancala.training.suite import alphabeta_score, read_suite, score
+from selfplay_common.errors import InputError
+
+
+def evaluate(
+    model: Model, config: Config, suite: str | None, against: str | None, pairs: int, depth: int = 2
+) -> dict[str, Any]:
+    """With neither `suite` nor `against`, what the gate of `config` would measure."""
+    game, found = game_of(model, config.kalah), dict[str, Any]()
+    compiler = make_compiler(game, config.cluster.precision)
+    evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)
+    files = read_opponents(game, [against] if against else [])
+    if suite is not None:
+        # The client's own precision, whatever the config asks of the fast path.
+        network = runnable(model, make_compiler(game, "float32"))
+        found |= _suite_scores(model, network, suite, depth)
+    if against is not None:
+        rng = np.random.default_rng(config.seed)
+        opponent, openings = game.opponent(against, files, compiler), game.openings(pairs, rng)
+        if not len(openings):
+            raise InputError(f"{game.name} is too small to have openings")
+        points = play_pairs(game, game.contender(evaluator), opponent, openings, rng)
+        mean, error = summarise(points.mean(axis=1))
+        seats = {f"seat_{seat}": float(share) for seat, share in enumerate(points.mean(axis=0))}
+        found |= {"against": against, "pairs": len(points), "score": mean, "margin_of_error": error}
+        found |= seats
+    if suite is None and against is None:
+        battery = list(filter(game.suits, config.gate.battery))
+        files = read_opponents(game, battery)
+        with building("the endgame table") as report:
+            game.prepare(report)
+        settings = config.gate.model_copy(update={"battery": battery})
+        found |= Gate(game, settings, config.seed, files, compiler).measure(evaluator)
+    return found
+
+
+def _suite_scores(model: Model, network: Network, source: str, depth: int) -> dict[str, Any]:
+    suite = read_suite(source, model.variant)
+    if model.has_value:
+        scores = score(network, suite, model.variant)
+        share = alphabeta_score(network, suite, model.variant, depth)
+    else:  # The client never searches with such a model.
+        alone = score(network, suite, model.variant, simulations=0)
+        scores, share = replace(alone, value=None, value_rows=0), None
+    rows = 0 if share is None else scores.policy_rows
+    return asdict(scores) | {"alphabeta": share, "alphabeta_depth": depth, "alphabeta_rows": rows}

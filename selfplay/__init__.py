@@ -1,0 +1,54 @@
+"""A self-play trainer for board games. `docs/reference/python.md` describes this interface.
+
+    import selfplay
+
+    run = selfplay.train("smoke", run_dir="runs/first")
+    selfplay.match(run.champion, "minimax:4").score
+
+Bad input raises `InputError`, and work that fails on good input raises `RunError`. Importing this
+package is quick: Ray, torch, MLflow and Numba are loaded only by the calls that need them.
+"""
+
+from typing import TYPE_CHECKING
+
+from selfplay._loading import exported_lazily
+from selfplay_common.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cluster.doctor.diagnosis import Diagnosis
+    from cluster.registration import Registration, register_game
+    from selfplay import backgammon, kalah
+    from selfplay.kalah.publishing import publish, roll_back
+    from selfplay.matches import MatchResult, match
+    from selfplay.models import Evaluation, Model, Prediction, convert, evaluate, load_model
+    from selfplay.runs import Report, Run, Status, open_run, report
+    from selfplay.training import doctor, train
+
+__version__ = "0.2.0"
+__all__ = [
+    "Diagnosis",
+    "Evaluation",
+    "InputError",
+    "MatchResult",
+    "Model",
+    "Prediction",
+    "Registration",
+    "Report",
+    "Run",
+    "RunError",
+    "Status",
+    "backgammon",
+    "convert",
+    "doctor",
+    "evaluate",
+    "kalah",
+    "load_model",
+    "match",
+    "open_run",
+    "publish",
+    "register_game",
+    "report",
+    "roll_back",
+    "train",
+]
+__getattr__, __dir__ = exported_lazily(__name__)

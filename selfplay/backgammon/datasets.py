@@ -1,0 +1,59 @@
+"""People's plays: importing them, training a policy on them, and scoring a model against them."""
+
+import threading
+from pathlib import Path
+
+from backgammon.importing import import_dataset
+from backgammon.importing.report import Report
+from backgammon.training.evaluation import describe_scores, on_dataset
+from cluster.display import Display
+from cluster.run.directory import usual_folder
+from selfplay._apart import call_apart
+from selfplay._arguments import Overrides, PathLike, as_settings, as_text
+from selfplay.backgammon.model import load_backgammon
+from selfplay.models import Evaluation, Model
+from selfplay.runs import Run
+
+
+def import_matches(*sources: PathLike, out: PathLike, black_first: bool = False) -> Report:
+    """Turn match files, BackPolicy's tables, folders or archives into one dataset at `out`.
+
+    With `black_first`, tables give Black's bar and count off before White's.
+    """
+    return import_dataset([Path(source) for source in sources], Path(out), black_first)
+
+
+def fit(
+    dataset: PathLike,
+    preset: PathLike | None = None,
+    *,
+    run_dir: PathLike | None = None,
+    overrides: Overrides | None = None,
+    quiet: bool = False,
+    stop: threading.Event | None = None,
+) -> Run:
+    """Train a policy on a dataset's plays, or resume the run in `run_dir`.
+
+    `preset` is `policy`, `backpolicy` or a TOML file. The rest is as in `selfplay.train`.
+    """
+    source, plays, settings = as_text(preset), Path(dataset), as_settings(overrides)
+    folder = Path(run_dir or usual_folder(source or "policy")).absolute()
+
+    def work(display: Display) -> None:
+        from backgammon.training.fitting import fit
+
+        fit(plays, source, folder, settings, display)
+
+    call_apart(work, quiet=quiet, stop=stop)
+    return Run(folder)
+
+
+def score_plays(
+    dataset: PathLike, model: Model | PathLike = "policy", *, held_out: bool = False
+) -> Evaluation:
+    """How often a model agrees with the plays of the matches that it was not trained on.
+
+    With `held_out`, only the tenth of the matches that `fit` keeps back is scored.
+    """
+    found = on_dataset(load_backgammon(model).weights, Path(dataset), held_out)
+    return Evaluation(found, describe_scores(found))

@@ -1,0 +1,178 @@
+"""A backgammon model as a program uses it.
+
+A position is a line of 31 numbers: 24 points, the bars, the counts off, the dice and the side.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from actors.game import Game, Player
+from backgammon import moves
+from backgammon.engine.lines import board_numbers, from_lines, parse_line
+from backgammon.engine.notation import LABELS, play_notation
+from backgammon.engine.outcomes import NAMES, equities
+from backgammon.engine.rules import played
+from backgammon.engine.search import Engine
+from backgammon.keras import KerasModel
+from backgammon.lookup import engine_of, find_backgammon
+from backgammon.model import Model as Weights
+from backgammon.policies import Policy, policy_of
+from backgammon.settings import DEFAULT_KEEP, MOST_PLIES
+from backgammon.training.evaluation import describe_match, in_match
+from backgammon.training.game import Backgammon
+from backgammon.training.opponents import player_of
+from cluster.games import make_compiler
+from cluster.models import locate
+from cluster.registration import registration
+from cluster.run.config import Config, load_config
+from selfplay._arguments import PathLike, check_whole, environment_kept
+from selfplay.models import Evaluation, Model, Prediction
+from selfplay_common.errors import InputError
+
+
+@dataclass(frozen=True)
+class BestPlay:
+    action: str
+    """The play in standard notation, from the mover's side."""
+    after: list[int]
+    """The first 28 numbers of the line after it."""
+    equity: float
+    """In cubeless points, for the side that plays it."""
+    outcomes: Mapping[str, float]
+    """The chances of the six results."""
+
+
+class BackgammonModel(Model):
+    """One from self-play values boards. One from `fit`, or BackPolicy's, only ranks moves."""
+
+    def __init__(self, source: str | Weights | KerasModel, *, check: bool = True) -> None:
+        self.source = source if isinstance(source, str) else "memory"
+        self.weights = find_backgammon(source) if isinstance(source, str) else source
+
+    @property
+    def game(self) -> str:
+        return "backgammon"
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return engine_of(self.weights)
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return policy_of(self.weights)
+
+    def predict(self, positions: ArrayLike) -> Prediction:
+        """A value is the equity of the best play, or NaN for a model that only ranks moves.
+
+        The logits are those of BackPolicy's 601 first steps, and -inf for an illegal one.
+        """
+        ranked = self.rank_moves(positions, top=0)
+        logits = np.full((len(ranked.labels), len(LABELS)), -np.inf, np.float32)
+        rows, places = np.nonzero(ranked.labels >= 0)
+        logits[rows, ranked.labels[rows, places]] = np.log(ranked.probabilities[rows, places])
+        values = np.full(len(logits), np.nan, np.float32)
+        if isinstance(self.weights, Weights) and self.weights.kind == "value":
+            turns = from_lines(positions)
+            values[:] = equities(self._engine.choose(turns.boards, turns.dice).outcomes)
+        return Prediction(values, logits)
+
+    def rank_moves(
+        self, positions: ArrayLike, *, top: int = 10, black_first: bool = False
+    ) -> moves.Moves:
+        """The likeliest first steps of each position. A `top` of 0 is all of them."""
+        return moves.rank_moves(positions, self._policy, top, black_first)
+
+    def rank_plays(
+        self, positions: ArrayLike, *, top: int = 10, black_first: bool = False
+    ) -> moves.RankedPlays:
+        """The likeliest distinct whole plays of each position."""
+        return moves.rank_plays(positions, self._policy, top, black_first)
+
+    def analyse(
+        self,
+        position: str | ArrayLike,
+        *,
+        plies: int = 1,
+        keep: int = DEFAULT_KEEP,
+        black_first: bool = False,
+    ) -> BestPlay:
+        """The best play, looking `plies` rolls ahead at the policy's top `keep` plays of each."""
+        check_whole("plies", plies, 0, MOST_PLIES)
+        check_whole("keep", keep, 0, 4096)
+        if isinstance(position, str):
+            turn = parse_line(position, black_first).in_play()
+        elif len((turn := from_lines(position, black_first).in_play()).boards) != 1:
+            raise InputError(f"expected one position, not {len(turn.boards)}")
+        codes, outcomes = self._engine.choose(turn.boards, turn.dice, plies, keep)
+        return BestPlay(
+            action=play_notation(turn.boards[0], codes[0]),
+            after=board_numbers(played(turn.boards, codes), turn.sides, black_first)[0].tolist(),
+            equity=float(equities(outcomes)[0]),
+            outcomes=dict(zip(NAMES, outcomes[0].tolist(), strict=True)),
+        )
+
+    def save(self, path: PathLike) -> None:
+        if isinstance(self.weights, KerasModel):
+            raise InputError(
+                f"{self.source}: a Keras model can be run, but not converted or trained"
+            )
+        self.weights.save(Path(path))
+
+    def play(
+        self,
+        *,
+        side: int | None = None,
+        level: int | None = None,
+        seed: int | None = None,
+        plies: int = 1,
+    ) -> None:
+        """The dice choose who begins, and `plies` is the model's strength."""
+        from selfplay.backgammon.terminal_game import play
+
+        if (side, level) != (None, None):
+            _only_in_the_terminal()
+        check_whole("plies", plies, 0, MOST_PLIES)
+        play(self.weights, plies, seed)
+
+    def serve(self, port: int = 0, announce: object = print) -> None:
+        _only_in_the_terminal()
+
+    def export_page(self, folder: PathLike) -> None:
+        _only_in_the_terminal()
+
+    def _measure(
+        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
+    ) -> Evaluation:
+        if suite is not None:
+            raise InputError("--suite is for Kalah: see `selfplay backgammon evaluate`")
+        config, _ = self._setting(settings)
+        found = in_match(self.weights, config, against or "heuristic", pairs)
+        return Evaluation(found, describe_match(found))
+
+    def _setting(self, settings: list[str]) -> tuple[Config, Game]:
+        config = load_config("backgammon", ["backgammon.plies=0", *settings])
+        return config, Backgammon(config.backgammon)
+
+    def _player(self, config: Config, game: Game) -> Player:
+        compiler = make_compiler(game, config.cluster.precision)
+        return player_of(self.weights, compiler, config.backgammon)
+
+
+def _only_in_the_terminal() -> NoReturn:
+    raise InputError("backgammon is played in the terminal: see `selfplay backgammon play`")
+
+
+@environment_kept()
+def load_backgammon(source: Model | PathLike = "champion") -> BackgammonModel:
+    """As `load_model`, but `champion` is backgammon's, and another game's model is refused."""
+    if isinstance(source, BackgammonModel):
+        return source
+    name = source.source if isinstance(source, Model) else os.fspath(source)
+    return BackgammonModel(locate(name, registration("backgammon").shipped_models))

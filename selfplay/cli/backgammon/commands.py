@@ -1,0 +1,123 @@
+"""`backgammon moves`, `best`, `play`, `import`, `fit` and `evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import selfplay
+from backgammon.settings import DEFAULT_KEEP, MOST_PLIES
+from selfplay.cli.backgammon.importing import import_
+from selfplay.cli.options import Json, Model, Overrides, Pairs
+from selfplay_common.errors import InputError
+
+app = typer.Typer(
+    help="Backgammon, with no doubling cube. Self-play is `selfplay train backgammon`.",
+    no_args_is_help=False,
+    rich_markup_mode=None,
+)
+
+PAIRS = 1000
+BlackFirst = Annotated[
+    bool, typer.Option("--black-first", help="Black's bar and count off come before White's.")
+]
+Plies = Annotated[int, typer.Option(min=0, max=MOST_PLIES, help="Rolls to look ahead.")]
+
+
+def add_to(program: typer.Typer) -> None:
+    program.add_typer(app, name="backgammon")
+
+
+@app.command()
+def moves(
+    model: Model = None,
+    top: Annotated[int, typer.Option(min=0, metavar="K", help="How many; 0 is all.")] = 10,
+    plays: Annotated[bool, typer.Option("--plays", help="Rank distinct whole plays.")] = False,
+    black_first: BlackFirst = False,
+    as_json: Json = False,
+) -> None:
+    """Rank the moves for each line of 31 numbers: points, bars, counts off, dice and side."""
+    from backgammon.lookup import find_backgammon
+    from selfplay.cli.backgammon.answers import moves
+
+    moves(find_backgammon(model, "policy"), top, plays, black_first, as_json)
+
+
+@app.command()
+def best(
+    model: Model = None,
+    plies: Plies = 1,
+    keep: Annotated[
+        int, typer.Option(min=0, max=4096, metavar="K", help="Plays kept of each roll; 0 is all.")
+    ] = DEFAULT_KEEP,
+    black_first: BlackFirst = False,
+    as_json: Json = False,
+) -> None:
+    """Give the best play and its equity for each line of 31 numbers."""
+    from backgammon.lookup import find_backgammon
+    from selfplay.cli.backgammon.answers import best
+
+    best(find_backgammon(model), plies, keep, black_first, as_json)
+
+
+@app.command()
+def play(
+    model: Model = None,
+    plies: Plies = 1,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the dice repeat.")] = None,
+) -> None:
+    """Play against a model in the terminal."""
+    selfplay.backgammon.load_backgammon(model or "champion").play(seed=seed, plies=plies)
+
+
+app.command("import")(import_)
+
+
+@app.command()
+def fit(
+    dataset: Annotated[Path, typer.Argument(help="What `backgammon import` wrote.")],
+    preset: Annotated[
+        str | None, typer.Option(help="policy, backpolicy or a TOML file. Default: policy.")
+    ] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/PRESET.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a policy on people's plays, or resume the run in the run directory."""
+    from backgammon.training.fitting import fit
+
+    fit(dataset, preset, run_dir, overrides)
+
+
+@app.command()
+def evaluate(
+    dataset: Annotated[Path | None, typer.Argument(help="What `backgammon import` wrote.")] = None,
+    model: Model = None,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Only the tenth of the matches that `fit` holds out.")
+    ] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PLAYER", help="Play a match: pubeval, gnubg, heuristic, a file or a run."
+        ),
+    ] = None,
+    pairs: Pairs = PAIRS,
+    plies: Plies = 0,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a dataset's plays, or in a match."""
+    if (dataset is None) == (against is None):
+        raise InputError("give either a dataset or --against PLAYER")
+    if against is not None and held_out:
+        raise InputError("--held-out goes with a dataset")
+    if dataset is not None and (pairs != PAIRS or plies or overrides):
+        raise InputError("--pairs, --plies and --set go with --against")
+    if dataset is not None:
+        found = selfplay.backgammon.score_plays(dataset, model or "policy", held_out=held_out)
+    else:
+        player = selfplay.backgammon.load_backgammon(model or "champion")
+        settings = [f"backgammon.plies={plies}", *(overrides or [])]
+        found = selfplay.evaluate(player, against=against, pairs=pairs, overrides=settings)
+    print(json.dumps(found.measurements) if as_json else found.sentence)

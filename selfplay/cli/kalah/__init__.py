@@ -1,0 +1,1 @@
+"""Kalah's commands: `analyse`, `solve`, `publish` and `review`."""

@@ -1,0 +1,50 @@
+"""`evaluate` and `convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import selfplay
+from selfplay.cli.options import Json, Model, Overrides, Pairs, show
+from selfplay_common.errors import InputError
+
+
+def evaluate(
+    model: Model = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Solved positions: a file, solved, openings or solved_6_6."
+        ),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or a weights file."),
+    ] = None,
+    pairs: Pairs = 200,
+    depth: Annotated[
+        int | None,
+        typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite. Default: 2."),
+    ] = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Give the gate's measurements of a model, or score it on a suite or in a match."""
+    if depth is not None and suite is None:
+        raise InputError("--depth goes with --suite")
+    found = selfplay.evaluate(
+        model, suite=suite, against=against, pairs=pairs, depth=depth or 2, overrides=overrides
+    )
+    if found.sentence and not as_json:
+        print(found.sentence)
+    else:
+        show(dict(found.measurements), as_json)
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="IN")],
+    target: Annotated[Path, typer.Argument(metavar="OUT")],
+) -> None:
+    """Convert weights between .npz, .bin, .bin.gz and .safetensors, by extension."""
+    selfplay.convert(source, target)

@@ -1,0 +1,19 @@
+"""What is particular to Kalah: exact solving, reviewing people's games, and the game client."""
+
+from mancala.client.install import Publication
+from selfplay.kalah.model import Analysis, KalahModel
+from selfplay.kalah.publishing import publish, roll_back
+from selfplay.kalah.reviews import Findings, review
+from selfplay.kalah.solving import ExactSolver, solve
+
+__all__ = [
+    "Analysis",
+    "ExactSolver",
+    "Findings",
+    "KalahModel",
+    "Publication",
+    "publish",
+    "review",
+    "roll_back",
+    "solve",
+]

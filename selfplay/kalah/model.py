@@ -1,0 +1,164 @@
+"""A Kalah model as a program uses it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from actors.game import Game, Player
+from cluster.games import make_compiler
+from cluster.run.config import Config, load_config
+from mancala.client.forward import forward
+from mancala.client.model import Model as Weights
+from mancala.engine.endgames import built_table
+from mancala.engine.features import features
+from mancala.engine.notation import parse_position
+from mancala.engine.rules import Positions
+from mancala.engine.variant import Variant
+from mancala.lookup import find_model, game_of, read_model
+from mancala.playing.study import FullAnalyst, Study
+from mancala.serving import Predictor
+from mancala.settings import KalahSettings
+from mancala.training.evaluation import evaluate
+from mancala.training.game import runnable
+from mancala.training.players import Contender
+from selfplay._arguments import PathLike, check_positive, check_whole
+from selfplay.models import Evaluation, Model, Prediction, load_model
+from selfplay_common.errors import InputError
+
+Board = str | Sequence[int] | np.ndarray
+"""Side 0's pits and store, then side 1's, as numbers or as text. The side to move may follow."""
+MOST_SIMULATIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Analysis(Study):
+    """The search's and the solver's findings, and the network's own float32 inputs and outputs."""
+
+    features: list[float]
+    logits: list[float]
+    value: float
+
+
+class KalahModel(Model):
+    """One thread at a time may `analyse` with it."""
+
+    def __init__(self, source: str | Weights, *, check: bool = True) -> None:
+        if isinstance(source, Weights):
+            self.source, self.weights = "memory", source
+        else:
+            self.source, self.weights = source, (find_model if check else read_model)(source)
+
+    @property
+    def game(self) -> str:
+        return self.weights.variant.name
+
+    def predict(self, positions: ArrayLike) -> Prediction:
+        """A row is a board, a board followed by the side to move, or the network's features.
+
+        Values are from -1 to 1. There is a logit for each pit, legal or not.
+        """
+        try:
+            rows = np.asarray(positions, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"expected rows of numbers: {error}") from error
+        if rows.ndim not in (1, 2):
+            raise InputError(f"expected one position or a row for each, not the shape {rows.shape}")
+        found = Predictor(self.weights).predict(rows)
+        return Prediction(found["value"], found["logits"])
+
+    def analyse(
+        self,
+        position: Board,
+        *,
+        side: int = 0,
+        seconds: float = 0.05,
+        simulations: int | None = None,
+    ) -> Analysis:
+        """Each move's value, proven or estimated, and the main line, within about `seconds`.
+
+        With `simulations` it makes one search of that size instead, and the solver is not asked.
+        That gives the same answer every time.
+        """
+        variant = self.weights.variant
+        parsed = read_position(position, side, variant)
+        if simulations is None:
+            check_positive("seconds", seconds, 1e6)
+            found = self._analyst.study(parsed, seconds)
+        else:
+            check_whole("simulations", simulations, 1, MOST_SIMULATIONS)
+            found = self._analyst.search(parsed, simulations)
+        inputs = features(parsed, variant)
+        logits, values = forward(self.weights, inputs)
+        return Analysis(
+            **asdict(found),
+            features=inputs[0].tolist(),
+            logits=logits[0].tolist(),
+            value=float(values[0]),
+        )
+
+    @cached_property
+    def _analyst(self) -> FullAnalyst:
+        game, variant = game_of(self.weights, KalahSettings()), self.weights.variant
+        network = runnable(self.weights, make_compiler(game))
+        analyst = FullAnalyst(network, variant, built_table(variant, game.table_stones))
+        analyst.study(variant.start(), 0)  # Loads the kernels, outside any board's time.
+        return analyst
+
+    def save(self, path: PathLike) -> None:
+        self.weights.save(Path(path))
+
+    def play(
+        self, *, side: int | None = None, level: int | None = None, seed: int | None = None
+    ) -> None:
+        """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3."""
+        from selfplay.kalah.terminal_game import play
+
+        check_whole("side", side := side or 0, 0, 1)
+        check_whole("level", level := 3 if level is None else level, 1, 5)
+        play(self.weights, side, level, seed)
+
+    def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
+        from mancala.web.site import serve
+
+        check_whole("port", port, 0, 65535)
+        serve(self.weights, port, announce)
+
+    def export_page(self, folder: PathLike) -> None:
+        from mancala.web.site import write_site
+
+        write_site(self.weights, Path(folder))
+
+    def _measure(
+        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
+    ) -> Evaluation:
+        config = load_config("default", settings)
+        return Evaluation(evaluate(self.weights, config, suite, against, pairs, depth))
+
+    def _setting(self, settings: list[str]) -> tuple[Config, Game]:
+        config = load_config("default", settings)
+        return config, game_of(self.weights, config.kalah)
+
+    def _player(self, config: Config, game: Game) -> Player:
+        network = runnable(self.weights, make_compiler(game, config.cluster.precision))
+        return Contender(network, game_of(self.weights, config.kalah).settings)
+
+
+def load_kalah(source: Model | PathLike | None) -> KalahModel:
+    if not isinstance(model := load_model(source), KalahModel):
+        raise InputError(f"{model.source} is a model for {model.game}, and this is for Kalah")
+    return model
+
+
+def read_position(board: Board, side: int, variant: Variant) -> Positions:
+    """One position, from text as `--board` takes it or from numbers."""
+    check_whole("side", side, 0, 1)
+    if isinstance(board, str):
+        return parse_position(board, side, variant)
+    numbers = np.asarray(board, object).ravel().tolist()
+    if len(numbers) == variant.pockets + 1:
+        check_whole("the side to move", side := numbers.pop(), 0, 1)
+    return parse_position(",".join(map(str, numbers)), side, variant)

@@ -1,0 +1,131 @@
+"""Finding the mistakes in games that people played against the client."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cluster.games import make_compiler
+from mancala.client.logs import SIZE_LIMIT, Log, read_log
+from mancala.client.review import Mistake, Review, Reviewer
+from mancala.engine import rules
+from mancala.engine.endgames import built_table
+from mancala.engine.variant import Variant
+from mancala.lookup import game_of
+from mancala.settings import KalahSettings
+from mancala.training.game import runnable
+from mancala.training.starts import encode_starts
+from selfplay._arguments import PathLike, check_whole
+from selfplay.kalah.model import load_kalah
+from selfplay.models import Model
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.reading import naming, read_file
+
+OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    log: Log = field(repr=False)
+    """The games that were read, and the `problems` of the entries that were skipped."""
+    review: Review
+    """The model's record in each seat, every mistake, and the positions where the model lost."""
+    variant: Variant
+
+    def as_json(self) -> dict[str, Any]:
+        """What `selfplay review --json` prints."""
+        return findings(self.log, self.review)
+
+    def save_starts(self, path: PathLike) -> int:
+        """Write the positions where the model lost, for `selfplay.start_file`, and count them.
+
+        With none, nothing is written.
+        """
+        check_starts_file(Path(path), self.variant)
+        if self.review.losses:
+            positions = np.array([one.position for one, _ in self.review.losses], np.uint8)
+            with naming(Path(path)):
+                write_atomically(Path(path), encode_starts(positions, self.variant))
+        return len(self.review.losses)
+
+
+def review(
+    log: Log | PathLike,
+    model: Model | PathLike | None = None,
+    *,
+    solve_stones: int | None = None,
+    on_progress: Callable[[int], None] = lambda games: None,
+) -> Findings:
+    """Find the moves that threw away a win or a draw, in a game log of the client's.
+
+    Moves with at most `solve_stones` in play are proven, and the model's search judges the rest.
+    By default that is as many as is quick. `on_progress` is told how many games are done.
+    """
+    weights = load_kalah(model).weights
+    game, variant = game_of(weights, KalahSettings()), weights.variant
+    if not weights.has_value:
+        raise InputError("this model has no value head, so it cannot judge moves")
+    if solve_stones is not None:
+        check_whole("solve_stones", solve_stones, 0, 128)
+    games = log if isinstance(log, Log) else read_log(Path(log), variant)
+    network, table = runnable(weights, make_compiler(game)), built_table(variant, game.table_stones)
+    found = Reviewer(network, variant, table, solve_stones).review(games, on_progress)
+    return Findings(games, found, variant)
+
+
+def check_starts_file(starts: Path, variant: Variant) -> None:
+    """Raise InputError unless `starts` can be written without losing a file of another kind."""
+    with naming(starts):
+        if starts.suffix.lower() != ".jsonl":
+            raise InputError("--save-starts takes a file that ends in .jsonl")
+        if not starts.parent.is_dir():
+            raise InputError("its folder does not exist")
+        if starts.exists() and not _holds_only_starts(read_file(starts, SIZE_LIMIT), variant):
+            raise InputError("is not a file of start positions: give --save-starts another file")
+
+
+def _holds_only_starts(data: bytes, variant: Variant) -> bool:
+    """By their fields alone: a run may refuse a file that `review` wrote, as for its variant."""
+    fields = json.loads(encode_starts(variant.start(), variant)).keys()
+    try:
+        return all(json.loads(line).keys() == fields for line in data.splitlines() if line.strip())
+    except (ValueError, AttributeError, RecursionError):
+        return False
+
+
+def findings(log: Log, found: Review) -> dict[str, Any]:
+    """What `--json` prints."""
+
+    def described(mistake: Mistake) -> dict[str, Any]:
+        game = log.games[mistake.game]
+        return {
+            "game": mistake.game + 1,
+            "line": game.place.line,
+            "game_id": game.game_id,
+            "move": mistake.move,
+            "by": "model" if mistake.by_model else "human",
+            "pockets": rules.to_absolute(np.array([mistake.position], np.uint8))[0].tolist(),
+            "side": mistake.position[-1],
+            "action": mistake.action,
+            "better": mistake.better,
+            "before": OUTCOMES[mistake.before],
+            "after": OUTCOMES[mistake.after],
+            "proven": mistake.proven,
+        }
+
+    return {
+        "games": len(log.games),
+        "solve_stones": found.solve_stones,
+        "seats": [
+            {"model_side": side, "games": sum(record), **record._asdict()}
+            for side, record in enumerate(found.seats)
+        ],
+        "mistakes": [described(mistake) for mistake in found.mistakes],
+        "losses": [described(mistake) | {"games": count} for mistake, count in found.losses],
+        "unexplained_losses": found.unexplained,
+        "problems": [{**place._asdict(), "cause": cause} for place, cause in log.problems],
+    }

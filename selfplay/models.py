@@ -1,0 +1,171 @@
+"""Trained models: loading, converting and measuring them, whatever their game."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cluster.models import game_of_model, locate, shipped_models
+from selfplay._arguments import (
+    Overrides,
+    PathLike,
+    as_settings,
+    as_text,
+    check_whole,
+    environment_kept,
+)
+from selfplay_common.arrays import Floats
+from selfplay_common.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from actors.game import Game, Player
+    from cluster.run.config import Config
+
+MOST_PAIRS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A network's outputs with no search, in float32, with a row for each position."""
+
+    value: Floats
+    """(n,): the position's worth to the side to move."""
+    logits: Floats
+    """(n, actions): the policy before its softmax."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` measured. Shares are from 0 to 1, and None where they were not measured."""
+
+    measurements: Mapping[str, Any]
+    """Everything that `selfplay evaluate --json` prints."""
+    sentence: str | None = None
+    """The same in words, for a game whose measurements are not shares."""
+
+    @property
+    def value(self) -> float | None:
+        """On a suite: the share of positions whose value has the right sign."""
+        return self.measurements.get("value")
+
+    @property
+    def policy(self) -> float | None:
+        """On a suite: the share in which the policy's favourite is a best move."""
+        return self.measurements.get("policy")
+
+    @property
+    def puct(self) -> float | None:
+        """On a suite: the same for the client's PUCT at 200 simulations."""
+        return self.measurements.get("puct")
+
+    @property
+    def score(self) -> float | None:
+        """The share of the points against an opponent, or else the gate's composite score."""
+        return self.measurements.get("score")
+
+
+class Model(ABC):
+    """A trained network. `load_model` gives the subclass of its game."""
+
+    source: str
+    """The weights file or `models:/` URI that it came from."""
+
+    @abstractmethod
+    def __init__(self, source: str, *, check: bool = True) -> None:
+        """Without `check`, a model whose outputs overflow may still be opened, to convert it."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self.game} from {self.source}>"
+
+    @property
+    @abstractmethod
+    def game(self) -> str:
+        """The game and variant, such as `kalah-6-4`. Models of one game can play each other."""
+
+    @abstractmethod
+    def predict(self, positions: "ArrayLike") -> Prediction:
+        """The network's own outputs for one position or a row of them each."""
+
+    @abstractmethod
+    def analyse(self, position: Any) -> Any:
+        """Search one position. The result's `action` is the move to play."""
+
+    @abstractmethod
+    def save(self, path: PathLike) -> None:
+        """Write it as `.npz`, `.bin`, `.bin.gz` or `.safetensors`, by the extension."""
+
+    @abstractmethod
+    def play(
+        self, *, side: int | None = None, level: int | None = None, seed: int | None = None
+    ) -> None:
+        """Play a game against a person, on standard input and output."""
+
+    def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
+        """Serve its web page on loopback until Ctrl-C. `announce` is given the page's URL."""
+        raise InputError(f"{self.game} has no web page")
+
+    def export_page(self, folder: PathLike) -> None:
+        """Write its web page as static files."""
+        raise InputError(f"{self.game} has no web page")
+
+    @abstractmethod
+    def _measure(
+        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
+    ) -> Evaluation:
+        """The game's own part of `evaluate`."""
+
+    @abstractmethod
+    def _setting(self, settings: list[str]) -> "tuple[Config, Game]":
+        """The config and the game that it plays a match under, with these overrides."""
+
+    @abstractmethod
+    def _player(self, config: "Config", game: "Game") -> "Player":
+        """Itself, searching as the gate would under that config."""
+
+
+@environment_kept()
+def load_model(source: Model | PathLike | None = None, *, check: bool = True) -> Model:
+    """Open a weights file, a run's champion, a shipped model or a `models:/` URI of MLflow's.
+
+    By default it is Kalah's shipped champion. `check` refuses a model whose outputs overflow.
+    """
+    if isinstance(source, Model):
+        return source
+    located = locate(as_text(source), shipped_models())
+    game = game_of_model(located)
+    if game.model_class is None:
+        raise InputError(f"{located}: the game {game.name} has registered no model_class")
+    return pkgutil.resolve_name(game.model_class)(located, check=check)
+
+
+def convert(source: Model | PathLike, target: PathLike) -> None:
+    """Write a model as `.npz`, `.bin`, `.bin.gz` or `.safetensors`, by the target's extension."""
+    load_model(source, check=False).save(target)
+
+
+def evaluate(
+    model: Model | PathLike | None = None,
+    *,
+    suite: PathLike | None = None,
+    against: PathLike | None = None,
+    pairs: int = 200,
+    depth: int = 2,
+    overrides: Overrides | None = None,
+) -> Evaluation:
+    """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
+
+    With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
+    is one of a suite's scores.
+    """
+    check_whole("pairs", pairs, 1, MOST_PAIRS)
+    check_whole("depth", depth, 1, 8)
+    return load_model(model)._measure(
+        as_settings(overrides),
+        suite=as_text(suite),
+        against=as_text(against),
+        pairs=pairs,
+        depth=depth,
+    )

@@ -1,0 +1,142 @@
+"""Reading a run, live or finished: its status, its metrics, its champions and its report."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster.run.config import Config
+from cluster.run.directory import RunDirectory
+from cluster.run.journal import Event
+from selfplay._arguments import PathLike, environment_kept
+from selfplay.models import Model, load_model
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.reading import naming
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a run stands. The counts are totals over all of its invocations."""
+
+    state: str
+    """`starting`, `training`, `closing`, `finished`, `interrupted`, `failed` or `crashed`."""
+    games: int
+    records: int
+    steps: int
+    samples: int
+    promotions: int
+    restarts: int
+    """Of actors and nodes that were lost."""
+    nodes: int
+    workers: int
+    seconds: float
+    seconds_left: float
+    losses: Mapping[str, float]
+    """The latest, by head."""
+    rates: Mapping[str, float]
+    """Games, records and samples a second."""
+    last_error: str | None
+    bottleneck: str | None
+    """A sentence on what limits the run."""
+    details: Mapping[str, Any] = field(repr=False)
+    """Everything that `selfplay status --json` prints."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run directory. It is read afresh on every use, so it follows a run that is training."""
+
+    path: Path
+
+    @property
+    def config(self) -> Config:
+        """That of the latest invocation."""
+        return RunDirectory(self.path).config()
+
+    @property
+    def champion(self) -> Model:
+        """The latest model that passed the gate. Raises InputError if there is none yet."""
+        RunDirectory(self.path).description()
+        return load_model(self.path)
+
+    def status(self) -> Status:
+        found = RunDirectory(self.path).status()
+        named: dict[str, Any] = {one.name: found.get(one.name) for one in fields(Status)}
+        named["details"] = found
+        return Status(**named)
+
+    def metrics(self) -> "pandas.DataFrame":
+        """A row for each report of the training, about five seconds apart.
+
+        The columns are `time`, `steps`, and the metrics under the names that MLflow has.
+        """
+        return self._table("metrics", lambda event: event["values"])
+
+    def candidates(self) -> "pandas.DataFrame":
+        """A row for each decision of the gate: `promoted`, its `reason`, and the measurements."""
+        return self._table(
+            "gate",
+            lambda event: (
+                {key: event[key] for key in ("promoted", "reason")} | event["measurements"]
+            ),
+        )
+
+    def _table(self, kind: str, columns: Callable[[Event], Event]) -> "pandas.DataFrame":
+        import pandas
+
+        (run := RunDirectory(self.path)).description()
+        with naming(self.path):
+            events = [event for event, _ in run.journal.read() if event["kind"] == kind]
+        table = pandas.DataFrame([columns(event) for event in events])
+        table.insert(0, "steps", [event["steps"] for event in events])
+        table.insert(
+            0, "time", pandas.to_datetime([one["time"] for one in events], unit="s", utc=True)
+        )
+        return table
+
+
+def open_run(path: PathLike) -> Run:
+    """Raises InputError unless `path` is a run directory."""
+    RunDirectory(Path(path)).description()
+    return Run(Path(path).absolute())
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    """Of the page."""
+    name: str
+    """Of the page among the artifacts in MLflow."""
+    logged_to: tuple[Path, ...]
+    """The runs that MLflow now has it for."""
+    warnings: tuple[str, ...]
+    """Why it lacks it for the others."""
+
+
+@environment_kept()
+def report(*runs: Run | PathLike, out: PathLike | None = None) -> Report:
+    """Write one HTML page of plots about a run, or about several overlaid, and log it to MLflow.
+
+    `out` is by default `report.html` in the run, or `comparison.html` in the first of several.
+    """
+    from cluster.report import render
+    from cluster.report.upload import upload
+
+    if not runs:
+        raise InputError("a report needs at least one run")
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"expected a file that ends in .html, not {out}")
+    paths = (run.path if isinstance(run, Run) else Path(run) for run in runs)
+    distinct = list({os.path.realpath(path): RunDirectory(path) for path in paths}.values())
+    name = "report.html" if len(distinct) == 1 else "comparison.html"
+    page, target, warnings = render(distinct), Path(out or distinct[0].path / name), list[str]()
+    with naming(f"cannot write {target}"):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, page.encode())
+    logged = upload(page, name, distinct, warnings.append)
+    return Report(target, name, tuple(run.path for run in logged), tuple(warnings))

@@ -1,0 +1,88 @@
+"""Training a model, and finding out beforehand what a machine or a cluster can do."""
+
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cluster.display import Display
+from cluster.run.config import LONGEST_MINUTES
+from cluster.run.directory import usual_folder
+from selfplay._apart import call_apart
+from selfplay._arguments import Overrides, PathLike, as_settings, as_text, check_positive
+from selfplay.models import Model
+from selfplay.runs import Run
+
+if TYPE_CHECKING:
+    from cluster.doctor.diagnosis import Diagnosis
+
+
+def train(
+    config: PathLike | None = None,
+    *,
+    run_dir: PathLike | None = None,
+    minutes: float | None = None,
+    overrides: Overrides | None = None,
+    init: Model | PathLike | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+    stop: threading.Event | None = None,
+) -> Run:
+    """Train a model, or resume the run in `run_dir`, and return when the budget is spent.
+
+    `config` is a preset's name or a TOML file. Without one, a run keeps the config that it had, and
+    a new run uses `default`. `run_dir` is by default `runs/` and the config's name. `minutes` is
+    this call's wall-clock budget. `init` is a model whose weights a new run begins from.
+
+    `address` is a Ray cluster to join, as `HOST:PORT` or `auto`. By default it is the Ray that this
+    process is connected to, if any, and otherwise `local`, which starts a private one.
+
+    The work is done in a child process. KeyboardInterrupt, or setting `stop` from another thread,
+    saves a checkpoint and returns. `quiet` leaves out all output but warnings.
+    """
+    source, settings = as_text(config), as_settings(overrides)
+    folder = Path(run_dir or usual_folder(source or "default")).absolute()
+    if minutes is not None:
+        check_positive("minutes", minutes, LONGEST_MINUTES)
+    first = init.source if isinstance(init, Model) else as_text(init)
+    cluster = _cluster_at(address)
+
+    def work(display: Display) -> None:
+        from cluster.runtime.train import train
+
+        train(source, folder, minutes, cluster, settings, init=first, display=display)
+
+    call_apart(work, quiet=quiet, stop=stop)
+    return Run(folder)
+
+
+def doctor(
+    config: PathLike | None = None,
+    *,
+    overrides: Overrides | None = None,
+    address: str | None = None,
+    seconds: float = 10,
+) -> "list[Diagnosis]":
+    """Check and time this machine, or each kind of node in a cluster, for about a minute.
+
+    A worker and the learner are each timed for `seconds`. The other arguments are as in `train`.
+    """
+    check_positive("seconds", seconds, 600)
+    arguments = as_text(config), _cluster_at(address), as_settings(overrides), seconds
+
+    def work(display: Display) -> "list[Diagnosis]":
+        from cluster.doctor.diagnosis import diagnose
+
+        return diagnose(*arguments)
+
+    if (found := call_apart(work)) is None:
+        raise KeyboardInterrupt  # There was nothing to save, and there is nothing to return.
+    return found
+
+
+def _cluster_at(address: str | None) -> str | None:
+    """None stands for a private Ray. Another process cannot share a Ray Client's connection."""
+    ray = sys.modules.get("ray")
+    if address is None and ray and ray.is_initialized() and not ray.util.client.ray.is_connected():
+        return str(ray.get_runtime_context().gcs_address)
+    return None if address == "local" else address

@@ -1,0 +1,125 @@
+"""Numba compilation with a disk cache that notices damage, and an edit to any kernel."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import caching, serialize
+
+from selfplay_common.cache import find, needing_room, store
+from selfplay_common.files import cache_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+int64 = cast(Callable[[Any], int], np.int64)
+"""Widens an argument, so that Numba compiles a helper once and not for every kind of integer."""
+
+
+@cache
+def _cache_for(package: Path) -> str:
+    """The folder for the compiled kernels of a top-level package, named for all of its source.
+
+    Numba stamps a cached function with its own file alone, so it would go on running the old code
+    of a callee, or the old value of a constant, from another file.
+    """
+    sources = sorted(package.rglob("*.py")) if package.is_dir() else [package]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in [Path(__file__), *sources]))
+    return str(cache_dir() / "kernels" / digest.hexdigest()[:16])
+
+
+def _top_package(file: Path) -> Path:
+    """The outermost package that holds `file`, or the file itself if it is in none."""
+    while (file.parent / "__init__.py").exists() and file.parent != file:
+        file = file.parent
+    return file
+
+
+class Locator(caching.UserProvidedCacheLocator):
+    """Finds compiled code by its source's contents, wherever Ray has unpacked that source."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        super().__init__(function, file)
+        self._folder = _cache_for(_top_package(Path(file)))
+
+    def get_cache_path(self) -> str:
+        return self._folder
+
+    def get_source_stamp(self) -> str:
+        return hashlib.sha256(Path(self._py_file).read_bytes()).hexdigest()
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> Self | None:
+        locator = cls(function, file)
+        try:
+            locator.ensure_cache_path()
+        except OSError:
+            return None
+        return locator
+
+
+class _Overloads:
+    """A kernel's compiled forms, a checked file for each.
+
+    Numba's own index and data files have no checksum, and damaged machine code would be run.
+    """
+
+    def __init__(self, stem: Path, stamp: object) -> None:
+        self._stem, self._build = stem, f"{numba.__version__} {stamp}"
+
+    def _entry(self, key: object) -> Path:
+        digest = hashlib.sha256(f"{self._build} {key}".encode()).hexdigest()[:16]
+        return Path(f"{self._stem}-{digest}.kernel")
+
+    def load(self, key: object) -> Any:
+        if path := find(self._entry(key)):
+            stored_key, compiled = pickle.loads(path.read_bytes())
+            if stored_key == key:  # Two types can print alike.
+                return compiled
+            with suppress(OSError):
+                path.unlink()
+        return None
+
+    def save(self, key: object, compiled: Any) -> None:
+        store(self._entry(key), serialize.dumps((key, compiled)))
+
+
+class _Cache(caching.FunctionCache):
+    class _impl_class(caching.CompileResultCacheImpl):
+        _locator_classes = (Locator, caching.InTreeCacheLocator, caching.UserWideCacheLocator)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stem = Path(self.cache_path) / self._impl.filename_base
+        self._cache_file = _Overloads(stem, self._impl.locator.get_source_stamp())
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with needing_room(Path(self.cache_path)):
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function`, which Python may call. It cannot allocate: pass it scratch arrays.
+
+    Without allocation Numba needs no reference counts, which cost more than a Kalah move does.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+def helper(function: Function) -> Function:
+    """Compile `function` into the kernels that call it. Python cannot call it."""
+    compiler = numba.njit(
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+    return cast(Function, compiler(function))

@@ -1,0 +1,88 @@
+"""The plain data that passes between a game and the code that trains it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from selfplay_common.arrays import Floats, Weights
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output of a network, and how it is trained.
+
+    `cross_entropy` fits logits to a distribution, leaving out entries whose target is negative.
+    `any_of` makes it likely that one of the entries marked 1 is chosen, leaving out the same.
+    `options` is `cross_entropy` over the batch's `options`, each a signed sum of outputs.
+    `tanh` fits tanh of one output to a target in [-1, 1] by squared error.
+    `huber` fits the outputs themselves.
+    """
+
+    name: str
+    size: int
+    loss: Literal["cross_entropy", "any_of", "options", "tanh", "huber"]
+    weight: float = 1.0
+    helps: str | None = None
+    """If set, this head shares the hidden layer of the head named, and exists only in training."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a game asks of a network. An evaluator's columns follow the order of `heads`."""
+
+    inputs: int
+    heads: tuple[Head, ...]
+    thresholds: tuple[tuple[int, float], ...] = ()
+    """(input, level) pairs, most telling first, for first-layer units to start out detecting."""
+    least_deviation: float = 0.01
+    """Inputs are divided by their deviation in the first batch, or by this if it is larger."""
+
+    @property
+    def head_names(self) -> list[str]:
+        """The heads that an evaluator computes."""
+        return [head.name for head in self.heads if head.helps is None]
+
+
+class Batch(NamedTuple):
+    features: Floats
+    """(n, inputs). If (n, choices, inputs), a head's outputs for the choices stand side by side."""
+    targets: dict[str, Floats]
+    """By head: (n, size)."""
+    weights: dict[str, Floats]
+    """By head: (n, 1), each row's share in that head's loss. For `huber` it may be (n, size)."""
+    options: NDArray[np.int16] | None = None
+    """(n, options, terms). Term k adds output k, counted from 1; -k subtracts it; 0 is padding."""
+
+
+class Candidate(NamedTuple):
+    """The learner's weights at some step, with what its own network makes of some features."""
+
+    weights: Weights
+    steps: int
+    features: Floats
+    outputs: Floats
+
+
+class Decisions(NamedTuple):
+    """A player's answer to n positions."""
+
+    positions: np.ndarray
+    """Where its n moves lead."""
+    notes: np.ndarray
+    """(n,) of the game's own type: what it learned about each position that it was given."""
+
+
+class Trace(NamedTuple):
+    """Finished games. All but `finals` have a row a move, each game's together and in order."""
+
+    games: NDArray[np.int64]
+    """Which game the move was in: an index into `finals`."""
+    positions: np.ndarray
+    """Before the move."""
+    notes: np.ndarray
+    players: NDArray[np.int64]
+    """Who moved: an index into the list of players. In self-play the learning side is 0."""
+    finals: np.ndarray
+    """Each game's last position."""

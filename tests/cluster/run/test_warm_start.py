@@ -1,0 +1,108 @@
+import json
+
+import client_data
+import numpy as np
+import pytest
+from command import refusal
+from live import shrunk, training
+from mlflow.artifacts import download_artifacts
+from training import new_trainer
+
+from cluster.games import make_game
+from cluster.run import ladder
+from cluster.run.config import load_config
+from cluster.run.warm_start import warm_start
+from cluster.tracking.store import connect
+from mancala.client.forward import forward
+from mancala.client.model import Model
+from mancala.engine.features import features
+from mancala.engine.variant import Variant
+from mancala.training.transfer import transferred
+from selfplay_common.errors import InputError
+
+V2 = client_data.model_path("v2_32x2")
+
+
+def check_same_view(small, large):
+    """The larger variant's extra stones are in the stores, half in each."""
+    positions = client_data.positions("vectors")
+    fuller = positions.copy()
+    fuller[:, [6, 13]] += (large.variant.total - small.variant.total) // 2
+    expected = np.column_stack(forward(small, features(positions, small.variant)))
+    found = np.column_stack(forward(large, features(fuller, large.variant)))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("stones", [4, 5, 8])
+def test_a_transferred_model_sees_the_same_pits_and_margin_alike(stones):
+    model, variant = Model.load(V2), Variant(6, stones)
+    check_same_view(model, Model.from_weights(transferred(model, variant), variant))
+
+
+def started(*overrides):
+    config = load_config("default", overrides)
+    return warm_start(config, overrides, make_game(config))
+
+
+def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_path, kalah):
+    weights = new_trainer(kalah).network.weights()
+    Model.from_weights(weights, kalah.variant).save(own := tmp_path / "own.npz")
+    for model, shape in ((V2, (32, 2, 256)), (own, (32, 1, 32))):
+        config, found = started(f"init={json.dumps(str(model))}")
+        assert tuple(config.network.model_dump().values()) == shape
+    assert all(np.allclose(found[name], weights[name]) for name in weights)
+
+
+def test_a_presets_model_can_be_unset():
+    assert load_config("kalah66").init and load_config("kalah66", ["init="]).init is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["init=ppo"], "ppo: this is a v1 network"),
+        (["init=champion", "kalah.pits=8"], "kalah-8-4 needs one of 8 pits"),
+        (["init=champion", "network.blocks=1"], "network.blocks cannot be 1: champion has"),
+        (["init=nowhere.bin"], "nowhere.bin"),
+    ],
+)
+def test_weights_that_cannot_serve_are_refused(overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        started(*overrides)
+
+
+@pytest.mark.long
+def test_a_variant_trains_from_the_clients_model_keeps_a_ladder_and_resumes(tmp_path):
+    """It is the `kalah66` preset, shrunk."""
+    (model := tmp_path / "mine.bin").write_bytes(V2.read_bytes())
+    options = shrunk({"network.blocks": 2, "kalah.empty_capture": "true"})
+    with training(tmp_path, "kalah66", "--init", model, *options) as live:
+        steps = live.reach(lambda status: status["promotions"] > 1)["steps"]
+        live.interrupt()
+    first = Model.load(live.run.promotion(1) / "mancala_weights.bin")
+    expected = transferred(Model.load(V2), first.variant)
+    assert first.variant.name == "kalah-6-6-empty" and live.run.promotion_facts(1)["steps"] == 0
+    assert all(np.array_equal(first.arrays[name], expected[name]) for name in expected)
+
+    model.unlink()
+    command = "train", "--run-dir", live.run.path, "--init", "champion"
+    assert "init = " in refusal(*command, cwd=tmp_path)
+    records = live.run.status()["records"] + 5000
+    with training(
+        tmp_path, "kalah66", "--init", model, *options, "--set", f"records={records}"
+    ) as live:
+        assert live.process.wait(240) == 0
+    assert "Resuming" in live.output and live.run.status()["steps"] > steps
+
+    ratings = ladder.ratings(live.run)
+    assert ratings["champion 2"].elo > ratings["champion 1"].elo
+    store = connect(uri := f"sqlite:///{tmp_path}/mlflow.db")
+    run_id = store.get_model_version_by_alias("kalah-6-6-empty", "champion").run_id
+    low, elo, high = (
+        store.get_metric_history(run_id, f"ladder/{one}") for one in ("low", "elo", "high")
+    )
+    assert len(elo) == len(live.run.promotions()) and low[-1].value < elo[-1].value < high[-1].value
+    with open(
+        download_artifacts(run_id=run_id, artifact_path="ladder.json", tracking_uri=uri)
+    ) as file:
+        assert [row["player"] for row in json.load(file)["ratings"]] == list(ratings)
