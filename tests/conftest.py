@@ -20,7 +20,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_warm_start"]
+SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_training", "test_warm_start"]
 
 
 def pytest_collection_modifyitems(items):
