@@ -1,4 +1,4 @@
-"""The replay buffer: a preallocated ring of records, which also rations the learner."""
+"""The replay buffer: a preallocated ring of records that limits how often they are sampled."""
 
 from collections import deque
 from collections.abc import Hashable
@@ -13,24 +13,27 @@ REMEMBERED_JOBS = 4096
 
 class BufferSettings(Settings):
     capacity: int = Field(default=500_000, ge=1, le=1_000_000_000)
-    """Records kept. The oldest are overwritten."""
+    """The most records that the buffer holds. The oldest are overwritten."""
     samples_per_record: float = Field(default=8.0, gt=0, le=1000)
     """The most samples that the learner may draw for each new record."""
     least_samples_per_record: float = Field(default=3.0, ge=0, le=1000)
-    """Workers wait while the learner has drawn fewer, which leaves their cores to it."""
+    """Workers wait while the learner has drawn fewer samples than this for each record.
+
+    That leaves their cores to the learner.
+    """
 
 
 class ReplayBuffer:
     def __init__(self, settings: BufferSettings, record: np.dtype, seed: list[int]) -> None:
         self._settings, self._record = settings, record
-        # Bytes, because NumPy copies structured rows a field at a time.
+        # The ring holds bytes, because NumPy copies structured rows a field at a time.
         self._ring = np.zeros((settings.capacity, record.itemsize), np.uint8)
         self._rng = np.random.default_rng(seed)
         self._jobs: deque[Hashable] = deque(maxlen=REMEMBERED_JOBS)
         self._next = self.size = 0
         self.added = self.drawn = 0
         self.repeats = 0
-        """Deliveries refused because their job had already delivered."""
+        """The number of deliveries refused because their job had already delivered."""
 
     def add(self, job: Hashable, records: np.ndarray) -> bool:
         """Store a job's records, unless that job has already delivered."""
@@ -44,7 +47,7 @@ class ReplayBuffer:
         return True
 
     def sample(self, count: int) -> np.ndarray | None:
-        """`count` records drawn uniformly, or None while the learner is ahead of its ration."""
+        """Draw `count` records uniformly, or give None if that exceeds `samples_per_record`."""
         if self.drawn + count > self._settings.samples_per_record * self.added:
             return None
         self.drawn += count
@@ -52,7 +55,10 @@ class ReplayBuffer:
         return rows.view(self._record)[:, 0]
 
     def state(self, since: int = 0) -> dict[str, np.ndarray]:
-        """The counters, and the records held that came after the first `since`, oldest first."""
+        """Return the counters, and the records added after the first `since`, oldest first.
+
+        Records that have been overwritten are left out.
+        """
         first = self._next - min(self.added - since, self.size)
         wrapped = self._ring[first:] if first < 0 else self._ring[:0]
         rows = np.concatenate([wrapped, self._ring[max(first, 0) : self._next]])
@@ -60,11 +66,11 @@ class ReplayBuffer:
         return {"records": rows} | {name: np.array(getattr(self, name)) for name in counters}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        """Take up a `state`, keeping its newest records if this buffer is smaller."""
+        """Restore a saved `state`, keeping its newest records if this buffer is smaller."""
         self._next = self.size = 0
         self._write(state["records"])
         self.added, self.repeats = int(state["added"]), int(state.get("repeats", 0))
-        # A ration lowered since then must not leave the learner in debt.
+        # If `samples_per_record` has been lowered since, the learner must not be left in debt.
         self.drawn = min(int(state["drawn"]), int(self._settings.samples_per_record * self.added))
 
     def _write(self, rows: np.ndarray) -> None:

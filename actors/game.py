@@ -15,7 +15,7 @@ from selfplay_common.arrays import Evaluator, Floats, Weights
 from selfplay_common.seam import Batch, Decisions, Layout, Trace
 
 Compiler = Callable[[Weights], Evaluator]
-"""Makes weights runnable. It is how a game gets fast inference without seeing torch."""
+"""A function that turns weights into an evaluator, so a game needs no torch for fast inference."""
 
 
 class Player(Protocol):
@@ -26,10 +26,12 @@ class Player(Protocol):
 class Probes(Protocol):
     @property
     def representative(self) -> bool:
-        """False if they reach too little of the game to say which of two networks is better."""
+        """Whether the probes cover enough of the game to say which of two networks is better."""
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        """Shares from 0 to 1, higher being better, named `tactics/...` and `agreement/...`.
+        """Score a network. The scores are named `tactics/...` and `agreement/...`.
+
+        Each is a share from 0 to 1, and higher is better.
 
         Breakdowns named `by_QUANTITY/NAME/FIRST-LAST` are plotted, and not scored.
         """
@@ -60,14 +62,14 @@ class Game(Protocol):
 
     @property
     def bytes_a_game(self) -> int:
-        """Roughly the memory that each concurrent game of self-play needs."""
+        """Roughly the bytes of memory that each concurrent game of self-play needs."""
 
     @property
     def table_bytes(self) -> int:
-        """The memory that its tables need on each machine."""
+        """The bytes of memory that the game's tables need on each machine."""
 
     def prepare(self, progress: Callable[[int, int], None]) -> None:
-        """Build the tables that this machine lacks, reporting work done and work in all."""
+        """Build the tables that this machine lacks, calling `progress(done, total)` meanwhile."""
 
     def warm_up(self) -> None:
         """Compile what self-play and the gate will run."""
@@ -82,21 +84,21 @@ class Game(Protocol):
         """Distinct, near-balanced positions for matches: `count`, or fewer in a small game."""
 
     def movers(self, positions: np.ndarray) -> NDArray[np.integer]:
-        """The seat to move."""
+        """Return the seat that is to move in each position."""
 
     def finished(self, positions: np.ndarray) -> NDArray[np.bool_]: ...
 
     def points(self, finals: np.ndarray, seats: NDArray[np.integer]) -> Floats:
-        """What each seat got from its finished game: 0 for losing `stakes`, 1 for winning them."""
+        """Score each finished game for its seat, from 0 (lost `stakes`) to 1 (won `stakes`)."""
 
     def features(self, positions: np.ndarray) -> Floats:
-        """What a network is shown of each position."""
+        """Return the network's input features for each position."""
 
     def explorer(self, evaluator: Evaluator) -> Player:
-        """The learning side in self-play."""
+        """Make the player that explores and learns in self-play."""
 
     def contender(self, evaluator: Evaluator) -> Player:
-        """A network playing to win, as it does in the gate."""
+        """Make a player that uses the network to win, without exploring, as in the gate."""
 
     def opponent(self, name: str, files: Mapping[str, bytes], compiler: Compiler) -> Player:
         """A fixed opponent. `files` holds the contents of its `opponent_files`."""
@@ -105,15 +107,15 @@ class Game(Protocol):
         """The user's files that an opponent needs. Raises InputError for an unknown name."""
 
     def suits(self, name: str) -> bool:
-        """False for an opponent that the game ships for another of its variants."""
+        """Whether an opponent can play this variant: False if it ships for another one."""
 
     def records(self, trace: Trace, rng: Generator) -> np.ndarray:
-        """What is worth learning from games in which player 0 was an `explorer`."""
+        """Make training records from finished games in which player 0 was an `explorer`."""
 
     def batch(self, records: np.ndarray, rng: Generator) -> Batch: ...
 
     def probes(self, count: int, rng: Generator) -> Probes:
-        """Tests with known answers, on about `count` positions of the game's own making."""
+        """Make tests with known answers, on about `count` positions that the game generates."""
 
     def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
         """The files to publish, by name."""
@@ -122,10 +124,10 @@ class Game(Protocol):
         """The weights in an exported `weights_file`."""
 
     def adopt(self, data: bytes) -> Weights:
-        """Weights to begin training from, out of any variant's `weights_file` that can serve.
+        """Read weights to begin training from, out of a compatible variant's `weights_file`.
 
         They have the names that a network gives its own. Raises InputError.
         """
 
     def reference(self, data: bytes) -> Evaluator:
-        """An exported `weights_file` under a forward pass that shares no code with the learner."""
+        """Evaluate an exported `weights_file` by a forward pass independent of the learner's."""

@@ -17,7 +17,7 @@ SELF, PAST_CHAMPION = "self", "champions"
 
 class SelfPlaySettings(Settings):
     games: int = Field(default=1024, ge=1, le=65536)
-    """Games that a worker plays at once, as one job."""
+    """The number of games that a worker plays at once, as one job."""
     opponents: dict[str, Annotated[float, Field(ge=0)]] = {SELF: 1.0}
     """Each opponent's share of the games. `champions` is a past champion of this run."""
     start_file: str | None = Field(default=None, min_length=1)
@@ -40,17 +40,20 @@ class SelfPlaySettings(Settings):
 
 @dataclass(frozen=True)
 class Job:
-    """`id` is never used twice in a run, and with the run's seed it decides every random choice."""
+    """One batch of self-play games for a worker to play.
+
+    `id` is never used twice in a run, and with the run's seed it decides every random choice.
+    """
 
     id: tuple[int, ...]
     version: int
-    """Of the weights that come with the job."""
+    """The version number of the weights that come with the job."""
 
 
 class Played(NamedTuple):
     records: np.ndarray
     games: dict[str, int]
-    """By opponent."""
+    """The number of games played against each opponent, by its name."""
 
 
 class Worker:
@@ -71,7 +74,7 @@ class Worker:
         self._explorer: tuple[int, Player] | None = None
 
     def play(self, job: Job, weights: Weights, champion: Weights | None = None) -> Played:
-        """Until there is a `champion` to play, its share of the games is pure self-play."""
+        """Play one job's games. With no `champion`, its share of them is pure self-play."""
         rng = np.random.default_rng([self._seed, *job.id])
         if self._explorer is None or self._explorer[0] != job.version:
             self._explorer = job.version, self._game.explorer(self._compiler(weights))
@@ -91,7 +94,10 @@ class Worker:
         return Played(self._game.records(trace, rng), dict(zip(players, counts, strict=True)))
 
     def _seating(self, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
-        """The learning side in a random seat of each game, and a drawn opponent in the other."""
+        """Return (games, 2) indices into `names`, which say who takes each seat of each game.
+
+        The learning side takes a random seat, and an opponent drawn from the mix takes the other.
+        """
         mix, count = self._settings.opponents, self._settings.games
         indices = [names.index(name) if name in names else 0 for name in mix]
         shares = np.array(list(mix.values())) / max(mix.values())  # So that the sum is finite.

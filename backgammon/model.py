@@ -35,7 +35,7 @@ KINDS = {
     "plays": (features.INPUTS, {"policy": 1}),
     "steps": (lines.LENGTH, {"policy": len(LABELS)}),
 }
-"""The inputs and the heads' sizes. Self-play makes the first kind, and `fit` the others."""
+"""Each kind of model's inputs and head sizes. Self-play makes `value` models, `fit` the others."""
 
 
 def seen_text(matches: NDArray[np.uint64]) -> str:
@@ -44,7 +44,7 @@ def seen_text(matches: NDArray[np.uint64]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Construction raises InputError on a bad network."""
+    """A backgammon network of one of the `KINDS`. Construction raises InputError on a bad one."""
 
     kind: str
     arrays: Mapping[str, Floats] = field(repr=False)

@@ -25,7 +25,7 @@ class Moves(NamedTuple):
     """(lines, top), likeliest first. Past a line's last move, labels are -1 and probabilities 0."""
 
     labels: Indices
-    """Indices into `notation.LABELS`."""
+    """Indices into `backgammon.engine.notation.LABELS`."""
     probabilities: Odds
 
 
@@ -33,14 +33,14 @@ class RankedPlays(NamedTuple):
     """(lines, top), likeliest first. Past a line's last play, every entry is 0."""
 
     codes: Codes
-    """For `notation.play_notation` and `rules.steps_of`."""
+    """Each play's code, which `play_notation` and `steps_of` in `backgammon.engine` can read."""
     probabilities: Odds
     after: NDArray[np.int8]
-    """With a last axis for the 28 board numbers, in the order of the lines."""
+    """The board after each play, as (lines, top, 28), its numbers in the order of the lines."""
 
 
 def load_policy(path: Path | str = SHIPPED["policy"]) -> Policy:
-    """From a weights file of ours or BackPolicy's `.h5`."""
+    """Load a policy from a weights file of ours or from BackPolicy's `.h5`."""
     return policy_of(load_model(path))
 
 
@@ -50,7 +50,7 @@ _shipped = cache(load_policy)
 def rank_moves(
     lines: ArrayLike, policy: Policy | None = None, top: int = 10, black_first: bool = False
 ) -> Moves:
-    """The first steps for (n, 31) numbers. A `top` of 0 is all of them."""
+    """Rank the first steps for each line of (n, 31) numbers. A `top` of 0 gives all of them."""
     turns = from_lines(lines, black_first).in_play()
     shape = len(turns.boards), min(_checked(top) or len(LABELS), len(LABELS))
     found = Moves(np.empty(shape, np.int64), np.empty(shape))
@@ -65,7 +65,7 @@ def rank_moves(
 def rank_plays(
     lines: ArrayLike, policy: Policy | None = None, top: int = 10, black_first: bool = False
 ) -> RankedPlays:
-    """The distinct whole plays for (n, 31) numbers. A `top` of 0 is all of them."""
+    """Rank the distinct whole plays for each line of (n, 31) numbers. A `top` of 0 gives all."""
     turns = from_lines(lines, black_first).in_play()
     most = _checked(top) or legal_plays(turns.boards, turns.dice).counts.max(initial=0)
     shape = len(turns.boards), int(most)

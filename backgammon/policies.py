@@ -24,7 +24,7 @@ Odds = NDArray[np.float64]
 USUAL_ORDER = 1.05
 """How much likelier a play is begun by its larger die and rearmost checker than by another step."""
 _LEAST = 1e-300
-"""Added to whatever is legal, so that 0 always means illegal."""
+"""A tiny probability that is added to every legal move, so that 0 always means illegal."""
 
 
 class Policy(Protocol):
@@ -92,7 +92,7 @@ class StepPolicy:
             steps = legal[rows, labels].astype(np.uint32)
             shares = np.where(steps, self._odds(turns, legal >= 0)[rows, labels], 1)
             turns, owners = stepped(turns.take(rows), steps, taken), owners[rows]
-            # Orders that meet go on as one.
+            # Orders of steps that reach the same state are merged.
             reached = _keys(owners, np.hstack([turns.boards, turns.dice.view(np.int8)]))
             _, kept, merged = np.unique(reached, return_index=True, return_inverse=True)
             chances = np.bincount(merged, chances[rows] * shares, len(kept)).astype(np.float64)

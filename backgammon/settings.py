@@ -11,11 +11,11 @@ DEFAULT_KEEP, MOST_PLIES = 10, 2
 
 class BackgammonSettings(Settings):
     plies: int = Field(default=0, ge=0, le=MOST_PLIES)
-    """Rolls that a network looks ahead in the gate's games and as an opponent."""
+    """The number of rolls that a network looks ahead in the gate's games and as an opponent."""
     keep: int = Field(default=DEFAULT_KEEP, ge=0, le=4096)
-    """Plays that the policy keeps of each roll in that search. 0 is all."""
+    """The number of plays of each roll that the policy keeps in that search. 0 keeps all."""
     label_keep: int = Field(default=2, ge=1, le=4096)
-    """The same in self-play, which labels a board by looking at all 21 rolls."""
+    """The plays kept of each roll in self-play, which labels a board by looking at all 21 rolls."""
     label_margin: float = Field(default=3, ge=0, le=100)
     """Self-play also drops the plays whose logit is this far below the policy's favourite."""
     hindsight: float = Field(default=0.7, ge=0, lt=1)
@@ -30,4 +30,4 @@ class FitSettings(Settings):
     kind: Literal["plays", "steps"] = "plays"
     """`plays` scores the board after each play. `steps` maps 31 numbers to 601 labels."""
     epochs: int = Field(default=12, ge=1, le=100_000)
-    """Passes over the plays, in the whole run."""
+    """The number of passes over the training plays, in the whole run."""

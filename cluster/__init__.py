@@ -1,4 +1,4 @@
-"""Config, Ray wiring, the run directory, MLflow and the command line."""
+"""Training runs for any game: their config and files, Ray, MLflow, reports and the doctor."""
 
 from selfplay_common import released
 

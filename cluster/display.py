@@ -20,7 +20,7 @@ PLAIN_SECONDS = 10.0
 
 
 def summary(status: Mapping[str, Any]) -> dict[str, str]:
-    """A status as labelled phrases."""
+    """Describe a run's status as short phrases, by their labels."""
     rates, gate, champion = status["rates"], status["gate"], status["champion"]
     agreement = [f"{name[10:]} {gate[name]:.1%}" for name in gate if name.startswith("agreement/")]
     held_out = [f"{name[9:]} {gate[name]:.1%}" for name in gate if name.startswith("held_out/")]
@@ -57,7 +57,7 @@ def as_table(rows: Mapping[str, object]) -> Table:
 
 
 class Screen(Console):
-    """The one way to draw: what another rich console writes would have its escape codes shown."""
+    """The console for all drawing. Any other rich console would have its escape codes spelt out."""
 
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -80,7 +80,7 @@ class Screen(Console):
             self.on_broken_pipe()
 
     def on_broken_pipe(self) -> None:
-        """Go on unheard. Ctrl-C ends a `tee` at once, and the run has yet to save."""
+        """Discard further output and go on. Ctrl-C ends a `tee` before the run has saved."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 

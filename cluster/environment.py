@@ -31,11 +31,11 @@ OF_A_CLUSTER = (
     "RAY_OVERRIDE_RESOURCES",
     "RAY_REDIS_ADDRESS",
 )
-"""What a Ray job or a cluster's node passes down, and a private Ray would take for its own."""
+"""The variables that a Ray job or a cluster's node passes down, which would mislead a local Ray."""
 
 
 def quieten_mlflow() -> None:
-    """A variable that the user has set is left alone."""
+    """Keep MLflow offline, quiet and quick to give up. Variables that the user has set are kept."""
     for name, value in (OFFLINE_MLFLOW | _PATIENT_MLFLOW).items():
         os.environ.setdefault(name, value)
 

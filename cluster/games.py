@@ -13,7 +13,7 @@ from selfplay_common.formats import SIZE_LIMIT
 from selfplay_common.reading import naming, read_file
 
 STARTS_LIMIT = 32 * 2**20
-"""Bytes of `selfplay.start_file`."""
+"""The most bytes that `selfplay.start_file` may hold."""
 
 
 def make_game(config: Config) -> Game:

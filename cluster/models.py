@@ -19,7 +19,7 @@ from selfplay_common.reading import naming, read_file
 
 
 def shipped_models() -> dict[str, Path]:
-    """Every game's, by name. Where two games use one name, the earlier game has it."""
+    """Return every game's shipped models by name. If two games use a name, the earlier has it."""
     games = reversed(registrations())
     return {name: path for game in games for name, path in game.shipped_models.items()}
 

@@ -31,7 +31,7 @@ class PromotionFollower:
     def __init__(
         self, config: "Config", run: "RunDirectory", progress: "Progress", display: "Display"
     ) -> None:
-        """`progress.champion` always describes the latest."""
+        """Prepare to follow a run. `progress.champion` always describes its latest champion."""
 
     async def follow(self) -> None:
         """Runs beside the training until it is cancelled. Returning would end the run."""
@@ -56,20 +56,23 @@ class Registration:
     section: str
     """The name of the game's own part of the config."""
     settings: type[Settings]
-    """That part's keys, each with a default."""
+    """The settings class of that section. Every key must have a default."""
     make: Callable[["Config"], "Game"]
     weights_file: str
-    """As in the `Game`."""
+    """The name of the exported weights file, the same as `Game.weights_file`."""
     fixed_keys: tuple[str, ...] = ()
     """The keys of its section that a run's stored weights or records depend on."""
     presets: Mapping[str, Path] = field(default_factory=dict)
-    """TOML files, by the name that `train` takes."""
+    """The game's preset configs, as TOML files, by the name that `train` takes."""
     shipped_models: Mapping[str, Path] = field(default_factory=dict)
-    """Weights files, by the name that `--model` takes. An earlier game's name comes first."""
+    """The weights files that ship with the game, by the name that `--model` takes.
+
+    Where two games use one name, the one registered earlier has it.
+    """
     packages: tuple[str, ...] = ()
     """The packages that hold its code, which are sent to a cluster's nodes."""
     worker_precision: str = "auto"
-    """What the workers run the network in when `cluster.precision` is `auto`."""
+    """The precision of the workers' inference when `cluster.precision` is `auto`."""
     trained_by: str | None = None
     """The command that trains it, if that is not self-play."""
     find_initial: Callable[[str], Exportable] | None = None
@@ -106,7 +109,7 @@ def register_game(game: Registration) -> None:
 
 
 def registrations() -> list[Registration]:
-    """In the order of their registering. The first is the default game."""
+    """Return the games in the order in which they were registered. The first is the default."""
     return list(_registered().values())
 
 

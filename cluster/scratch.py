@@ -17,19 +17,22 @@ NO_ROOM = errno.ENOSPC, errno.EDQUOT
 FULL_BYTES = 4 * 2**20
 """A folder with less room than this counts as full."""
 LONGEST_TMPDIR = 21 if sys.platform == "darwin" else 25
-"""A socket's path has 107 bytes (103 on macOS). Ray adds up to 64, and our folder's name 18."""
+"""The most bytes in the path of `TMPDIR` that leave room for Ray's sockets.
+
+A socket's path has 107 bytes (103 on macOS). Ray adds up to 64, and our folder's name 18.
+"""
 _USUAL, _PREFIX, _LOCK = Path("/tmp"), "selfplay-", "owner.lock"
 
 
 def temporary_folder() -> Path:
-    """`TMPDIR`, if it is a writable folder with a short enough path."""
+    """Return `TMPDIR` if it is a writable folder with a short enough path, and otherwise /tmp."""
     asked = _asked_for()
     fits = len(bytes(asked)) <= LONGEST_TMPDIR
     return asked if fits and os.path.isdir(asked) and os.access(asked, os.W_OK) else _USUAL
 
 
 def _asked_for() -> Path:
-    """`tempfile` would pass over a full folder in silence."""
+    """Return the folder that `TMPDIR` names. `tempfile` would silently pass over a full one."""
     return Path(os.path.abspath(os.environ.get("TMPDIR") or _USUAL))
 
 
@@ -57,7 +60,10 @@ def ray_folder() -> Iterator[Path]:
 
 
 def _clear_abandoned(parent: Path) -> None:
-    """A folder with no lock is left alone, because nothing tells whether it is in use."""
+    """Remove the folders of this user's runs that were killed.
+
+    A folder with no lock file is left alone, because nothing tells whether it is in use.
+    """
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
@@ -67,7 +73,7 @@ def _clear_abandoned(parent: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Subfolders go before the lock, so that the next run finishes a removal that is cut short."""
+    """Remove a folder, its lock file last, so that the next run finishes a removal cut short."""
     with suppress(OSError):
         for entry in folder.iterdir():
             if entry.is_dir():
@@ -94,7 +100,7 @@ def _no_temporary_room(folder: Path) -> str:
 
 
 def _is_full(folder: Path) -> bool:
-    """The free space says nothing of a quota or of a lack of inodes, so this also tries a write."""
+    """Whether a folder is full. It also tries a write, as free space ignores quotas and inodes."""
     try:
         # A folder that is yet to be made will be on the disk of its nearest parent.
         folder = next(one for one in (folder, *folder.parents) if one.exists())

@@ -14,7 +14,7 @@ TOLERANCE = 1e-3
 def checked_export(
     game: Game, candidate: Candidate, provenance: Mapping[str, str]
 ) -> dict[str, bytes]:
-    """The game's files, once its own reading of them agrees with the learner's network."""
+    """Export a candidate, and check that the weights file gives the learner's own outputs."""
     files = game.export(candidate.weights, provenance)
     found = game.reference(files[game.weights_file])(candidate.features)
     if not np.allclose(found, candidate.outputs, rtol=TOLERANCE, atol=TOLERANCE):

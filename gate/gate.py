@@ -22,35 +22,35 @@ from selfplay_common.settings import Settings
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
 """Each group of measurements' share in the composite score. Agreement has the least noise."""
 FIXED_PAIRS = 16
-"""Between two fixed opponents on the ladder. Some of them are slow."""
+"""The pairs of games between two fixed opponents on the ladder: few, as some are slow."""
 
 
 class GateSettings(Settings):
     interval_seconds: float = Field(default=90, gt=0)
-    """Training time between candidates."""
+    """The seconds of training between one candidate and the next."""
     battery: list[str] = ["random"]
-    """The fixed opponents."""
+    """The names of the fixed opponents that every candidate plays."""
     battery_pairs: int = Field(default=32, ge=1, le=10_000)
-    """Pairs of games against each."""
+    """The number of pairs of games against each opponent of the battery."""
     probes: int = Field(default=8000, ge=10, le=100_000)
-    """Solved positions for agreement and tactics."""
+    """The number of solved positions on which agreement and tactics are measured."""
     round_pairs: int = Field(default=128, ge=1, le=10_000)
     """Pairs of games against the champion between looks at the sequential test."""
     most_pairs: int = Field(default=1024, ge=1, le=100_000)
-    """The cap on the match."""
+    """The most pairs of games in a match against the champion."""
     false_promotions: float = Field(default=0.05, gt=0, le=0.5)
-    """The most often that a candidate no stronger than the champion passes the match."""
+    """The highest chance that a candidate no stronger than the champion passes the match."""
     ladder_pairs: int = Field(default=64, ge=1, le=10_000)
     """Pairs of games between a new champion and each of up to four past ones, for the ratings."""
 
 
 @dataclass(frozen=True)
 class LadderEntry:
-    """Where on the ladder a candidate goes if it is promoted."""
+    """The name that a candidate takes on the rating ladder if promoted, and whom it plays there."""
 
     name: str
     rivals: Mapping[str, bytes]
-    """Past champions' weights files by name, the most telling first."""
+    """The contents of past champions' weights files by name, the most informative rival first."""
     played: frozenset[frozenset[str]]
     """The pairs of players who have met on the ladder already."""
 
@@ -58,12 +58,12 @@ class LadderEntry:
 @dataclass(frozen=True)
 class Verdict:
     measurements: dict[str, float]
-    """With the composite under `score`."""
+    """The candidate's measurements by name, with the composite score under `score`."""
     match: MatchResult | None
-    """None if there was no champion to play."""
+    """The result of the match against the champion, or None if there was no champion."""
     reason: str
     files: dict[str, bytes]
-    """The export, if the candidate is promoted."""
+    """The exported files by name if the candidate is promoted, and otherwise empty."""
 
     @property
     def promoted(self) -> bool:
@@ -102,7 +102,10 @@ class Gate:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        """Probes, the battery by seat, and their composite `score`."""
+        """Measure a network on the probes and, from each seat, against the battery.
+
+        The composite of those measurements is under `score`.
+        """
         measurements = self._probes.measure(evaluator)
         player = self._game.contender(evaluator)
         for name, opponent in self._battery.items():
@@ -172,7 +175,7 @@ class Gate:
         rung: LadderEntry,
         seconds: float = float("inf"),
     ) -> list[Pairing]:
-        """The results that put a new champion on the ladder, its own first.
+        """Play the games that rate a new champion. Its own results come first in the list.
 
         Its games against past champions are fresh, since the match that promoted it flatters it.
         After `seconds` no further games are begun.

@@ -14,7 +14,7 @@ from selfplay_common.arrays import Floats
 def play_pairs(
     game: Game, player: Player, opponent: Player, openings: np.ndarray, rng: Generator
 ) -> Floats:
-    """(openings, 2): `player`'s points from each seat."""
+    """Play each opening from both seats, and return `player`'s points as (openings, seat)."""
     seats = np.tile([0, 1], len(openings))
     seating = np.column_stack([seats, 1 - seats])
     trace = play_games(game, openings.repeat(2, axis=0), [player, opponent], seating, rng)
@@ -32,7 +32,10 @@ def play_match(
     false_promotions: float,
     deadline: float = float("inf"),
 ) -> MatchResult:
-    """Play rounds until the test decides, or the openings or the time (monotonic) run out."""
+    """Play rounds of pairs until the test decides, the openings run out or the time is up.
+
+    `deadline` is a value of `time.monotonic`.
+    """
     test = SequentialTest(false_promotions)
     for first in range(0, len(openings), round_pairs):
         began = time.monotonic()

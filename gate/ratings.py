@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 ELO = 400 / math.log(10)
-"""Elo points to one unit of log-odds."""
+"""The number of Elo points in one unit of log-odds."""
 NEWTON_STEPS = 100
 
 
@@ -23,11 +23,11 @@ class Pairing(NamedTuple):
 class Rating(NamedTuple):
     elo: float
     margin_of_error: float
-    """Half the width of the 95% interval of its distance from the anchor."""
+    """Half the width, in Elo, of the 95% interval of the rating relative to the anchor."""
     lead: float | None
-    """Over the player next below it, if there is one."""
+    """The lead in Elo over the next player below, or None for the weakest."""
     lead_margin_of_error: float | None
-    """Neighbours share most of their error from the anchor, and this leaves that out."""
+    """The margin of error of `lead`. It leaves out the large error that neighbours share."""
 
 
 def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:

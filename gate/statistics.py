@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BETS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
-"""Stakes on a pair's score minus a half. Any below 2 leaves the bettor solvent."""
+"""The shares of its wealth that the bettor of `evidence` stakes on a pair's score minus a half.
+
+Any stake below 2 leaves the bettor solvent.
+"""
 
 
 @dataclass(frozen=True)
 class MatchResult:
-    """Scores are the candidate's share of the points, from 0 to 1."""
+    """The result of a match. Scores are the candidate's share of the points, from 0 to 1."""
 
     pairs: int
     score: float
@@ -40,7 +43,7 @@ def summarise(scores: NDArray[np.floating]) -> tuple[float, float]:
 
 
 def points_per_game(score: float, margin_of_error: float, stakes: int) -> tuple[float, float]:
-    """A share of the points and its margin, as what a game wins on average."""
+    """Convert a share of the points and its margin of error to the mean points won in a game."""
     return stakes * (2 * score - 1), 2 * stakes * margin_of_error
 
 

@@ -9,17 +9,20 @@ from torch import Tensor
 from selfplay_common.errors import RunError
 
 Work = Callable[[], None]
-"""It takes its inputs from tensors that outlive it, and leaves its results in others."""
+"""A function that reads its inputs from tensors that outlive it, and writes results to others."""
 Recorder = Callable[[Work], Work]
-"""Gives a replay of the work's operations. It may run the work any number of times."""
+"""A function that records some work and returns a replay of it. It may run the work many times."""
 
 REHEARSALS = 3
 TOLERANCE = 0.02
-"""Of a change's length. A GPU sums in no fixed order, and bfloat16 magnifies the difference."""
+"""How far a replay may be off, as a share of the norm of the change that the work makes.
+
+A GPU sums in no fixed order, and bfloat16 magnifies the difference.
+"""
 
 
 def cuda_graph(device: torch.device, work: Work) -> Work:
-    """With its device bound, a `Recorder`."""
+    """Record `work` as a CUDA graph and return its replay. With `device` bound, a `Recorder`."""
     # A thread's current device is the first, whichever was chosen on another thread.
     with torch.cuda.device(device):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -50,7 +53,7 @@ def preserved(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def check(work: Work, replay: Work, tensors: Sequence[Tensor]) -> None:
-    """Raise RunError unless the two change `tensors` alike. Leaves them as `replay` does."""
+    """Raise RunError unless `work` and `replay` change `tensors` alike. Keeps `replay`'s change."""
     with preserved(tensors) as before:
         work()
         expected = [tensor.detach().clone() for tensor in tensors]

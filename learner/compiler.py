@@ -20,7 +20,7 @@ _SOURCES = {
     "inference": ("forward.c", "vectors.h"),
     "training": ("fused.c", "product.h", "vectors.h"),
 }
-"""By purpose: the file to compile, then its headers."""
+"""The sources of each library, by its purpose: the file to compile, then its headers."""
 _FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-math-errno", "-fPIC")
 
 _log = logging.getLogger(__name__)

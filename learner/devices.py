@@ -15,7 +15,7 @@ DRIVER_FOLDERS = (Path("/usr/local/nvidia/lib64"), Path("/usr/local/nvidia/lib")
 
 
 def choose_device(name: str) -> torch.device:
-    """`name` is cpu, cuda, or auto for a GPU if torch can use one."""
+    """Return the device `name`, which is cpu, cuda, or auto for a GPU if torch can use one."""
     if name == "cpu":
         return torch.device("cpu")
     if (problem := gpu_problem()) is None:
@@ -49,7 +49,7 @@ def refuse_tf32() -> None:
 
 
 def first_line(error: Exception) -> str:
-    """Torch follows a CUDA error with several lines of general advice."""
+    """Return an error's first line, without the general advice that torch adds to CUDA errors."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

@@ -15,11 +15,11 @@ from torch.autograd.function import once_differentiable
 from selfplay_common.arrays import Floats
 
 WIDTH_MULTIPLE = 16
-"""Of every layer that has a LayerNorm."""
+"""The fused passes need the width of every layer with a LayerNorm to be a multiple of this."""
 
 
 class Kind(IntEnum):
-    """As in fused.c."""
+    """The kinds of layer, numbered as in fused.c."""
 
     PROJECTION = 0
     HIDDEN = 1
@@ -28,7 +28,7 @@ class Kind(IntEnum):
 
 
 class Stage(NamedTuple):
-    """One layer. All that read a hidden layer must come straight after it."""
+    """One layer of a fused pass. Stages that read a hidden layer must come straight after it."""
 
     kind: Kind
     source: int
@@ -63,7 +63,7 @@ _spare: deque[Floats] = deque(maxlen=16)
 def run(
     library: ctypes.CDLL, stages: Sequence[Stage], features: Tensor, mean: Tensor, deviation: Tensor
 ) -> tuple[Tensor, ...]:
-    """The outputs of the `LAST` stages. Gradients reach the parameters only."""
+    """Run the forward pass and return the `LAST` stages' outputs. Only parameters get gradients."""
     parameters = (part for stage in stages for part in stage.parameters)
     inputs = [part.contiguous() for part in (features, mean, deviation)]
     return _Fused.apply(library, stages, inputs, *parameters)

@@ -15,12 +15,15 @@ from selfplay_common.layers import Layers, read_layers
 
 PRECISIONS = ("auto", "fastest", "float32", "bfloat16", "int8", "int7")
 _PREFERENCES = {"auto": ("int8", "float32"), "fastest": ("int7", "int8", "float32")}
-"""The compiled pass takes the first that it has instructions for. int7 has twice int8's error."""
+"""The precisions that `auto` and `fastest` stand for, in order of preference.
+
+The compiled pass takes the first that it has instructions for. int7 has twice int8's error.
+"""
 _NEEDS = {
     "int8": "a processor with AVX2 or ARM's dot product",
     "int7": "an AMD Zen 4 processor",
 }
-"""Of the precisions that only the compiled pass has."""
+"""The hardware needed by each of the precisions that only the compiled pass has."""
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,13 @@ GPU_STEPS = 4
 """A GPU's steps are short, so it fetches at least this many at once, and takes them together."""
 PATIENCE_SECONDS = 0.05
 REALIGN_STEPS = 100
-"""Replicas on unlike processors round differently, so this often they copy the first's weights."""
+"""The steps between copies of the first replica's weights to the others.
+
+Replicas on different processors round differently, and would otherwise drift apart.
+"""
 
 Source = Callable[[int], Batch | None]
-"""Gives that many rows, or None while there is too little new data."""
+"""A function that gives a batch of that many rows, or None while there is too little new data."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,9 @@ class Stretch:
     steps: int
     seconds: float
     waited: float
-    """Of those seconds, how many were spent with no batch to train on."""
+    """The part of `seconds` that was spent with no batch to train on."""
     losses: dict[str, float]
-    """The mean by head; empty if no step was taken."""
+    """The mean loss of each head, by its name. It is empty if no step was taken."""
 
     @property
     def diverged(self) -> bool:

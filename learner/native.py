@@ -9,7 +9,7 @@ from selfplay_common.arrays import Floats, Routine
 from selfplay_common.layers import Layer, Layers
 
 _PRECISIONS = ("float32", "bfloat16", "int8", "int7")
-"""In the order of forward.c."""
+"""The precisions, in the order in which forward.c numbers them."""
 
 
 class _Layer(ctypes.Structure):

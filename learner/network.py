@@ -29,7 +29,7 @@ class Dense(nn.Module):
 
 
 class Network(nn.Module):
-    """Features in, each head's last linear layer out. Inputs are standardised first."""
+    """The network, from features to the raw outputs of each head. It standardises its inputs."""
 
     mean: Tensor
     deviation: Tensor
@@ -55,7 +55,7 @@ class Network(nn.Module):
         )
 
     def fused_library(self) -> ctypes.CDLL | None:
-        """The compiled passes, if training would use them now. They have only one thread."""
+        """Return the compiled passes, which use only one thread, if training would use them now."""
         suits = self._fusable and _is_plain(self.mean) and torch.get_num_threads() == 1
         return compiler.library("training") if suits else None
 
@@ -104,7 +104,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def adapt_to(self, features: Tensor) -> None:
-        """Before training: standardise by these rows, and start units as the game's thresholds.
+        """Before training, fit the standardisation to `features` and start units as thresholds.
 
         A board game turns on exact counts, and gradient descent is slow to carve them out of a
         random first layer. A first layer that was loaded keeps its function.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 class Optimiser(ABC):
-    """All of its state is in tensors that are made once and then only changed in place."""
+    """An optimiser whose state is all in tensors that are made once and then changed in place."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         self.parameters, self.weight_decay = list(parameters), weight_decay
@@ -30,21 +30,24 @@ class Optimiser(ABC):
 
     @abstractmethod
     def update(self) -> None:
-        """The same operations on the same tensors every time, with no value read back."""
+        """Update the parameters, by the same operations on the same tensors every time.
+
+        No value may be read back from the device.
+        """
 
     @abstractmethod
     def moments(self) -> list[dict[str, Tensor]]:
         """Each parameter's state by name, as views."""
 
     def restore(self, saved: Sequence[Mapping[str, Tensor]]) -> None:
-        """Take up a copy of `moments`. Empty ones stand for an optimiser that has not stepped."""
+        """Restore a saved copy of `moments`. Empty ones mean that the optimiser had not stepped."""
         for moments, values in zip(self.moments(), saved, strict=True):
             for name, tensor in moments.items():
                 tensor.copy_(values[name]) if values else tensor.zero_()
 
 
 class AdamW(Optimiser):
-    """Torch's fused kernel, with betas of 0.9 and 0.99."""
+    """AdamW by torch's fused kernel, with betas of 0.9 and 0.99."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(parameters, lr, weight_decay)

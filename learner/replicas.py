@@ -53,7 +53,7 @@ class Replicas:
         self.average(torch.zeros(1, device=device))  # NCCL connects slowly, at its first use.
 
     def least(self, *values: float) -> list[float]:
-        """The least that any replica has of each value, which is how they decide as one."""
+        """Return each value's minimum over the replicas, so that they all decide alike."""
         if self.count == 1:
             return list(values)
         found = torch.tensor(values, dtype=torch.float64)

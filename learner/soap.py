@@ -15,13 +15,16 @@ Map = Callable[..., Iterable[Any]]
 MOMENTUM, MEMORY = 0.95, 0.99
 REFRESH_STEPS = 20
 COVARIANCE_STEPS = 4
-"""Only a refresh reads the covariances, so they soon sample one gradient in this many."""
+"""After the first steps, the covariances are updated from only one gradient in this many.
+
+That is enough, because only a refresh of the eigenbases reads them.
+"""
 RIDGE = 1e-6
 """A batched refresh adds this share of the trace to a covariance's diagonal: just over rounding."""
 
 
 class StackedSoap(Optimiser):
-    """For matrices. All of its state is float32: bfloat16 crawls on processors that lack it."""
+    """SOAP for weight matrices. Its state is float32, as bfloat16 is slow where it is emulated."""
 
     def __init__(
         self,
@@ -147,7 +150,10 @@ class _Stack:
 
 
 def power_iteration(covariances: Tensor, bases: Tensor, batched: bool) -> tuple[Tensor, Tensor]:
-    """Better eigenvectors as (count, n, n) columns, strongest first, and the columns they were."""
+    """Improve the eigenvectors in `bases` by one step of power iteration.
+
+    Returns them as (count, n, n) columns, strongest first, and the old column of each.
+    """
     if not batched:
         stretched = covariances.bmm(bases)
         order = _strongest_first(stretched, bases)

@@ -10,11 +10,11 @@ from selfplay_common.errors import InputError
 from selfplay_common.layers import Layer, Layers
 
 _ELEMENTS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
-"""The size of one layer's activations: within a processor's cache, or a GPU's spare memory."""
+"""The most activations of one layer at a time, to fit a processor's cache or a GPU's memory."""
 
 
 def find_device(name: str) -> torch.device:
-    """`name` is cpu, cuda or cuda:N."""
+    """Return the device `name`, which is cpu, cuda or cuda:N. A missing GPU is an InputError."""
     if name != "cpu" and int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise InputError(f"device {name} was asked for, but torch finds no such GPU")
     return torch.device(name)

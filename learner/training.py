@@ -71,7 +71,7 @@ def option_scores(outputs: Tensor, options: Tensor) -> Tensor:
 
 
 class Trainer:
-    """A step derives the gradients, averages them over any replicas, and updates the parameters.
+    """Takes training steps: it computes gradients, averages them over any replicas, and updates.
 
     On a GPU, the first step records the derivation and each update as CUDA graphs. Those replay on
     fixed addresses, so parameters, gradients and moments are only ever changed in place.
@@ -94,9 +94,9 @@ class Trainer:
         self.settings, self.device = settings, choose_device(settings.device)
         self.steps = 0
         self.warnings: list[str] = []
-        """For the caller to show and clear."""
+        """Warnings about training, which the caller should show and then clear."""
         self.recorder: Recorder | None = None
-        """What the next step will be captured with. Set it to None first for plain steps."""
+        """The recorder that will capture the next step. Set it to None first for plain steps."""
         if self.device.type == "cuda":
             self.recorder = partial(capture.cuda_graph, self.device)
             refuse_tf32()
@@ -127,7 +127,7 @@ class Trainer:
             parameter.grad = gradient
         self._updates: list[Work] = [optimiser.update for optimiser in self._optimisers]
         self._captured: tuple[Tensors, Work] | None = None
-        """The captured derivation, and the tensors that it reads a batch from."""
+        """The tensors that the captured gradient computation reads a batch from, and its replay."""
 
     @property
     def mixed_precision(self) -> bool:
@@ -181,7 +181,7 @@ class Trainer:
             torch._foreach_add_(self._derived, other)
 
     def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor]:
-        """A shard's part in the heads' losses over `whole` rows, then in each gradient."""
+        """Return a shard's contribution to the losses over `whole` rows, then to each gradient."""
         outputs = self.network(shard.features.flatten(end_dim=-2), mixed=self.mixed_precision)
         parts = []
         for head in self.network.layout.heads:
@@ -194,7 +194,7 @@ class Trainer:
         return [losses.detach(), *gradients]
 
     def _capture(self, recorder: Recorder, batch: Tensors) -> None:
-        """Take up the recordings if they do what the plain step does. Changes no training state."""
+        """Record the step, and use the recording if it matches. No training state is changed."""
         moments = [part for name, part in self._tensors().items() if name.startswith("optimiser/")]
         changing = [*self._parameters, *moments]
         # They are made with no batch and no rate, so one that has frozen either will fail.

@@ -15,7 +15,7 @@ from selfplay_common.formats import KERAS_SUFFIXES
 from selfplay_common.reading import naming
 
 PROBES = 32
-"""Boards on which a model's outputs must be finite, beside the start."""
+"""The number of random boards, beside the start, on which a model's outputs must be finite."""
 
 
 def find_model(source: str | None) -> Model:

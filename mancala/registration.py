@@ -69,5 +69,5 @@ KALAH = Registration(
     model_class="selfplay.kalah.model:KalahModel",
     commands="selfplay.cli.kalah.commands:add_to",
 )
-"""It needs no `recognises`: the client's files name no game, and are the default game's."""
+"""Kalah needs no `recognises`: the client's files name no game, so they go to the default game."""
 GAMES = (KALAH,)

@@ -10,11 +10,11 @@ from selfplay_common.settings import Settings
 
 class SearchSettings(Settings):
     simulations: int = Field(default=32, ge=1, le=10_000)
-    """A move, in self-play."""
+    """The number of simulations for each move in self-play."""
     endgame_boost: dict[int, Annotated[int, Field(ge=1, le=64)]] = {}
-    """Stones in play, at or below which simulations are multiplied by the number given."""
+    """Maps a number of stones in play to a factor that multiplies simulations at or below it."""
     exploration: float = Field(default=1.0, gt=0, le=100)
-    """The constant of PUCT."""
+    """The exploration constant of PUCT."""
     noise_weight: float = Field(default=0.25, ge=0, le=1)
     """The share of Dirichlet noise in the root's priors."""
     noise_alpha: float = Field(default=1.0, ge=0.01, le=100)
@@ -23,11 +23,11 @@ class SearchSettings(Settings):
     detours: float = Field(default=0.5, ge=0, le=1)
     """The share of moves at which self-play records its search but plays a shallow player's."""
     detour_depth: int = Field(default=2, ge=2, le=8)
-    """That player looks this many changes of turn ahead, or one less."""
+    """The shallow player of `detours` looks this many changes of turn ahead, or one less."""
     tactical_priors: bool = False
     """Blend the client's liking for extra turns and captures into every node's priors."""
     gate_simulations: int = Field(default=16, ge=1, le=10_000)
-    """A move, in the gate's games and for past champions."""
+    """The number of simulations for each move in the gate's games, and for past champions."""
     cache_bits: int = Field(default=17, ge=0, le=26)
     """The evaluation cache holds 2 ** this many boards."""
 
@@ -36,17 +36,20 @@ class LabelSettings(Settings):
     solve_stones: int = Field(default=24, ge=0, le=40)
     """Self-play solves positions with at most this many stones in play, and searches the rest."""
     exact_policy: bool = True
-    """If false those positions are searched as well, and only their value comes from the solver."""
+    """Whether solved positions take their policy from the solver too.
+
+    If false they are searched as well, and only their value comes from the solver.
+    """
     easy_stones: int = Field(default=0, ge=0, le=128)
     """Only a quarter of the positions with at most this many stones in play become records."""
     easy_value: float = Field(default=1.0, gt=0, le=1)
-    """The same for positions whose value is further than this from 0."""
+    """Only a quarter of the positions whose value is further than this from 0 become records."""
     outcome_weight: float = Field(default=0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
     hindsight: float | None = Field(default=None, ge=0, lt=1)
-    """The lambda of TD(lambda). Unset, 0 on a board that can be solved, and otherwise 0.9."""
+    """The lambda of TD(lambda). If unset, it is 0 in a variant that can be solved, and else 0.9."""
     margin_weight: float = Field(default=0.7, ge=0, le=1)
-    """A final margin m is worth this share of tanh(m / 10) and the rest of its sign."""
+    """With this weight w, a final margin m is worth w * tanh(m / 10) + (1 - w) * sign(m)."""
     margin_loss: float = Field(default=4.0, ge=0, le=100)
     """The weight of a head, used only in training, that predicts every move's margin."""
     value_loss: float = Field(default=3.0, gt=0, le=100)
@@ -56,7 +59,7 @@ class LabelSettings(Settings):
 class KalahSettings(Settings):
     pits: int = Field(default=6, ge=PITS[0], le=PITS[-1])
     stones: int = Field(default=4, ge=STONES[0], le=STONES[-1])
-    """In each pit at the start."""
+    """The number of stones in each pit at the start."""
     empty_capture: bool = False
     """A last stone in an empty own pit is banked even if the facing pit is empty."""
     table_megabytes: float = Field(default=600, ge=0, le=64_000)

@@ -1,1 +1,1 @@
-"""What every package needs: errors, files, compilation and the data that crosses the seam."""
+"""What every package needs: errors, files, compilation and the data that games hand over."""

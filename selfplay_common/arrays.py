@@ -12,7 +12,7 @@ Weights = dict[str, Floats]
 """A network's arrays by name. Every matrix is (inputs, outputs)."""
 
 Evaluator = Callable[[Floats], Floats]
-"""Feature rows (n, inputs) to outputs (n, outputs): each head's last linear layer, side by side.
+"""A function from feature rows (n, inputs) to each head's raw outputs side by side (n, outputs).
 
 No softmax or tanh is applied. The result is the caller's to keep.
 """
@@ -31,7 +31,7 @@ class Routine(NamedTuple):
     inputs: int
     outputs: int
     rows: int
-    """It runs at full speed on any multiple of this many rows."""
+    """The function runs at full speed on any multiple of this many rows."""
     lanes: int
     """A call costs as much as one on the next multiple of this many rows."""
 

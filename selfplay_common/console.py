@@ -29,12 +29,18 @@ def _lines() -> Iterator[Callable[[], str]]:
 
 
 def end_on_ctrl_c() -> None:
-    """Where nothing needs saving. Python would hold it back until compiled code returned."""
+    """Let Ctrl-C end the process at once. Call this only where nothing needs saving.
+
+    Python's own handler would hold the signal back until compiled code returned.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def answer_lines(answer: Callable[[str], str], prompt: str = "") -> None:
-    """Answer each line as it arrives. A bad one ends that, unless a person typed it at `prompt`."""
+    """Print an answer to each line of standard input as it arrives.
+
+    A bad line raises an error, unless a person typed it at `prompt` and so can try again.
+    """
     end_on_ctrl_c()
     with _lines() as read:
         typed = bool(prompt) and sys.stdin.isatty()

@@ -1,4 +1,4 @@
-"""Writes that survive a kill, and the folder for what is built once a machine."""
+"""Writes that survive a kill, and the cache folder for what each machine builds once."""
 
 import os
 import uuid
@@ -33,6 +33,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers of `path` see its old bytes or `data`, never a part."""
+    """Write a file so that its readers see either the old bytes or all of `data`."""
     with replacing(path) as partial:
         partial.write_bytes(data)

@@ -23,12 +23,12 @@ from selfplay_common.reading import check_size, gunzip
 
 SUFFIXES = (".npz", ".bin", ".bin.gz", ".safetensors")
 KERAS_SUFFIXES = (".h5", ".hdf5")
-"""Of a fifth container, which only backgammon reads."""
+"""The suffixes of Keras's HDF5 files, a fifth container that only backgammon reads."""
 SHAPELESS = (".bin", ".bin.gz")
 """The formats that store every array flat."""
 
 SIZE_LIMIT = 256 * 2**20
-"""Bytes, before and after decompression. A 768x4 network takes 20 MiB."""
+"""The most bytes in a weights file, compressed or not. A 768x4 network takes 20 MiB."""
 
 MAGIC = b"WLCM"
 CONTAINER_VERSION = 1

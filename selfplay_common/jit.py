@@ -64,7 +64,7 @@ class Locator(caching.UserProvidedCacheLocator):
 
 
 class _Overloads:
-    """A kernel's compiled forms, a checked file for each.
+    """Stores each compiled form of a kernel in a file of its own, with a checksum.
 
     Numba's own index and data files have no checksum, and damaged machine code would be run.
     """

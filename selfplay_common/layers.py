@@ -62,7 +62,7 @@ def relu(x: Floats) -> Floats:
 
 
 def read_layers(weights: Weights, heads: Sequence[str]) -> Layers:
-    """Take every size from the shapes. The compiled pass trusts them, so all are checked here."""
+    """Arrange named weights as layers, checking every shape, as the compiled pass trusts them."""
     if not heads:
         raise InputError("a network needs at least one head")
 

@@ -16,7 +16,10 @@ _PROCESS = Path("/proc/self")
 
 
 def cores() -> int:
-    """Whole cores, and at least one. A quota is rounded down, since going over it stalls all."""
+    """Count the cores that may be used: at least one.
+
+    A CPU quota is rounded down, because going over it stalls every thread.
+    """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(min([allowed or 1, *_limits("cpu", _quota)]), 1)
 

@@ -19,7 +19,7 @@ _STILL_THERE = ("cluster.models", "cluster.tracking")
 
 
 def install() -> None:
-    """Each package that had an old module calls this as it is imported."""
+    """Make the old modules importable. Each package that had one calls this as it is imported."""
     if _Importer not in sys.meta_path:
         sys.meta_path.insert(0, _Importer)
 
@@ -48,7 +48,10 @@ def _lookup(module: str, name: str) -> Any:
 
 
 def _home_of(module: str, name: str) -> ModuleType | None:
-    """Python asks a package for its submodules too, while it is still importing them."""
+    """Find the module that now holds the old `module`'s `name`, or give None.
+
+    A submodule's name gives None: Python asks a package for those while it is still importing them.
+    """
     package = getattr(sys.modules[module], "__dict__", {}).get("__path__")
     if name.startswith("__") or f"{module}.{name}" in MODULES:
         return None
@@ -81,7 +84,7 @@ def _adapted(method: Callable[..., Any], arguments: Sequence[str]) -> Callable[.
 
 
 class _OldModule(ModuleType):
-    """It holds nothing: reading or setting a name reaches the module that has it now."""
+    """A stand-in for a moved module. Reading or setting a name reaches its present module."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
@@ -128,6 +131,6 @@ class _Importer:
 
     @staticmethod
     def get_code(name: str) -> CodeType:
-        """For `python -m`."""
+        """Return code that runs the new module, so that `python -m` works with the old name."""
         program = f"import runpy; runpy.run_module({MODULES[name]!r}, run_name='__main__')"
         return compile(program, name, "exec")

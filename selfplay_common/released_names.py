@@ -125,7 +125,7 @@ MODULES: dict[str, str | tuple[str, ...]] = {
     "mancala.transfer": "mancala.training.transfer",
     "mancala.variant": "mancala.engine.variant",
 }
-"""By old module: the module that has its contents, or the several that they were divided among."""
+"""Maps each old module to the module that has its contents, or the several that share them."""
 
 NAMES = {
     "backgammon.imitation.Lessons": "backgammon.training.imitation:Examples",
@@ -164,4 +164,4 @@ ARGUMENTS = {
         "__init__": "config game files invocation local progress on_loss on_problem"
     },
 }
-"""By class and method: its arguments in their old order, as `old:new` if one has been renamed."""
+"""The old order of the arguments of each class's methods, as `old:new` where one is renamed."""

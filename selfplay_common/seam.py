@@ -35,7 +35,7 @@ class Layout:
     inputs: int
     heads: tuple[Head, ...]
     thresholds: tuple[tuple[int, float], ...] = ()
-    """(input, level) pairs, most telling first, for first-layer units to start out detecting."""
+    """The (input, level) thresholds that first-layer units start out detecting, best first."""
     least_deviation: float = 0.01
     """Inputs are divided by their deviation in the first batch, or by this if it is larger."""
 
@@ -47,17 +47,23 @@ class Layout:
 
 class Batch(NamedTuple):
     features: Floats
-    """(n, inputs). If (n, choices, inputs), a head's outputs for the choices stand side by side."""
+    """The inputs, as (n, inputs) or (n, choices, inputs).
+
+    With choices, a head's outputs for all the choices of a row stand side by side.
+    """
     targets: dict[str, Floats]
-    """By head: (n, size)."""
+    """Each head's targets, as (n, size), by the head's name."""
     weights: dict[str, Floats]
-    """By head: (n, 1), each row's share in that head's loss. For `huber` it may be (n, size)."""
+    """Each row's weight in each head's loss, as (n, 1). For `huber` it may be (n, size)."""
     options: NDArray[np.int16] | None = None
-    """(n, options, terms). Term k adds output k, counted from 1; -k subtracts it; 0 is padding."""
+    """The options that an `options` head chooses among, as (n, options, terms).
+
+    An option's score is a sum: term k adds output k, counted from 1; -k subtracts it; 0 is padding.
+    """
 
 
 class Candidate(NamedTuple):
-    """The learner's weights at some step, with what its own network makes of some features."""
+    """The learner's weights at some step, with sample features and outputs to check an export."""
 
     weights: Weights
     steps: int
@@ -69,18 +75,21 @@ class Decisions(NamedTuple):
     """A player's answer to n positions."""
 
     positions: np.ndarray
-    """Where its n moves lead."""
+    """The n positions after the player's moves."""
     notes: np.ndarray
-    """(n,) of the game's own type: what it learned about each position that it was given."""
+    """What the player learned about each position that it was given: (n,), of the game's type."""
 
 
 class Trace(NamedTuple):
-    """Finished games. All but `finals` have a row a move, each game's together and in order."""
+    """The moves of finished games. Every field but `finals` has one row for each move.
+
+    The rows of one game are together and in order.
+    """
 
     games: NDArray[np.int64]
     """Which game the move was in: an index into `finals`."""
     positions: np.ndarray
-    """Before the move."""
+    """The position before the move."""
     notes: np.ndarray
     players: NDArray[np.int64]
     """Who moved: an index into the list of players. In self-play the learning side is 0."""

@@ -33,7 +33,7 @@ from selfplay_common.jit import helper, int64, kernel
 
 HOMES = comb(CHECKERS + HOME, HOME)
 EXACT = comb(6 + HOME, HOME)
-"""The homes of at most six checkers come first."""
+"""The number of home boards with at most six checkers. They come first in the tables."""
 _LONGEST = 32
 """More rolls than any home needs."""
 TABLE_BYTES = 4 * (2 * HOMES * _LONGEST + EXACT**2)
@@ -48,7 +48,7 @@ def covered(boards: Boards) -> NDArray[np.bool_]:
 
 
 def outcomes(boards: Boards) -> Floats:
-    """For the side about to roll, on unfinished boards that are `covered`."""
+    """Return (n, 6) outcome chances for the side about to roll, on unfinished `covered` boards."""
     found = np.zeros((len(boards), len(STAKES)), np.float32)
     if len(boards):
         _outcomes(np.ascontiguousarray(boards, np.int8), *tables(), found)
@@ -57,7 +57,11 @@ def outcomes(boards: Boards) -> Floats:
 
 @cache
 def tables() -> tuple[Floats, Floats]:
-    """By goal and home, the chance of needing at least n rolls; and the exact chances to win."""
+    """Build the tables of the rolls needed and of the exact chances to win.
+
+    The first is [goal, home, n]: the chance of needing at least n rolls to bear off every checker
+    (goal 0) or the first one (goal 1). The second is [mover's home, opponent's home].
+    """
     marks = np.array(list(combinations(range(CHECKERS + HOME), HOME)))
     homes = np.zeros((HOMES, CELLS), np.int8)
     homes[:, HOME:OFF:-1] = np.diff(marks, prepend=-1)[np.lexsort(marks.T)] - 1

@@ -34,7 +34,7 @@ _UNITS = 4 * 24
 _SIDE = _UNITS + len(TRAITS)
 INPUTS = 2 * _SIDE + 4
 CHUNK = 512
-"""Boards whose features stay in the processor's cache until the network reads them."""
+"""The boards encoded at a time, so that their features stay in the processor's cache until read."""
 
 _CODES = np.array(
     [(count == 1, count > 1, count > 2, max(count - 3, 0) / 2) for count in range(CHECKERS + 1)],
@@ -43,7 +43,10 @@ _CODES = np.array(
 
 
 def _escape_table() -> Floats:
-    """By the blocks on the next twelve points, the nearest highest: the share of playable rolls."""
+    """Tabulate the share of rolls that a checker can play, by the blocks on its next twelve points.
+
+    The index has a bit for each of those points, and the nearest is the highest.
+    """
     blocked = (np.arange(4096) >> (12 - np.arange(13))[:, None]) & 1 > 0
     rolls = product(range(1, 7), repeat=2)
     free = [~blocked[die + other] & ~(blocked[die] & blocked[other]) for die, other in rolls]
@@ -71,7 +74,11 @@ def outputs(evaluator: Evaluator, boards: Boards) -> Floats:
 
 @kernel
 def _shots(own: int, on_bar: int, free: int, blots: int) -> tuple[int, int, int]:
-    """Of the 36 rolls: those that hit, the most pips that each costs, and those with two blots."""
+    """Count the mover's shots over the 36 rolls.
+
+    Returns the rolls that hit, the sum over them of the most pips that a hit costs the opponent,
+    and the rolls that can reach two blots.
+    """
     first, rest = 1 << BAR if on_bar else own, own & POINTS
     hits = pips = twice = 0
     for die in range(1, 7):

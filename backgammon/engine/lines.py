@@ -47,7 +47,7 @@ class Turns(NamedTuple):
 
 
 def black_turns(boards: Boards, dice: Dice) -> Turns:
-    """For boards whose mover has no colour."""
+    """Make turns with Black to move, for boards whose mover has no colour of its own."""
     return Turns(boards, dice, np.full(len(boards), BLACK, np.int8))
 
 
@@ -138,12 +138,12 @@ def _counts(black_first: bool) -> list[int]:
 
 
 def _checkers(table: NDArray[np.floating], black_first: bool) -> NDArray[np.floating]:
-    """(n, 2): White's and Black's."""
+    """Count White's and Black's checkers in each line, as (n, 2)."""
     points, away = table[:, :24], table[:, 24:26] + table[:, 26:CELLS]
     on_board = np.column_stack([points.clip(min=0).sum(axis=1), -points.clip(max=0).sum(axis=1)])
     return on_board + (away[:, ::-1] if black_first else away)
 
 
 def _for_black(boards: Boards, sides: Sides) -> Boards:
-    """White's boards turned over, which also undoes itself."""
+    """Turn over the boards on which White moves, to Black's view. Doing it again undoes it."""
     return np.where(sides[:, None] == WHITE, turned(boards), boards)

@@ -18,7 +18,7 @@ LABELS = [
     ),
     NO_MOVE,
 ]
-"""In absolute point numbers, which are Black's. Many can never be a single step."""
+"""The 601 labels, in absolute point numbers, which are Black's. Many can never be a single step."""
 
 
 def point_name(point: int) -> str:
@@ -44,7 +44,7 @@ def _label_table() -> np.ndarray:
 
 
 LABEL_OF = _label_table()
-"""Indexed by whether White moves, the source and the target. From 0 to 0 is `NO_MOVE`."""
+"""The label of a step, as [whether White moves, source, target]. From 0 to 0 is `NO_MOVE`."""
 
 
 def label_notation(board: Boards, label: int, side: int) -> str:
@@ -55,7 +55,10 @@ def label_notation(board: Boards, label: int, side: int) -> str:
 
 
 def play_notation(board: Boards, code: int) -> str:
-    """Such as `24/13`, `24/18*/13`, `8/5(2)` or `bar/20 6/off`: a stop shows only if it hits."""
+    """Write a play as `24/13`, `24/18*/13`, `8/5(2)` or `bar/20 6/off`.
+
+    A checker's stop on the way is shown only if it hits.
+    """
     paths: list[list[int]] = []
     for source, die in steps_of(code):
         path = next((path for path in reversed(paths) if path[-1] == source), None)

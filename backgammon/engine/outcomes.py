@@ -12,7 +12,7 @@ WIN_GAMMON, WIN, LOSE, LOSE_GAMMON = 1, 2, 3, 4
 
 
 def equities(outcomes: Floats) -> Floats:
-    """Cubeless points per game."""
+    """Convert (n, 6) outcome chances to equities, in cubeless points per game."""
     # A matrix product this small would only wake BLAS's threads.
     return np.einsum("nk,k->n", outcomes, STAKES)
 

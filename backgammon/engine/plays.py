@@ -13,7 +13,7 @@ Indices = NDArray[np.int64]
 
 
 class Plays(NamedTuple):
-    """Those of board i are `codes[starts[i] : starts[i + 1]]`. There is always at least one."""
+    """The plays of many boards. Board i has at least one, in `codes[starts[i] : starts[i + 1]]`."""
 
     starts: Indices
     codes: Codes

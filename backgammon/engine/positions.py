@@ -32,7 +32,7 @@ def positions_of(boards: Boards, seeds: Seeds, seats: NDArray[np.uint8] | int = 
 
 
 def advanced(positions: Positions, codes: Codes, rng: Generator | None = None) -> Positions:
-    """With `rng`, the later rolls are drawn afresh."""
+    """Make one play in each position and roll for the opponent. `rng` draws later rolls afresh."""
     count, boards = len(positions), played(positions["board"], codes, turn=True)
     seeds = rng.integers(2**64, size=count, dtype=np.uint64) if rng else positions["seed"] + _STRIDE
     return positions_of(boards, seeds, 1 - positions["seat"])

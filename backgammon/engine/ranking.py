@@ -26,7 +26,7 @@ def scores(boards: Boards, worths: Floats, plays: Plays) -> Floats:
 
 
 def terms(boards: Boards, codes: Codes) -> NDArray[np.int16]:
-    """The same sums as `Batch.options`, for (n, options) plays."""
+    """Express the `scores` of (n, options) plays as the terms that `Batch.options` takes."""
     found = np.zeros((*codes.shape, TERMS), np.int16)
     _terms(np.ascontiguousarray(boards), np.ascontiguousarray(codes), found)
     return found

@@ -24,7 +24,7 @@ CELLS, CHECKERS, HOME = 28, 15, 6
 POINTS = (1 << BAR) - 2
 """The set of the points 1 to 24."""
 ROOM = 4096
-"""More than the ways to give up to four steps to 15 checkers."""
+"""The size of an array for one board's plays: above the ways to give 15 checkers up to 4 steps."""
 
 START = np.zeros(CELLS, np.int8)
 START[[24, 13, 8, 6]], START[[1, 12, 17, 19]] = (2, 5, 3, 5), (-2, -5, -3, -5)
@@ -35,7 +35,7 @@ _KEYS = np.random.default_rng(0).integers(2**58, size=BAR + 1)
 
 
 def legal_plays(boards: Boards, dice: Dice) -> Plays:
-    """One play for each distinct result."""
+    """List each board's legal plays for its dice, one for each distinct resulting board."""
     boards, dice = np.ascontiguousarray(boards, np.int8), np.ascontiguousarray(dice, np.uint8)
     starts, scratch = np.zeros(len(boards) + 1, np.int64), np.empty(ROOM, np.int64)
     codes, done = np.empty(32 * len(boards) + ROOM, np.uint32), 0
@@ -52,13 +52,13 @@ def results(boards: Boards, plays: Plays, turn: bool = False) -> Boards:
 
 
 def played(boards: Boards, codes: Codes, turn: bool = False) -> Boards:
-    """`results` of one play a board."""
+    """Return the boards after one play each, from the side that played or with `turn` the other."""
     plays = Plays(np.arange(len(boards) + 1), np.ascontiguousarray(codes, np.uint32))
     return results(boards, plays, turn)
 
 
 def turned(boards: Boards) -> Boards:
-    """From the other side."""
+    """Return the boards as the other side sees them."""
     return played(boards, np.zeros(len(boards), np.uint32), turn=True)
 
 

@@ -19,11 +19,14 @@ EXPANDED = 256
 class Choices(NamedTuple):
     codes: Codes
     outcomes: Floats
-    """For the side that plays them."""
+    """The (n, 6) outcome chances after those plays, for the side that makes them."""
 
 
 class Engine:
-    """`keep` is how many plays the policy keeps of each roll, and 0 is all of them."""
+    """The search with one network.
+
+    In its methods, `keep` is how many plays the policy keeps of each roll, and 0 is all of them.
+    """
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator, self._values = evaluator, first_head(evaluator)
@@ -44,7 +47,7 @@ class Engine:
         return self.outcomes(results(boards, plays, turn=True), plies, keep)[:, ::-1]
 
     def outcomes(self, boards: Boards, plies: int = 0, keep: int = DEFAULT_KEEP) -> Floats:
-        """For the side about to roll."""
+        """Return (n, 6) outcome chances for the side about to roll, looking `plies` rolls ahead."""
         found = np.zeros((len(boards), len(STAKES)), np.float32)
         over = finished(boards)
         home = bearoff.covered(boards) & ~over

@@ -16,7 +16,7 @@ class Firsts(NamedTuple):
 
     plays: Indices
     rows: Indices
-    """The turn of that play."""
+    """The index of the turn that each of those plays belongs to."""
     steps: Codes
     labels: Indices
 
@@ -45,12 +45,15 @@ def legal_steps(turns: Turns) -> NDArray[np.int16]:
 
 
 def lengths(codes: Codes) -> Indices:
-    """The steps in each play."""
+    """Count the steps in each play."""
     return np.searchsorted([1, 2**8, 2**16, 2**24], codes, side="right")
 
 
 def stepped(turns: Turns, steps: Codes, taken: int) -> Turns:
-    """After one more step, `taken` having gone before. A double is (0, d) only for its last."""
+    """Return the turns after one more step, when `taken` steps have gone before.
+
+    The dice of a double stay (d, d), and become (0, d) only for its last step.
+    """
     doubles = (turns.dice[:, 0] == turns.dice[:, 1]) & (taken < 2)
     dice = np.zeros_like(turns.dice)
     dice[:, 1] = turns.dice.sum(axis=1) - (steps & 7)
@@ -59,7 +62,7 @@ def stepped(turns: Turns, steps: Codes, taken: int) -> Turns:
 
 
 def every_step(turns: Turns, codes: Codes) -> tuple[Turns, Indices]:
-    """A turn for each step of each play, and that step's label. No move is a step."""
+    """Return a turn for each step of each play, and its label. Being unable to move is a step."""
     stages, labels = [], []
     for taken in range(4):
         stages.append(turns)

@@ -13,7 +13,7 @@ from backgammon.engine.plays import Codes
 from backgammon.engine.rules import BAR, OFF, THEIR_BAR, Boards, Dice, legal_plays, results
 
 MOST_HOPS = 8
-"""A legal play has at most four. An illegal one that stood at the board may have more."""
+"""The most hops read in a play. A legal one has four at most, but a recorded one may be illegal."""
 _MOVE = re.compile(r"((?:bar|[0-9]{1,2})(?:/(?:off|[0-9]{1,2})\*?)+)(?:\(([1-4])\))?\*?")
 _NAMED_POINTS = {"bar": BAR, "off": OFF}
 
@@ -24,7 +24,7 @@ class Verdict(IntEnum):
     UNPLAYED = 2
     """A game's last roll, with no move written though one was possible."""
     ILLEGAL = 3
-    """But the checkers can go where it says, so it stands and the game goes on."""
+    """The play is illegal, but the checkers can go where it says, so the game goes on from it."""
     IMPOSSIBLE = 4
     AMBIGUOUS = 5
     AFTER_THE_END = 6

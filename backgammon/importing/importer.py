@@ -23,9 +23,9 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import check_size, naming
 
 MATCH_FILE_LIMIT = 64 * 2**20
-"""Bytes. A match file is held as objects, which take far more room than a table's rows."""
+"""The most bytes in a match file. It is held as objects, which take far more room than a table."""
 _BATCH = 50_000
-"""Rolls that are replayed together."""
+"""The number of rolls that are replayed together."""
 _REST = "; the rest of the game is left out"
 _REASONS = {
     Verdict.ILLEGAL: "is not a legal play; the game goes on from it",
@@ -36,7 +36,7 @@ _REASONS = {
 
 
 def import_dataset(sources: Iterable[Path], out: Path, black_first: bool = False) -> Report:
-    """`read_sources`, saved at `out`. Only a dataset is ever overwritten."""
+    """Read `sources` and save them as a dataset at `out`. Only a dataset is ever overwritten."""
     with naming(out):
         if out.exists() and not _is_dataset(out):
             raise InputError("exists and is not a dataset: choose another --out")

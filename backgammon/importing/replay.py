@@ -12,12 +12,12 @@ from backgammon.importing.transcript import Game
 
 
 class Replay(NamedTuple):
-    """A row for each roll. Those of game i are `starts[i] : starts[i + 1]`."""
+    """Replayed games, with a row for each roll. Game i has the rows `starts[i] : starts[i + 1]`."""
 
     starts: Indices
     boards: Boards
     dice: Dice
-    """The larger first."""
+    """The two dice of each roll, the larger first."""
     codes: Codes
     verdicts: NDArray[np.uint8]
 

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 LISTED = 100
-"""Skips of one file that are described. The rest are only counted."""
+"""The most skips of one file that are described. The rest are only counted."""
 
 
 class Skip(NamedTuple):
     line: int
-    """From 1, or 0 for the whole file."""
+    """The line's number, from 1, or 0 for the whole file."""
     reason: str
 
 

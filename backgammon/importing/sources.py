@@ -14,9 +14,9 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import check_size, naming, read_file
 
 FILE_LIMIT = 512 * 2**20
-"""Bytes of a file, an archive or a file in an archive."""
+"""The most bytes in a file, an archive or a file in an archive."""
 EXPANDED_LIMIT = 2**30
-"""Bytes of all that an archive holds."""
+"""The most bytes that an archive's contents may expand to."""
 MEMBER_LIMIT = 200_000
 
 _TEXTS = (".mat", ".txt", ".sgf", ".csv", ".tsv")
@@ -37,7 +37,7 @@ class File(NamedTuple):
 
 
 def files_in(sources: Iterable[Path]) -> Iterator[File]:
-    """In a folder or an archive only the files with a known ending, and no hidden ones."""
+    """Read each source. Folders and archives give only unhidden files with a known ending."""
     paths = list(sources)
     for path in paths:
         with naming(path):
@@ -99,7 +99,7 @@ def _tar(path: Path) -> Iterator[File]:
 
 
 def _check_contents(members: Iterable[tuple[int, bool]]) -> None:
-    """Takes each one's size, and whether it is a file.
+    """Check an archive's limits, given each member's size and whether it is a file.
 
     Stops at the header that passes a limit, before what follows it is expanded.
     """

@@ -19,9 +19,9 @@ from selfplay_common.errors import InputError
 from selfplay_common.numbers import PLAIN, whole_number
 
 SHORTEST, LONGEST = 10, 1000
-"""Rows in one of a table's stand-ins for a match."""
+"""A table has no matches, so it is cut into runs of about this many rows that stand in for them."""
 _BLOCK = 2**21
-"""Characters that are read together."""
+"""The number of characters that are read together."""
 _SPACES = PLAIN | dict.fromkeys(map(ord, ",;|"), " ")
 _INDICES = {label.lower(): index for index, label in enumerate(LABELS)}
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.e+-]*")
@@ -93,7 +93,7 @@ def _numbers(lines: list[str]) -> NDArray[np.float64] | None:
 
 @lru_cache(2**12)
 def _label(word: str) -> int:
-    """The index, or -1."""
+    """Return the index in `LABELS` of a label given by number or by name, or -1 if unknown."""
     try:
         index = whole_number(word, "the label")
     except InputError:
@@ -136,7 +136,10 @@ def _check(
 
 
 def _boundaries(rows: Dataset) -> list[int]:
-    """A run begins at an opening position, so that a game is seldom on both sides of a split."""
+    """Return the rows at which to cut a table into runs.
+
+    A run begins at an opening position, so that a game is seldom both trained on and held out.
+    """
     found = [0]
     for opening in [*np.flatnonzero((rows.boards == START).all(axis=1)).tolist(), len(rows)]:
         found += range(found[-1] + LONGEST, opening, LONGEST)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from backgammon.importing.report import Skip
 
 MOST_ROLLS = 5000
-"""In a game. People's have about forty."""
+"""The most rolls in one game. People's games have about forty."""
 
 
 class Roll(NamedTuple):
@@ -15,14 +15,14 @@ class Roll(NamedTuple):
     """0 or 1, the same person throughout a match."""
     dice: tuple[int, int]
     hops: bytes
-    """See `written.packed`."""
+    """The play's hops, as `backgammon.engine.written.packed` stores them."""
 
 
 @dataclass
 class Game:
     rolls: list[Roll] = field(default_factory=list)
     unplayed_rolls: int = 0
-    """Those that the file marks so, which are not in `rolls`."""
+    """The number of rolls that the file marks as unplayed, which are not in `rolls`."""
     fault: Skip | None = None
     """Why `rolls` stops short."""
 

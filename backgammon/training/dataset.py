@@ -29,7 +29,7 @@ from selfplay_common.reading import check_size, naming
 
 FORMAT_VERSION = 1
 SIZE_LIMIT = 4 * 2**30
-"""Bytes after decompression: over 90 million plays."""
+"""The most bytes in a dataset after decompression, which is over 90 million plays."""
 _CHUNK = 2**14
 _COLUMNS: dict[str, tuple[Any, ...]] = {
     "boards": (np.int8, CELLS),
@@ -49,7 +49,7 @@ class Dataset:
     dice: Dice
     sides: Sides
     codes: Codes
-    """The play, as `legal_plays` lists it, or unless `whole` the steps that begin it."""
+    """The play as `legal_plays` lists it, or only its first steps where `whole` is false."""
     whole: NDArray[np.bool_]
     matches: NDArray[np.uint64]
     """A hash of the match's plays, the same whichever file it came from."""
@@ -66,7 +66,7 @@ class Dataset:
 
     @property
     def held_out(self) -> NDArray[np.bool_]:
-        """The rows of a tenth of the matches. A match is on the same side in every dataset."""
+        """Which rows are held out: those of a tenth of the matches, the same in every dataset."""
         return np.asarray(self.matches % 10 == 0)
 
     @classmethod
@@ -102,7 +102,7 @@ class Dataset:
         return dataset
 
     def _check(self) -> None:
-        """The compiled rules trust their boards."""
+        """Raise InputError if the dataset is malformed. The compiled rules do not check boards."""
         for name, (kind, *shape) in _COLUMNS.items():
             column = getattr(self, name)
             if column.dtype != kind or column.shape != (self.codes.size, *shape):

@@ -24,7 +24,7 @@ ROUND_PAIRS = 256
 
 
 def on_dataset(model: Model | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
-    """Over the matches that the model was not trained on, or only their `held_out` tenth."""
+    """Score a model on the matches that it was not trained on, or only their `held_out` tenth."""
     dataset = Dataset.load(path)
     seen = model.has_seen(dataset.matches) if isinstance(model, Model) else np.False_
     if not len(fresh := dataset[~seen & (dataset.held_out | (not held_out))]):

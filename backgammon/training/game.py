@@ -24,7 +24,10 @@ from selfplay_common.reading import naming
 from selfplay_common.seam import Batch, Head, Layout, Trace
 
 LEAST_DEVIATION = 0.25
-"""A feature that is rare in the first games, such as a prime, must not be magnified."""
+"""The least deviation that an input is divided by.
+
+A feature that is rare in the first games, such as a prime, must not be magnified.
+"""
 
 
 class Backgammon:
@@ -124,7 +127,10 @@ class Backgammon:
 
 
 def _as_value(policy: Weights) -> Weights:
-    """A value network that prefers the same plays: their score is that the opponent will lose."""
+    """Turn a `plays` policy into a value network that prefers the same plays.
+
+    A play's score becomes the logit of the opponent's losing.
+    """
     tower = {name: array for name, array in policy.items() if name.startswith("policy_")}
     weights = policy | {name.replace("policy", "value"): array for name, array in tower.items()}
     for head, size in KINDS["value"][1].items():

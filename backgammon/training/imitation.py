@@ -64,7 +64,10 @@ class Examples:
 
 
 def _plays_batch(some: Dataset, rng: Generator) -> Batch:
-    """Where only a step is known, any play that it can begin counts as the one made."""
+    """Make a batch that compares the play made with others drawn at random.
+
+    Where only a step is known, any play that it can begin counts as the one made.
+    """
     plays = legal_plays(some.boards, some.dice)
     made = plays.codes == some.codes[plays.owners]
     if not some.whole.all():
@@ -81,7 +84,7 @@ def _plays_batch(some: Dataset, rng: Generator) -> Batch:
 
 
 def _steps_batch(some: Dataset, rng: Generator) -> Batch:
-    """One step of each play, drawn at random, among the legal ones."""
+    """Make a batch of one random step of each play, to be picked out from the legal steps."""
     stages, labels = every_step(some.turns, some.codes)
     counts = lengths(some.codes)
     owners = np.concatenate([np.flatnonzero(counts > taken) for taken in range(4)])

@@ -35,7 +35,10 @@ _HEURISTIC = {
     ("far_back", True): -0.2,
     ("blots", True): -0.15,
 }
-"""By trait, and whether it is that of the side that has just played: its worth to that side."""
+"""The heuristic player's weights, from the side that has just played.
+
+A key is a trait and whether it is that side's own.
+"""
 
 
 def opponent_files(name: str) -> list[str]:

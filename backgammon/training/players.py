@@ -16,12 +16,16 @@ from backgammon.settings import BackgammonSettings
 from selfplay_common.seam import Decisions
 
 OPTIONS = 16
-"""Plays of a roll that the policy is trained to rank."""
+"""The most plays of one roll that the policy is trained to rank."""
 POLICY_TEMPERATURE = 0.02
 """The equity that one unit of the policy's logits stands for."""
 RANKED = [("codes", "u4", OPTIONS), ("odds", "f2", OPTIONS)]
 NOTE = np.dtype([("expected", "f4", len(STAKES)), ("after", "f4", len(STAKES)), *RANKED])
-"""The outcomes before the roll and after the play, and some plays' target shares or -1."""
+"""What the learning side notes about each move.
+
+`expected` and `after` are its outcome chances before the roll and after the play. `codes` are some
+of the plays, and `odds` their target probabilities, or -1 for an empty slot.
+"""
 
 Chooser = Callable[[Boards, Dice, Generator], Codes]
 

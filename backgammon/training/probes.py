@@ -15,7 +15,7 @@ _KEYS = mixed(np.arange(1, CELLS + 1, dtype=np.uint64))
 
 
 def reserved(boards: Boards) -> NDArray[np.bool_]:
-    """Three quarters of the bear-offs, which self-play never records."""
+    """Which boards are kept for probes, and never recorded: three quarters of the bear-offs."""
     found = bearoff.covered(boards)
     found[found] = mixed(boards[found].astype(np.uint64) @ _KEYS) % 4 > 0
     return found

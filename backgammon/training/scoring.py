@@ -24,7 +24,9 @@ Scores = dict[str, float | int | None]
 
 
 def score(policy: Policy, dataset: Dataset) -> Scores:
-    """For each of `ROWS`: `ROW_top1`, `ROW_top10` and `ROW_count`. Then `illegal_top`, a share.
+    """Return `ROW_top1`, `ROW_top10` and `ROW_count` for each of `ROWS`, and `illegal_top`.
+
+    `illegal_top` is the share of turns on which the policy's likeliest step is illegal.
 
     A roll with no legal move is a play of one step. A share of nothing is None.
     """
@@ -65,7 +67,7 @@ def score(policy: Policy, dataset: Dataset) -> Scores:
 
 
 def _step_ranks(odds: Odds, labels: Indices) -> Indices:
-    """Counted from 0. A tie goes to the earlier label, as it does in `rank_moves`."""
+    """Return each label's rank, from 0. A tie goes to the earlier label, as in `rank_moves`."""
     own = odds[np.arange(len(odds)), labels, None]
     ahead = (odds > own) | ((odds == own) & (np.arange(odds.shape[1]) < labels[:, None]))
     return ahead.sum(axis=1)

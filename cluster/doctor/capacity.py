@@ -1,4 +1,4 @@
-"""From one worker's and one learner's rates to what a whole run can do, and what more would buy.
+"""Projects a run's throughput from one worker's and one learner's, and what more hardware buys.
 
 The figures are upper bounds. They take threads and replicas to scale perfectly, and leave out the
 gate, checkpoints and Ray.
@@ -13,16 +13,16 @@ from cluster.run.config import Config
 from cluster.runtime.placement import MOST_LEARNER_THREADS, Node, plan
 
 WORTH_HAVING = 1.2
-"""The least gain that is called one."""
+"""The smallest speed-up that the advice reports as a gain."""
 
 
 class Rates(NamedTuple):
-    """A node's."""
+    """The throughput measured on one node."""
 
     records: float
-    """A second, of one worker."""
+    """The records that one worker makes in a second."""
     samples: float
-    """A second, of one learner thread, or of one GPU if the learner uses those."""
+    """The samples trained on in a second by one learner thread, or by one GPU if it uses GPUs."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Capacity:
     bottleneck: Literal["learner", "self-play", "balanced"]
     records: float
     samples: float
-    """With `records`, a second in the whole run."""
+    """The samples that the whole run trains on in a second. `records` is likewise per second."""
 
 
 def capacity(config: Config, nodes: Mapping[Node, Rates]) -> Capacity:
@@ -80,7 +80,7 @@ def advise(config: Config, nodes: Mapping[Node, Rates]) -> tuple[Capacity, list[
 
 
 def _doubled(kind: str, config: Config, nodes: Mapping[Node, Rates]) -> Capacity:
-    """With twice the `cpus` or `gpus` on every node, and in the config's limits on them."""
+    """Project the capacity with twice the `cpus` or `gpus` on every node and in the config."""
     cluster, learner = config.cluster.model_dump(), config.learner.model_dump()
     users = (cluster, "workers") if kind == "cpus" else (learner, "replicas")
     for section, key in ((cluster["share"], kind), users):

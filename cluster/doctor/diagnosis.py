@@ -19,7 +19,7 @@ from selfplay_common.machine import cores
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Of one kind of node. The `bottleneck` and `advice` are the whole cluster's."""
+    """The findings for one kind of node. The `bottleneck` and `advice` are the whole cluster's."""
 
     nodes: Sequence[Node]
     findings: Findings
@@ -37,7 +37,7 @@ class Diagnosis:
         }
 
     def rows(self) -> dict[str, str]:
-        """The same as labelled phrases."""
+        """Describe the diagnosis as short phrases, by their labels."""
         found, first = self.findings, self.nodes[0]
         addresses = ", ".join(node.address for node in self.nodes)
         rows = {"nodes": f"{addresses}: {first.cpus} CPUs and {first.gpus} GPUs"}
@@ -61,7 +61,7 @@ def diagnose(
     overrides: Sequence[str] = (),
     seconds: float = 10,
 ) -> list[Diagnosis]:
-    """One for this machine, or with an `address` one for each kind of node in that cluster."""
+    """Diagnose this machine, or with an `address` each kind of node in that cluster."""
     config = load_config(source or "default", overrides)
     game = make_game(config)
     config = for_variant(warm_start(config, overrides, game)[0], game, _say)
@@ -87,7 +87,7 @@ def diagnose(
 
 
 def _local_gpus() -> int:
-    """A machine with NVIDIA's tools is meant to have one, even if torch sees none."""
+    """Count the GPUs. A machine with NVIDIA's tools has at least one, even if torch sees none."""
     import torch
 
     return torch.cuda.device_count() or int(bool(shutil.which("nvidia-smi")))

@@ -31,7 +31,10 @@ from selfplay_common.seam import Candidate
 FIRST_GAMES = 16
 """Jobs begin this small and grow to the config's size, so that a slow config is timed quickly."""
 INFERENCE_TOLERANCE = 0.1
-"""Of the fast pass's error over the spread of the outputs. Sound int8 is well within it."""
+"""The most that the fast pass's error may be, as a share of the spread of the outputs.
+
+Sound int8 inference is well within it.
+"""
 LEAST_FREE_BYTES = 10**9
 
 
@@ -44,7 +47,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Findings:
-    """Of one machine. All but the checks are None if it is unfit to be measured."""
+    """What was found on one machine. All but `checks` are None if it is unfit to be measured."""
 
     checks: list[Check] = field(default_factory=list)
     device: str | None = None
@@ -54,9 +57,9 @@ class Findings:
     inference: str | None = None
     inference_reason: str | None = None
     records_per_second: float | None = None
-    """Of one worker on one core."""
+    """The records that one worker makes in a second on one core."""
     samples_per_second: float | None = None
-    """Of one replica of the learner, with `threads`."""
+    """The samples that one replica of the learner trains on in a second, with `threads` threads."""
     threads: int | None = None
 
 
@@ -132,7 +135,7 @@ def _time_learner(
 
 
 def _time_worker(play: Callable[[int, int], np.ndarray], most: int, seconds: float) -> float:
-    """Records a second in the largest jobs, of up to `most` games, that the time allows."""
+    """Measure records a second in the largest jobs, of up to `most` games, that time allows."""
     games, made, spent, deadline = FIRST_GAMES, 0, 0.0, time.monotonic() + seconds
     for number in itertools.count():
         began = time.monotonic()
@@ -158,7 +161,7 @@ def _why(path: InferencePath, config: Config) -> str:
 
 
 def attempt(name: str, work: Callable[[], object], success: str) -> Check:
-    """A check that fails with whatever `work` would tell a user."""
+    """Run `work` as a check, which fails with the message of any InputError or RunError."""
     try:
         work()
     except (InputError, RunError) as error:

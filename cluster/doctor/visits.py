@@ -25,7 +25,10 @@ INSPECT_SECONDS = 120
 def examine_cluster(
     config: Config, files: Mapping[str, bytes], seconds: float
 ) -> dict[tuple[Node, ...], Findings]:
-    """Nodes are of one kind if their cores, GPUs, instruction set and any fault are the same."""
+    """Examine one node of each kind, and return the findings by the nodes of that kind.
+
+    Nodes are of one kind if their cores, GPUs, instruction set and any fault are the same.
+    """
     listed = {as_node(facts): facts for facts in ray.nodes() if facts["Alive"]}
     if not (nodes := [node for node in listed if node.cpus or node.gpus]):
         raise InputError("the cluster has no CPUs: start a worker node")

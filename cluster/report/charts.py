@@ -1,4 +1,4 @@
-"""Drawing a chart as SVG. It holds only numbers: its words are left to the page, which escapes."""
+"""Draws a chart as SVG with numbers only. The page adds the words, because it escapes them."""
 
 import io
 import threading
@@ -64,9 +64,9 @@ class Chart:
     x_end: float | None = None
     x_ticks: dict[float, str] = field(default_factory=dict)
     level: float | None = None
-    """Where to rule a horizontal line."""
+    """The y at which to draw a horizontal reference line."""
     rules: list[float] = field(default_factory=list)
-    """Where to rule vertical ones."""
+    """The x of each vertical reference line."""
 
 
 def averaged(points: Numbers, most: int) -> Numbers:

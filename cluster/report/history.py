@@ -40,7 +40,10 @@ class Incident:
 
 
 def run_id(run: RunDirectory) -> str:
-    """Raises InputError if there is no run. A report needs less of `run.json` than resuming."""
+    """Return a run's id, or raise InputError if there is no run.
+
+    It accepts a `run.json` that is too damaged to resume from, since a report needs less of it.
+    """
     run.check_format()
     with suppress(OSError, *_DAMAGE):
         return str(json.loads((run.path / "run.json").read_bytes())["id"])
@@ -48,24 +51,27 @@ def run_id(run: RunDirectory) -> str:
 
 
 class History:
-    """Every time is in seconds of running: the gaps between invocations are left out."""
+    """What happened in a run. Times are seconds of running, without gaps between invocations."""
 
     def __init__(self, run: RunDirectory, name: str) -> None:
         run_id(run)
         self.name, self.state, self.seconds = name, "unknown", 0.0
         self.config: dict[str, Any] = {}
-        """The latest invocation's, by dotted key."""
+        """The config of the latest invocation, by dotted key."""
         self.metrics: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        """Times and values in turn. A run of a week has a million readings."""
+        """Each metric's readings as a flat array: time, value, time, value and so on.
+
+        They are packed because a run of a week has a million readings.
+        """
         self.totals = dict.fromkeys(_TOTALS, 0.0)
         self.cpu_seconds: dict[str, float] = defaultdict(float)
-        """By part, including work that a crash threw away."""
+        """The CPU seconds of each part of the run, including work that a crash threw away."""
         self.decisions: list[Decision] = []
         self.incidents: list[Incident] = []
         self.resumed: list[float] = []
         self.ratings = ladder.ratings(run)
         self.promoted_at: dict[str, float] = {}
-        """By the champion's name on the ladder."""
+        """The time of each promotion, by the champion's name on the ladder."""
         self._cpu_counters: dict[str, float] = {}
         self._steps = 0.0
         self._latest: float | None = None
@@ -85,7 +91,7 @@ class History:
 
     @property
     def is_a_fit(self) -> bool:
-        """It learns from a dataset, and so has no games and no gate."""
+        """Whether the run learns from a dataset, and so has no games and no gate."""
         return any(
             game.trained_by for game in registrations() if game.name == self.config.get("game")
         )
@@ -176,7 +182,7 @@ def _finite(number: Any) -> float:
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
-    """Those that can be plotted: a loss may have been NaN."""
+    """Keep the values that are finite numbers, and so can be plotted. A loss may have been NaN."""
     return {
         name: value
         for name, value in values.items()

@@ -23,7 +23,7 @@ from cluster.report.history import Decision, History
 
 COLOURS = ("#3b7ddd", "#e8833a", "#2aa57c", "#c75fb0", "#8a6fe0", "#c9a227", "#d9534f", "#3fb0c9")
 RATE_POINTS = 50
-"""Games arrive a job at a time, so a rate needs more averaging than a loss."""
+"""The most points in a rate's curve. Games arrive a job at a time, so rates need more averaging."""
 _BAND = re.compile(r"by_([^/]+)/([^/]+)/([0-9]{1,9})-([0-9]{1,9})")
 Shares = Callable[[Mapping[str, float]], Mapping[str, float]]
 """Picks, from a candidate's measurements, a value for each curve of a chart."""
@@ -47,7 +47,7 @@ def in_order(names: Iterable[Iterable[str]]) -> list[str]:
 
 
 class Plots:
-    """A colour is a run where there are several, and otherwise a curve."""
+    """The page's charts. With several runs each run has a colour; with one, each curve has."""
 
     def __init__(self, histories: Sequence[History]) -> None:
         self._histories, self._alone = histories, len(histories) == 1
@@ -71,7 +71,7 @@ class Plots:
         ]
 
     def _points_per_game(self) -> list[Chart]:
-        """For a game with stakes: a chart for each opponent, with intervals."""
+        """Chart the points per game against each opponent, with intervals, if there are stakes."""
         decisions = (one for history in self._histories for one in history.decisions)
         names = in_order(under("points/", one.measurements) for one in decisions)
         charts = []
@@ -176,7 +176,7 @@ class Plots:
         return points[np.isfinite(points).all(axis=1)]
 
     def _read(self, metric: str, most: int = MOST_POINTS) -> list[Line]:
-        """The longest run gets up to `most` points, and a shorter one fewer."""
+        """Draw a metric's line for each run. The longest gets up to `most` points, others fewer."""
         lines = []
         for index, history in enumerate(self._histories):
             if metric in history.metrics:

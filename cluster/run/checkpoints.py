@@ -28,14 +28,14 @@ class Checkpoint:
     """A `ReplayBuffer.state`. To be saved, it needs only the records that are new."""
     counters: dict[str, Any]
     stored: int = 0
-    """Once loaded: the count of records added that the next checkpoint need not write again."""
+    """In a loaded checkpoint, how many of the records ever added need not be written again."""
 
 
 class _Segment(NamedTuple):
     """The records from `first` up to `end`, counted as they were added to the buffer."""
 
     number: int
-    """Of the checkpoint that wrote them."""
+    """The number of the checkpoint that wrote these records."""
     first: int
     end: int
 
@@ -45,7 +45,7 @@ class _Damaged(Exception):
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> int:
-    """Returns the count of records added that the next checkpoint need not write again."""
+    """Save a checkpoint. Returns how many of the records ever added need not be written again."""
     folder.mkdir(exist_ok=True)
     saved, buffer = _numbered(folder), dict(checkpoint.buffer)
     number = int(saved[-1].stem) + 1 if saved else 1
@@ -75,7 +75,9 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> int:
 def load_checkpoint(
     folder: Path, warn: Callable[[str], None], records: bool = True
 ) -> Checkpoint | None:
-    """The newest that is whole, or None if none was saved. Damaged ones are set aside.
+    """Load the newest undamaged checkpoint, or give None if none was saved.
+
+    Damaged checkpoints are set aside.
 
     A damaged segment costs only its own records. Without `records`, none are read.
     """
@@ -144,7 +146,7 @@ def _prune(folder: Path) -> None:
 
 
 def _numbered(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """List the numbered `.npz` files in `folder`, oldest first."""
     return sorted(path for path in folder.glob("[0-9]" * 8 + ".npz") if not path.is_dir())
 
 

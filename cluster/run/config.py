@@ -33,7 +33,7 @@ LONGEST_MINUTES = 525_600
 
 
 class ShareSettings(Settings):
-    """What a run reserves of a cluster. Of a kind that is unset, it takes what is free."""
+    """The CPUs and GPUs that a run reserves in a cluster. Where unset, it takes what is free."""
 
     cpus: int | None = Field(default=None, ge=1, le=10_000)
     gpus: int | None = Field(default=None, ge=0, le=1024)
@@ -44,22 +44,25 @@ class ClusterSettings(Settings):
     wait_seconds: float = Field(default=600, ge=0, le=60 * LONGEST_MINUTES)
     """How long a run waits for enough of a cluster to begin with."""
     cpus: int | None = Field(default=None, ge=1)
-    """Cores that a local run uses. Unset, all that this process may use."""
+    """The cores that a local run uses. If unset, it uses all that this process may use."""
     workers: int | None = Field(default=None, ge=1)
-    """Unset, one for each core that the learner leaves."""
+    """The number of self-play workers. If unset, there is one for each core the learner leaves."""
     learner_threads: int | None = Field(default=None, ge=1)
-    """Of each replica. Unset, the cores of its machine and at most 8, or one beside a GPU, where
-    they only prepare samples."""
+    """The number of threads in each replica of the learner.
+
+    If unset, it is the cores of the replica's machine, up to 8. With a GPU it is one, because the
+    threads then only prepare samples.
+    """
     worker_gpus: float = Field(default=0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
     precision: Literal["auto", "float32", "bfloat16", "int8", "int7"] = "auto"
-    """Of inference in the workers and the gate. `auto` is the fastest that the processor has."""
+    """The precision of inference in the workers and the gate. `auto` is the processor's fastest."""
     checkpoint_seconds: float = Field(default=10, gt=0)
     """Time between checkpoints: the most training that a crash costs."""
     timeout_seconds: float = Field(default=300, gt=0)
-    """The longest that any call may take. Usual calls are given less: see `SupervisedActor`."""
+    """The most seconds that a call on an actor may take. Most get less: see `SupervisedActor`."""
     weights_seconds: float = Field(default=0, ge=0)
-    """The least time between versions of the weights. Each crosses the network once a node."""
+    """The least seconds between new weights for the workers. Each goes once to every node."""
 
 
 @cache
@@ -70,7 +73,7 @@ def _game_sections(*sections: tuple[str, type[Settings]]) -> type[Settings]:
 
 
 class Config(Settings):
-    """Beside these fields it has each registered game's section, under that section's name."""
+    """A run's whole config. It also has each registered game's section, under its own name."""
 
     model_config = ConfigDict(extra="allow")
     _registration: Registration = PrivateAttr()
@@ -82,9 +85,9 @@ class Config(Settings):
     minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
-    """The whole run's budget, which a restart does not renew."""
+    """The whole run's budget of self-play records, which a restart does not renew."""
     init: Annotated[str | None, AfterValidator(lambda text: text or None)] = None
-    """A model whose weights and shape a new run begins from. Empty, it is unset."""
+    """A model whose weights and shape a new run begins from. An empty string means none."""
     publish_to: str | None = None
     """A checkout of the game client, to which each promotion is published."""
     network: NetworkSettings = NetworkSettings()
@@ -113,7 +116,7 @@ class Config(Settings):
 
     @property
     def registration(self) -> Registration:
-        """Its game's. An actor has it from here, and so needs no registering of its own."""
+        """The game's registration. It travels with the config, so an actor need not register it."""
         return self._registration
 
     def flat(self) -> dict[str, Any]:
@@ -121,11 +124,14 @@ class Config(Settings):
         return dict(_leaves(self, ""))
 
     def replaced(self, **values: Any) -> "Config":
-        """With these keys or whole sections in place of its own, checked again."""
+        """Return a checked copy in which these keys or whole sections are replaced."""
         return checked(self.model_dump(mode="json") | values)
 
     def stored(self) -> dict[str, Any]:
-        """As JSON, without other games' untouched sections, whose games a reader may not know."""
+        """Return the config as JSON data to store, without other games' unchanged sections.
+
+        Whoever reads it later may not have those games registered.
+        """
         unused = {
             name
             for name, section in (self.model_extra or {}).items()
@@ -134,7 +140,7 @@ class Config(Settings):
         return self.model_dump(mode="json", exclude=unused)
 
     def in_use(self) -> dict[str, Any]:
-        """`flat`, without the sections of other games."""
+        """Return every setting by its dotted key, leaving out the sections of other games."""
         others = set(self.model_extra or ()) - {self.registration.section}
         return {key: value for key, value in self.flat().items() if key.split(".")[0] not in others}
 
@@ -156,7 +162,7 @@ def _preset_files() -> dict[str, Path]:
 
 
 def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
-    """`source` is a preset's name or a TOML file. Each override is `KEY=VALUE`."""
+    """Load and check a config. `source` is a preset or a TOML file; an override is `KEY=VALUE`."""
     if source.lower() in presets():
         path = _preset_files()[source.lower()]
     elif not (path := Path(source)).exists():

@@ -25,7 +25,10 @@ from selfplay_common.reading import naming
 
 FORMAT_VERSION = 1
 FIXED_KEYS = ("game", "init", "network.", "learner.optimiser")
-"""Keys, or their beginnings, that what a run has stored depends on. Each game adds its own."""
+"""The config keys, or prefixes of keys, that a resumed run may not change.
+
+What the run has stored depends on them. Each game adds its own.
+"""
 SILENT_SECONDS = 60
 """A driver on another machine that has not reported for this long has crashed."""
 _LOCK, _RESERVE = ".lock", ".reserve"
@@ -70,7 +73,10 @@ class RunDirectory:
         return checked(self.description()["config"], overrides or [])
 
     def chosen_config(self, source: str | None, default: str, overrides: list[str]) -> Config:
-        """With no `source`, a run keeps the config it had."""
+        """Load the config `source` with `overrides`. With no `source`, a run keeps its config.
+
+        A new run with no `source` gets the preset `default`.
+        """
         if self.exists and source is None:
             return self.config(overrides)
         return load_config(source or default, overrides)
@@ -165,7 +171,10 @@ class RunDirectory:
         self.journal.append("stop", state=status["state"])
 
     def _is_a_copy(self) -> bool:
-        """A copy needs an id of its own, or it would write to the original's MLflow run."""
+        """Whether this directory is a copy of a run that is still at its recorded path.
+
+        A copy needs an id of its own, or it would write to the original's MLflow run.
+        """
         own = self.description()
         first = Path(own["path"])
         try:
@@ -175,7 +184,7 @@ class RunDirectory:
         return bool(same) and not first.samefile(self.path)
 
     def promotions(self) -> list[int]:
-        """Their numbers, in order. Whatever else lies among them is ignored."""
+        """List the promotions' numbers in order, ignoring anything else in their folder."""
         folders = (facts.parent for facts in self.path.glob("promotions/*/promotion.json"))
         return sorted(int(folder.name) for folder in folders if _NUMBERED.fullmatch(folder.name))
 
@@ -233,7 +242,7 @@ def _remove(path: Path) -> None:
 
 
 def _signed(status: Mapping[str, Any]) -> dict[str, Any]:
-    """`status` as it is stored, with what tells later whether this process lives."""
+    """Add the format version to `status`, and what shows later whether this process is alive."""
     process = {
         "host": socket.gethostname(),
         "pid": os.getpid(),

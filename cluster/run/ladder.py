@@ -11,7 +11,7 @@ from gate.ratings import Pairing, Rating, fit_ratings
 
 FILE = "ladder.json"
 RIVALS = (1, 2, 4, 8)
-"""How many promotions back a new champion's rivals are. Far ones keep errors from adding up."""
+"""A new champion plays the champions this many promotions back. Far ones stop errors adding up."""
 
 
 class _Results(BaseModel):
@@ -35,7 +35,7 @@ def encode_pairings(pairings: Sequence[Pairing]) -> bytes:
 
 
 def read_pairings(run: RunDirectory, last: int | None = None) -> list[Pairing]:
-    """Up to promotion `last`. One with no readable results adds none."""
+    """Read the ladder's results up to promotion `last`, skipping any that cannot be read."""
     pairings = []
     for number in run.promotions():
         with suppress(OSError, ValidationError):
@@ -46,7 +46,7 @@ def read_pairings(run: RunDirectory, last: int | None = None) -> list[Pairing]:
 
 
 def ratings(run: RunDirectory, last: int | None = None) -> dict[str, Rating]:
-    """Strongest first, with the earliest champion that has played at 0."""
+    """Fit Elo ratings up to promotion `last`, strongest first. The earliest rated champion is 0."""
     pairings = read_pairings(run, last)
     players = {name for one in pairings for name in one[:2]}
     anchor = next((name for name in map(champion_name, run.promotions()) if name in players), None)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 SMOOTHING = 0.1
-"""The weight of the latest second in a share of time spent waiting."""
+"""The weight of the latest second in the moving averages of the time spent waiting."""
 NOTABLE_WAIT = 0.15
 
 
@@ -37,7 +37,7 @@ class Counters:
 class Progress:
     counters: Counters
     state: str = "starting"
-    """Then training, closing, and finished, interrupted or failed."""
+    """One of starting, training and closing, and at the end finished, interrupted or failed."""
     nodes: int = 0
     workers: int = 0
     machines: list[dict[str, Any]] = field(default_factory=list)
@@ -45,14 +45,14 @@ class Progress:
     buffered: int = 0
     seconds_left: float = 0.0
     learner: str = ""
-    """Its device."""
+    """The device that the learner trains on."""
     inference: str = ""
     last_error: str | None = None
     learner_waiting: float = 0.0
     """The share of its time that the learner has lately had no batch."""
     losses: dict[str, float] = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
-    """Games, records and samples a second."""
+    """The games, records and samples per second, under those names."""
     gate: dict[str, float] = field(default_factory=dict)
     """The last candidate's measurements."""
     champion: dict[str, Any] | None = None

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 CLOSING_SECONDS = 5.0
-"""For the last checkpoint, MLflow and stopping Ray."""
+"""The seconds kept at the end of the budget for the last checkpoint, MLflow and stopping Ray."""
 FIRST_CANDIDATE_SECONDS = 15.0
 
 
 class Schedule:
-    """Start-up, then training, then the last gate, then closing. Times are `time.monotonic`."""
+    """Divides the budget into start-up, training, the last gate and closing, in that order.
+
+    Times are values of `time.monotonic`.
+    """
 
     def __init__(self, began: float, seconds: float, records: int | None = None) -> None:
         """Training also ends once the run, over all its invocations, has `records`."""
@@ -54,7 +57,7 @@ class Schedule:
         return self.training_left <= 0 or records >= (self._records or math.inf)
 
     def progress(self, records: int) -> tuple[float, float]:
-        """The share of the training that is done, and its rise a second."""
+        """Return the share of the training that is done, and how much that rises each second."""
         gone = time.monotonic() - self._training_began
         whole = max(gone + self.training_left, 1e-3)
         return max((gone / whole, 1 / whole), (records / (self._records or math.inf), 0))

@@ -26,20 +26,20 @@ SILENT_SECONDS = 8.0
 HEAD_SECONDS = 30.0
 PREPARE_SECONDS = 7200.0
 INSPECTION_SECONDS = 15.0
-"""A node that is not ready by then is building its tables, which takes minutes."""
+"""A node that is not ready after this many seconds is building its tables, which takes minutes."""
 RETRY_SECONDS = 300.0
 """How long an unfit node is left out before it is tried again."""
 Answer = TypeVar("Answer")
 
 
 def as_node(facts: dict[str, Any]) -> Node:
-    """An entry of `ray.nodes()`."""
+    """Convert an entry of `ray.nodes()` to a `Node`."""
     cpus, gpus = (int(facts["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
     return Node(cpus, gpus, facts["NodeID"], facts["NodeManagerAddress"])
 
 
 def pinned(node: Node) -> Any:
-    """The scheduling strategy for running there and nowhere else."""
+    """Return the Ray scheduling strategy that runs work on `node` and nowhere else."""
     return NodeAffinitySchedulingStrategy(node.id, soft=False)
 
 
@@ -63,9 +63,9 @@ class Nodes:
         self._seen: set[Node] = set()
         self._fatal: Exception | None = None
         self.present: list[Node] = []
-        """The driver's own comes first."""
+        """The nodes that are alive and answering, with the driver's own first."""
         self.without_gpus: set[Node] = set()
-        """Those on which Ray reports GPUs that torch cannot use."""
+        """The nodes on which Ray reports GPUs that torch cannot use."""
 
     @property
     def usable(self) -> list[Node]:
@@ -83,7 +83,7 @@ class Nodes:
 
     @property
     def silent(self) -> list[Node]:
-        """Those that Ray still lists, and that do not answer."""
+        """The nodes that Ray still lists but that do not answer."""
         return [node for node in self._ports if node not in self.present]
 
     @property
@@ -101,7 +101,7 @@ class Nodes:
         return "preparing" if node in self._preparing else "ready"
 
     async def survey(self) -> None:
-        """Look again at what there is. Raises if the head is gone, or if no node was ever fit."""
+        """Refresh the list of nodes. Raises if the head is gone, or if no node was ever fit."""
         alive = [facts for facts in await ask_head(ray.nodes) if facts["Alive"]]
         self._ports = {as_node(facts): facts["NodeManagerPort"] for facts in alive}
         listed = sorted(self._ports, key=lambda node: node.id != self._own)

@@ -10,7 +10,7 @@ Contents = TypeVar("Contents", covariant=True)
 
 
 class Undelivered(Exception):
-    """The node that holds a parcel is gone or silent, which is no fault of its addressee."""
+    """A parcel's node is gone or silent. That is no fault of the actor that tried to open it."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Parcel(Generic[Contents]):
 
     reference: Any
     seconds: float
-    """How long it may take to arrive."""
+    """The most seconds that `open` waits for the contents to arrive."""
 
     def open(self) -> Contents:
         try:

@@ -24,27 +24,30 @@ class Node:
 
 
 Amounts = Mapping[Node, int]
-"""Of cores, or of GPUs, on each node."""
+"""A number of cores, or of GPUs, on each node."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The buffer, the storage and the gate get nothing: they borrow a little time from the rest."""
+    """The cores and GPUs that the learner's replicas and the workers get, and on which nodes.
+
+    The buffer, the storage and the gate get none: they borrow a little time from the rest.
+    """
 
     learner: Node | None = None
     """The first replica's node, or None while no node can hold it."""
     threads: int = 0
-    """Of each replica."""
+    """The number of threads in each replica of the learner."""
     learner_cpus: int = 0
-    """Of all the replicas. Fewer than their threads when they have to share with workers."""
+    """The cores of all the replicas together: fewer than their threads if workers share them."""
     learner_gpus: float = 0
-    """Of each replica."""
+    """The share of a GPU that each replica gets, or 0 on the CPU."""
     workers: dict[Node, int] = field(default_factory=dict)
     replicas: tuple[Node, ...] = ()
     """Each replica's node."""
     cpus: Amounts = field(default_factory=dict)
     gpus: Amounts = field(default_factory=dict)
-    """With `cpus`, all that the plan uses."""
+    """The GPUs that the whole plan uses on each node, as `cpus` is the cores."""
 
 
 def local_node(config: Config) -> Node:
@@ -147,7 +150,7 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
 
 
 def learner_threads(config: Config, on_gpu: bool) -> int:
-    """The most that a replica uses."""
+    """Return the most threads that one replica of the learner may use."""
     return config.cluster.learner_threads or (1 if on_gpu else MOST_LEARNER_THREADS)
 
 
@@ -164,7 +167,7 @@ def _cpu_hosts(cpus: Amounts, count: int, threads: int, now: Counter[Node]) -> C
 
 
 def _spread(room: Amounts, most: int) -> dict[Node, int]:
-    """Up to `most` things, as evenly as the nodes' room allows."""
+    """Divide up to `most` items among the nodes, as evenly as each node's `room` allows."""
     left, spread = most, {}
     for index, node in enumerate(sorted(room, key=room.__getitem__)):
         spread[node] = min(room[node], -(-left // (len(room) - index)))

@@ -31,7 +31,7 @@ from cluster.runtime.placement import (
 from selfplay_common.errors import InputError
 
 GRANT_SECONDS = 5.0
-"""A group for something that was free and is not granted by then has lost it to another job."""
+"""The seconds to wait for a free core or GPU to be granted. After that, another job has it."""
 _NODE_LABEL = "ray.io/node-id"
 
 
@@ -39,11 +39,11 @@ class Holding:
     """The run's groups of one kind of resource, `CPU` or `GPU`."""
 
     def __init__(self, kind: str, share: int | None, least: int) -> None:
-        """It holds its `share` if it has one, and otherwise asks for `least` and may take more."""
+        """Hold `share` units if that is set. Otherwise ask for `least`, and perhaps take more."""
         self._kind, self.share = kind, share
         self.wanted = least if share is None else share
         self.groups: dict[str, list[PlacementGroup]] = defaultdict(list)
-        """By the id of their node."""
+        """The placement groups that have been granted, by the id of their node."""
         self.waiting: list[PlacementGroup] = []
         self._avoided: Collection[str] = ()
 
@@ -65,7 +65,10 @@ class Holding:
     def within_reach(
         self, nodes: Sequence[Node], unreachable: Collection[str], favoured: Collection[Node] = ()
     ) -> dict[Node, int]:
-        """What it holds and what is free. A whole share moves only to the `favoured` nodes."""
+        """Count the units on each node that the run holds or that are free.
+
+        Once the run holds its whole share, free units count only on the `favoured` nodes.
+        """
         whole = self.share is not None and self.total(unreachable) >= self.share
         found, free = self.held(nodes), available_resources_per_node()
         for node in found.keys() & favoured if whole else nodes:
@@ -92,7 +95,7 @@ class Holding:
             _shorten(self.groups[node.id], max(amounts.get(node, 0), held - surplus))
 
     def wait_for_the_rest(self, avoided: Collection[str]) -> None:
-        """Keep a group waiting, for any node but those `avoided`, for each that is lacking."""
+        """Keep one placement group pending for each missing unit, on any node not `avoided`."""
         lacking = max(self.wanted - self.total(avoided), 0)
         _shorten(self.waiting, lacking if avoided == self._avoided else 0)
         self._avoided, nodes = avoided, f"!in({','.join(avoided)})" if avoided else None
@@ -104,7 +107,7 @@ class Holding:
 
 
 def _node_of(group: PlacementGroup) -> str | None:
-    """The id of its node, once it has been granted."""
+    """Return the id of the group's node, or None if the group has not been granted."""
     facts = placement_group_table(group)
     return facts["bundles_to_node_id"][0] if facts["state"] == "CREATED" else None
 

@@ -58,7 +58,7 @@ def local_ray(
 
 @contextmanager
 def _connected(purpose: str, search_path: Sequence[str], **options: Any) -> Iterator[None]:
-    """The workers look for modules in `search_path`, and then where their own Python does."""
+    """Connect to Ray for the block. Its workers look for modules in `search_path` first."""
     import ray
 
     class Job(ray.job_config.JobConfig):
@@ -84,7 +84,10 @@ def _connected(purpose: str, search_path: Sequence[str], **options: Any) -> Iter
 
 @contextmanager
 def _last_words() -> Iterator[None]:
-    """When this machine's raylet dies, Ray ends this process at once and prints nothing."""
+    """Have a child process print an error if this process dies within the block.
+
+    When this machine's raylet dies, Ray ends this process at once and prints nothing.
+    """
     message = (
         "error: the run was killed, or Ray stopped on this machine; "
         "the same command resumes from the last checkpoint"
@@ -99,7 +102,9 @@ def _last_words() -> Iterator[None]:
 
 @contextmanager
 def _private_home(folder: Path) -> Iterator[None]:
-    """Ray's head asks the clouds' metadata addresses where it is, unless its home has this file.
+    """Point HOME at `folder` for the block, so that Ray contacts no cloud's metadata address.
+
+    Ray's head asks those addresses where it is, unless its home has the `_BOOTSTRAP` file.
 
     All else but Ray's own settings links to the real home, where the workers may need packages, a
     compiler or CUDA's files.
@@ -118,7 +123,7 @@ def _private_home(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iterator[None]:
-    """A job on the cluster at `address`, which may have no workers yet. The code travels too."""
+    """Join the cluster at `address` as a job, and send it our code. It may have no workers yet."""
     if address != "auto":
         _check_reachable(address)
     quieten_ray(local=False)
@@ -129,7 +134,7 @@ def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iter
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
+    """Raise InputError soon if nothing answers at `address`. Ray would keep trying for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if parts.path or parts.port is None:

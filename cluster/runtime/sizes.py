@@ -6,7 +6,7 @@ from selfplay_common.errors import InputError
 from selfplay_common.machine import memory_bytes
 
 _COPIES_IN_TRAINING = 8
-"""Of each weight: itself, its gradient and the optimiser's moments."""
+"""The copies of each weight in training: itself, its gradient and the optimiser's moments."""
 
 
 def _weight_bytes(config: Config) -> int:
@@ -15,12 +15,12 @@ def _weight_bytes(config: Config) -> int:
 
 
 def state_bytes(config: Config) -> int:
-    """Of the learner's state, which is the most that crosses the network at once."""
+    """Estimate the bytes of the learner's state, the largest value that crosses the network."""
     return _COPIES_IN_TRAINING * _weight_bytes(config)
 
 
 def store_bytes(config: Config, game: Game) -> int:
-    """Room for a buffer being restored, a checkpoint being taken, and the weights in flight."""
+    """Size Ray's object store for a buffer being restored, a checkpoint and weights in flight."""
     return 100_000_000 + 2 * config.buffer.capacity * game.record.itemsize + 5 * state_bytes(config)
 
 
@@ -34,7 +34,7 @@ def check_memory(config: Config, game: Game) -> None:
 
 
 def check_fit_memory(config: Config, choices: int) -> None:
-    """Each row of a batch holds that many `choices`."""
+    """Raise InputError if memory is too small for batches with `choices` inputs to a row."""
     _check(_learner_needs(config, choices))
 
 

@@ -17,16 +17,19 @@ from cluster.scratch import full_folder
 from selfplay_common.errors import InputError, RunError
 
 MOST_FAILURES = 5
-"""Actors lost from one place with no call answered in between. Another is unlikely to do better."""
+"""A node is given up once an actor is lost there this often with no call answered in between."""
 SLOWDOWN = 5
 """An actor has hung when a call takes this many times as long as any of the last few like it."""
 DELIVERY_SECONDS = 10.0
 STEADY_SECONDS = 3.0
-"""An actor that answers only in its first seconds may have a fault that comes back every time."""
+"""An answer clears an actor's count of failures only once the actor is this many seconds old.
+
+One that answers only in its first seconds may have a fault that comes back every time.
+"""
 
 
 class Lost(Exception):
-    """A call came to nothing. If the actor died, hung or raised, the next goes to a new one."""
+    """A call got no result. If the actor died, hung or raised, the next call goes to a new one."""
 
 
 def describe(error: Exception) -> str:
@@ -106,7 +109,7 @@ class SupervisedActor:
     async def hand_over(
         self, method: Method[P, tuple[Message, Result]], *arguments: P.args, **named: P.kwargs
     ) -> tuple[Message, Parcel[Result]]:
-        """Call a method that returns a pair. Only the first of it comes to the driver."""
+        """Call a method that returns a message and a large value, which is left in a parcel."""
         return await self._timed(
             name_of(method),
             lambda actor: remote_pair(actor, self._delivery_seconds, method, *arguments, **named),
@@ -155,7 +158,11 @@ class SupervisedActor:
         raise Lost(self.name)
 
     def _is_excused(self, method: str, error: Exception) -> bool:
-        """A parcel is lost with its sender's node, but not every one for several deadlines."""
+        """Whether the error is an undelivered parcel, which is not held against this actor.
+
+        A parcel is lost with its sender's node. But if every parcel fails for several deadlines
+        running, the actor is at fault.
+        """
         if not (isinstance(error, RayTaskError) and isinstance(error.cause, Undelivered)):
             return False
         since = self._undelivered_since.setdefault(method, time.monotonic())
@@ -189,7 +196,7 @@ class SupervisedGroup(SupervisedActor):
     _failed: Node | None = None
 
     def enlist(self, others: Sequence[tuple[Any, Node]]) -> None:
-        """For `launch` to call, with all the actors but the one that it returns."""
+        """Record the group's other actors. `launch` calls this with all but the one it returns."""
         self._others, self._failed = others, None
 
     @property
@@ -197,7 +204,7 @@ class SupervisedGroup(SupervisedActor):
         return [*super().nodes, *(node for _, node in self._others)]
 
     async def each(self, send: Callable[[int, Any, Node], Awaitable[Result]]) -> list[Result]:
-        """What `send` makes of each one's rank, handle and node. The caller bounds the time."""
+        """Gather `send(rank, handle, node)` for every actor. The caller bounds the time."""
 
         async def one(rank: int, actor: Any, node: Node) -> Any:
             try:
@@ -232,7 +239,10 @@ class SupervisedGroup(SupervisedActor):
         return [(self._actor, self.node), *self._others] if self.node else []
 
     def _suspects(self) -> list[Node]:
-        """One that hangs holds up the others, so only one that dies can be told from them."""
+        """Return the node of the actor that died, or all the nodes if none did.
+
+        An actor that hangs holds up the others, so it cannot be told apart from them.
+        """
         return [self._failed] if self._failed else self.nodes
 
 

@@ -11,11 +11,11 @@ import threading
 from pathlib import Path
 
 WARNING = "selfplay warns: "
-"""Begins each line of its output that is for the user."""
+"""The prefix of each line of this process's output that is meant for the user."""
 
 
 def main(run_dir: str, registration: str) -> None:
-    """`registration` is that of the run's game, pickled by the parent and written in hex."""
+    """Mirror the run in `run_dir`. `registration` is its game's, pickled and written in hex."""
     # The parent decides when to stop, and has the run's last events to send first.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

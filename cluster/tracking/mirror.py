@@ -48,7 +48,7 @@ class Mirror:
         self._thread.start()
 
     def finish(self, hurry: bool = False) -> None:
-        """Send the rest, if the store is answering."""
+        """Send the remaining events, if the store is answering."""
         if not self._thread.is_alive():
             return
         self._closing.set()
@@ -171,6 +171,6 @@ def _metrics(event: Event) -> list[Any]:
 
 
 def _metric_name(name: str) -> str:
-    """An opponent's name may be any path, and MLflow allows few characters."""
+    """Make a metric's name valid for MLflow. An opponent's name in it may be any path."""
     parts = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in name.split("/") if part)
     return "/".join(parts)[-250:].lstrip("/")

@@ -22,7 +22,7 @@ _PROGRAM = (
 
 
 class MirrorProcess:
-    """Started and finished as a `Mirror` is. The run must have begun before it starts."""
+    """Runs a `Mirror` in a child process. The run must have begun before `start` is called."""
 
     def __init__(self, run: RunDirectory, warn: Callable[[str], None]) -> None:
         self._run = run
@@ -38,7 +38,7 @@ class MirrorProcess:
         self._thread.start()
 
     def finish(self, hurry: bool = False) -> None:
-        """Send the rest, if the store is answering. No child is left running."""
+        """Send the remaining events, if the store is answering. No child is left running."""
         if not self._thread.is_alive():
             return
         try:

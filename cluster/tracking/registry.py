@@ -56,7 +56,11 @@ def _upload(client: Any, run_id: str, game: Game, folder: Path) -> str:
 
 
 def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, data: bytes) -> bool:
-    """Within a run the gate has decided. Scores of different runs do not compare, so they play."""
+    """Whether `version` should take the `champion` alias from the version that holds it.
+
+    Within a run the gate has decided, so the later one wins. Scores of different runs cannot be
+    compared, so their models play a match.
+    """
     held = client.get_registered_model(game.name).aliases.get(ALIAS)
     if held is None:
         return True

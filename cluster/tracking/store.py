@@ -39,7 +39,10 @@ def describe_failure(uri: str, error: Exception) -> str:
 
 
 def holds_a_store(uri: str) -> bool:
-    """Ask before `connect`, which would create one. A server is taken at its word."""
+    """Whether a store exists at `uri`. A server's address is assumed to hold one.
+
+    Ask this before `connect`, which would create a store.
+    """
     parts = urlsplit(uri)
     if parts.scheme in ("", "file"):
         return Path(unquote(parts.path)).is_dir()

@@ -26,9 +26,12 @@ from selfplay_common.arrays import Floats
 
 VALUE_SHARE, MARGIN_SHARE = np.float32(0.85), np.float32(0.15)
 LOUD_GAIN, MOST_EXTENSIONS = 4, 2
-"""A leaf whose mover can bank this many is searched a turn deeper, this often along a line."""
+"""A leaf is *loud* if its mover can bank LOUD_GAIN stones, and is then searched a turn deeper.
+
+That happens at most MOST_EXTENSIONS times along one line.
+"""
 DEEPEST = 8
-"""The most that the client ever asks for."""
+"""The greatest depth that the client ever searches to."""
 
 ME, OTHER, LEAF = 0, 1, 2
 
@@ -58,8 +61,11 @@ class _Tree:
     passes: int = 1
     unfinished: int = 0
     leaves: dict[bytes, float] = field(default_factory=dict)
-    """A matrix product rounds a row differently in different batches. The client has no batches,
-    so two lines that reach one board tie exactly, and ties decide cut-offs."""
+    """The score of each leaf seen so far, by its board, so that one board always scores the same.
+
+    A matrix product rounds a row differently in different batches. The client has no batches, so
+    two lines that reach one board tie exactly, and ties decide cut-offs.
+    """
 
     def root_move(self, move: Move, depth: int) -> Generator[Question, Any, float]:
         _, board, mover, result, loud = move

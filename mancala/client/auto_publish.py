@@ -13,12 +13,12 @@ from cluster.run.progress import Progress
 
 POLL_SECONDS = 0.5
 CATCH_UP_SECONDS = 240.0
-"""Enough for the publish under way and one more, on a busy machine."""
+"""The seconds that a run's end waits: enough for the publish under way and one more, when busy."""
 EXIT_SECONDS = 5.0
 
 
 class AutoPublisher(PromotionFollower):
-    """Champions that are overtaken while another is being published are passed over.
+    """Publishes a run's new champions, skipping any that is overtaken during another's publish.
 
     Each is tried once in an invocation, so a resume tries again one that was not published.
     """
@@ -86,7 +86,10 @@ class AutoPublisher(PromotionFollower):
 
 
 async def _end(process: Process) -> None:
-    """SIGTERM lets a publish finish its renames. If it must be killed, the next one repairs it."""
+    """End a publish by SIGTERM, which lets it finish its renames, or failing that kill it.
+
+    The next publish repairs whatever a killed one left.
+    """
     with suppress(ProcessLookupError):
         process.terminate()
         try:

@@ -29,12 +29,12 @@ PLACES = {
     ".bin.gz": f"{RESOURCES}/mancala_weights.bin.gz",
 }
 RECENT_SETS = 10
-"""Kept beside the oldest, which is what the checkout held before any publish."""
+"""How many recent sets are kept, beside the one that the checkout held before any publish."""
 DISPLACED_SETS = 2 * RECENT_SETS
-"""More than rolling back every kept publish displaces."""
+"""How many overwritten sets are kept: more than rolling back every kept publish would overwrite."""
 
 Files = Mapping[str, bytes]
-"""A set: contents by suffix. A file that does not exist has no entry."""
+"""A set of model files: their contents by suffix. A file that does not exist has no entry."""
 SetName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 
 
@@ -67,12 +67,15 @@ class _State(_Versioned):
 
 
 def client_version(data: bytes) -> str:
-    """What the client's build computes from a `.bin`, and browsers cache it under."""
+    """Return the hash of a `.bin` that the client's build computes and browsers cache it under."""
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 class Checkout:
-    """Construction raises InputError unless `root` is a client. Change it only when `locked`."""
+    """A checkout of the client, which must be changed only while it is `locked`.
+
+    Construction raises InputError unless `root` is such a checkout.
+    """
 
     def __init__(self, root: Path) -> None:
         with naming(root):
@@ -88,7 +91,7 @@ class Checkout:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The lock is on the directory itself, so a refused publish leaves no file behind."""
+        """Keep other publishes out. The directory itself is locked, so no lock file is left."""
         handle = os.open(self.root, os.O_RDONLY)
         try:
             try:
@@ -168,7 +171,7 @@ class Checkout:
             self._tidy()
 
     def _staged(self, suffix: str) -> Path:
-        """Beside its place, since a rename cannot leave its file system."""
+        """Return a staging path beside the target, as a rename cannot leave its file system."""
         place = self.root / PLACES[suffix]
         return place.with_name(f".{place.name}.partial")
 

@@ -32,7 +32,7 @@ REGRESSION_ACTIONS, REGRESSION_DEPTH, REGRESSION_MILLISECONDS = (3, 5), 6, 2000
 
 MATCH_DEPTH, MOST_PAIRS, ROUND_PAIRS = 2, 128, 32
 CLEAR = 100
-"""Evidence for either side that ends the match early. Equals give it one time in as many."""
+"""The `evidence` for either side that ends the match early. Equal models reach it 1 time in 100."""
 
 
 class Comparison(NamedTuple):

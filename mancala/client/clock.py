@@ -19,7 +19,7 @@ GROWTH = 5
 """The client expects each depth to take this many times as long as the one before."""
 
 _TIMED = {(64, 2): 0.037, (128, 2): 0.13, (128, 4): 0.23, (256, 2): 0.55, (768, 4): 12.1}
-"""Milliseconds a pass of the client's own engine on one server core, by width and blocks."""
+"""The milliseconds of one forward pass in the client on one server core, by (width, blocks)."""
 
 
 class TimedMoves(NamedTuple):
@@ -29,7 +29,7 @@ class TimedMoves(NamedTuple):
 
 
 def pass_milliseconds(model: Model) -> float:
-    """An estimate from the count of weights, between the sizes that were timed on the JVM."""
+    """Estimate the milliseconds of a pass in the client, from the sizes timed on the JVM."""
     sizes = [sum(math.prod(shape) for _, shape in layout.v2_shapes(6, *size)) for size in _TIMED]
     size = sum(math.prod(shape) for _, shape in layout.shapes(model.arrays, model.variant.pits))
     rate = np.interp(np.log(size), np.log(sizes), np.log(np.array([*_TIMED.values()]) / sizes))

@@ -13,7 +13,10 @@ from selfplay_common.arrays import Evaluator, Floats, Routine
 from selfplay_common.layers import read_layers, relu
 
 Network = Callable[[Floats], tuple[Floats, Floats]]
-"""Full feature rows to unmasked logits (n, pits) and the viewer's values (n,): loss -1, win +1."""
+"""A function from full feature rows to unmasked logits (n, pits) and values (n,).
+
+A value is from the side whose view the features show: -1 is a loss and +1 a win.
+"""
 
 
 def forward(model: Model, features: Floats) -> tuple[Floats, Floats]:

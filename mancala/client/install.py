@@ -100,7 +100,7 @@ def _checkout(directory: Path | str) -> Checkout:
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """Signals to stop take effect after the block. A mask would not cover libraries' threads."""
+    """Put off stop signals until after the block. A mask would not cover libraries' threads."""
     if threading.current_thread() is not threading.main_thread():
         yield  # Python runs handlers on the main thread alone, so none interrupts this one.
         return
@@ -140,7 +140,7 @@ def _plan(action: str, checkout: Checkout, before: Files, after: Files) -> Publi
 
 
 def _is_complete(found: Files, files: Files) -> bool:
-    """The client's build makes the `.gz` anew, so only its content counts."""
+    """Whether `found` equals `files`. The client rebuilds the `.gz`, so only its content counts."""
     if found.keys() != files.keys() or any(found[one] != files[one] for one in (".bin", ".npz")):
         return False
     try:

@@ -12,7 +12,7 @@ HEAD_WIDTH = 256
 
 Arrays = Mapping[str, Floats]
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
-"""Lazy, so that an absurd count of layers fails at the first one that is missing."""
+"""The names and shapes of arrays. It is lazy, so an absurd count of layers fails early."""
 
 
 def required(arrays: Arrays, name: str) -> Floats:
@@ -89,7 +89,7 @@ def _v1_shapes(arrays: Arrays, pits: int) -> Shapes:
 
 
 def _layer_count(arrays: Arrays, name: str, least: int, pattern: str) -> int:
-    """The scalar `name`. The client would silently leave out any layer beyond it."""
+    """Read the layer count `name`, refusing any layer beyond it, which the client would ignore."""
     count = whole_number(arrays, name, least)
     for other in arrays:
         if (match := re.fullmatch(pattern, other)) and int(match[1]) >= count:

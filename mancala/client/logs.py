@@ -23,11 +23,11 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 
 SIZE_LIMIT = 32 * 2**20
-"""Bytes: about 130,000 games."""
+"""The most bytes in a log, which is about 130,000 games."""
 ENTRY_LIMIT = 2**14
-"""Characters of one game's object."""
+"""The most characters in one game's JSON object."""
 MOST_PROBLEMS = 50_000
-"""Past this many the file is taken for something else, which bounds the work on a wrong file."""
+"""A file with more bad entries than this is refused, which bounds the work on a wrong file."""
 DRAW = -1
 """The client's `winner` of a drawn game."""
 
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 class Problem(NamedTuple):
     place: Place
     cause: str
-    """Printable ASCII, whatever the log holds."""
+    """What is wrong with the entry, in printable ASCII whatever the log holds."""
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}"
@@ -65,9 +65,9 @@ class LoggedGame(NamedTuple):
     human: int
     """The person's seat. The model had the other."""
     winner: int
-    """A seat, or DRAW."""
+    """The winner's seat, or DRAW."""
     game_id: str | None
-    """As the log gives it, so not safe to print."""
+    """The game's id exactly as the log gives it, so it is not safe to print."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Log:
     games: list[LoggedGame]
     problems: list[Problem]
     positions: Positions
-    """Each game's in turn: the position before every move, then the finished board."""
+    """The positions of each game in turn: the one before every move, then the finished board."""
     bounds: NDArray[np.int64]
     """Game `g` has the rows from `bounds[g]` up to `bounds[g + 1]`."""
 
@@ -88,7 +88,7 @@ def read_log(path: Path, variant: Variant) -> Log:
 
 
 def parse_log(data: bytes, variant: Variant) -> Log:
-    """Raises InputError if `data` holds no game at all."""
+    """Read and replay the games of a log. Raises InputError if `data` holds no game at all."""
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
     games, problems = list[LoggedGame](), list[Problem]()
     for place, entry in _entries(text):

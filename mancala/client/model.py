@@ -18,7 +18,7 @@ from selfplay_common.files import write_atomically
 from selfplay_common.reading import naming, read_file
 
 FORMAT_VERSION = 1
-"""Of what this project puts in a weights file. The client's own files carry none."""
+"""The format version of the weights files that this project writes. The client's carry none."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +60,7 @@ class Model:
 
     @property
     def has_value(self) -> bool:
-        """Without a value head the client never searches, and plays the top legal logit."""
+        """Whether it has a value head. If not, the client just plays the top legal logit."""
         return self.version == 2 or "value_w" in self.arrays
 
     @classmethod
@@ -128,7 +128,7 @@ def _with_shape(array: Floats, name: str, shape: tuple[int, ...]) -> Floats:
 
 
 def _widened(arrays: Weights, head: str) -> Weights:
-    """The same function at the client's head width.
+    """Widen a head to the client's head width, without changing its outputs.
 
     Repeating every unit equally often changes neither the mean nor the variance that LayerNorm
     sees, and the number of copies is a power of two, so dividing by it is exact.

@@ -26,7 +26,7 @@ LOSS, WIN, UNPROVEN = -1, 1, 2
 MOST_NODES = 2**19
 """Positions are searched in groups of at most this many nodes: about 70 MB at six pits."""
 MOST_TREES = 4096
-"""Bounds the network's batch where the trees are small."""
+"""The most trees searched together, which bounds the network's batch where trees are small."""
 
 Integers = NDArray[np.int32]
 

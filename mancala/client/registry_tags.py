@@ -92,7 +92,7 @@ def _candidates(client: Any, name: str, published: str, source: str | None) -> I
 
 
 def _client_version(client: Any, version: Any) -> str | None:
-    """Kept as a tag, so that no version is downloaded twice."""
+    """Return a registered version's `client_version`, cached in a tag to save a second download."""
     if "client_version" in version.tags:
         return str(version.tags["client_version"])
     try:

@@ -27,15 +27,15 @@ from mancala.training.players import PLAY_TO_WIN, SOLVER_REACH, preference, util
 from mancala.training.positions import undecided
 
 GLANCE, STUDY = 32, 192
-"""Simulations for every position, and for those on either side of a suspect move."""
+"""The simulations of the short search of every position, and of the long one around a suspect."""
 LEVEL = 0.2
 """A searched value within this of 0 counts as a draw. The narrowest win is worth 0.44."""
 CLEAR_FALL = 0.2
 """A smaller fall in searched value is as likely to be the search's error as the player's."""
 SUSPECT_SLACK = 0.15
-"""A glance may be this far short of either threshold, and the move is still studied."""
+"""A move is still studied if the short search falls this far short of either threshold."""
 FEWEST_SOLVED = 20
-"""Stones in play. The solver is quick up to here with no table at all."""
+"""Boards with up to this many stones in play are solved by default: it is quick with no table."""
 GAMES_AT_ONCE = 128
 Rows = NDArray[np.int64]
 
@@ -44,18 +44,18 @@ class Mistake(NamedTuple):
     game: int
     """An index into the log's games."""
     move: int
-    """From 1, counting both sides' moves."""
+    """The move's number in its game, from 1, counting both sides' moves."""
     by_model: bool
     position: tuple[int, ...]
-    """Before the move."""
+    """The position before the move."""
     action: int
     better: int
-    """An action that keeps `before`."""
+    """An action that would have kept the outcome `before`."""
     before: int
     after: int
     """What the mover could get before and after the move: 1 a win, 0 a draw, -1 a loss."""
     proven: bool
-    """By the solver. If not, `better` and the outcomes are the search's estimate."""
+    """Whether the solver proved it. If not, `better` and the outcomes are the search's estimate."""
 
 
 class Record(NamedTuple):
@@ -70,10 +70,12 @@ class Record(NamedTuple):
 class Review:
     seats: list[Record]
     mistakes: list[Mistake]
-    """In the log's order."""
+    """Every mistake of either side, in the log's order."""
     losses: list[tuple[Mistake, int]]
-    """One for each position where the model erred in a game that it lost, with the number of
-    such games, commonest first."""
+    """The model's mistakes in games that it lost: one for each position, commonest first.
+
+    Each comes with the number of lost games in which the model erred there.
+    """
     unexplained: int
     """Games that the model lost with no mistake found."""
     solve_stones: int
@@ -85,11 +87,14 @@ class _Appraisals:
 
     def __init__(self, count: int) -> None:
         self.values = np.full(count, np.nan, np.float32)
-        """For the mover: an outcome if exact, else on the network's scale."""
+        """Each position's value for its mover: an outcome if exact, else on the network's scale."""
         self.actions = np.zeros(count, np.int64)
 
     def lacking(self, ids: Rows) -> Rows:
-        """Each once, in order of last appearance backwards: endgames help the solver most."""
+        """Return the `ids` that have no value yet, once each, from the last to appear backwards.
+
+        Endgames thus come first, which helps the solver most.
+        """
         ids = ids[np.isnan(self.values[ids])][::-1]
         return ids[np.sort(np.unique(ids, return_index=True)[1])]
 
@@ -136,7 +141,7 @@ class Reviewer:
         actions = np.concatenate([log.games[game].moves for game in games])
 
         def worth(known: _Appraisals, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-            """Before and after the move made at each row, both for its mover."""
+            """Return the values before and after the move at each row, both for its mover."""
             again = log.positions[rows, -1] == log.positions[rows + 1, -1]
             return known.values[ids[rows]], np.where(again, 1, -1) * known.values[ids[rows + 1]]
 

@@ -39,9 +39,9 @@ MOST_STONES = 64
 LOCK_SECONDS = 3600
 Integers = NDArray[np.int64]
 Progress = Callable[[int, int], None]
-"""Told the entries done and the entries in all."""
+"""A callback that is given the number of entries done and the number in all."""
 _SHIPPED_SUMS = Path(__file__).with_name("endgames.sums")
-"""Those of the default table, so that one with no `.sums` file need not be solved again."""
+"""The default table's checksums, so that one with no `.sums` file need not be solved again."""
 _CHUNK = 2**18
 
 _log = logging.getLogger(__name__)
@@ -204,7 +204,10 @@ def _complete(variant: Variant, stones: int, progress: Progress) -> None:
 
 
 def _write_layer(path: Path, stones: int, start: int, layer: NDArray[np.int8]) -> None:
-    """In place, because shortening the file would kill the processes that have it mapped."""
+    """Write a layer and its checksum.
+
+    The table is changed in place: shortening it would kill the processes that have it mapped.
+    """
     sums = path.with_suffix(".sums")
     lines = dict.fromkeys([*_sums(sums), _sum_line(path, stones, zlib.crc32(layer.data))])
     write_atomically(sums, b"".join(line + b"\n" for line in lines))

@@ -21,7 +21,7 @@ class Cache(NamedTuple):
     keys: NDArray[np.uint64]
     """[set, age], newest first. A key's lowest bits say which of its set's rows has the answer."""
     answers: Floats
-    """[row, column]"""
+    """The cached answers, one to a row."""
 
 
 def new_cache(bits: int, columns: int) -> Cache:
@@ -36,7 +36,7 @@ def key_of(words: NDArray[np.uint64]) -> np.uint64:
     key = np.uint64(0xCBF29CE484222325)
     for word in words:
         key ^= word
-        for _ in range(2):  # Once leaves a change in a word's top byte for the next word to undo.
+        for _ in range(2):  # After one round, the next word could undo a change in the top byte.
             key *= np.uint64(0x9E3779B97F4A7C15)
             key ^= key >> np.uint64(32)
     return key & ~_WAY

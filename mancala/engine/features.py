@@ -15,7 +15,7 @@ from selfplay_common.jit import helper, int64, kernel
 
 LONGEST_CHAIN = 6
 _LANES = 48
-"""Boards encoded side by side."""
+"""The number of boards that are encoded side by side in vector instructions."""
 _short = cast(Callable[[Any], int], np.uint16)
 
 
@@ -36,7 +36,9 @@ def count_features(pits: int) -> list[int]:
 def _move_features(
     work: Any, mine: int, theirs: int, pits: int, action: int, empty_capture: bool, at: int
 ) -> None:
-    """Features `at` onwards: ends in the store, the client's idea of the capture, the store's rise.
+    """Write one action's three features, from index `at`, for the board in every lane.
+
+    They are whether it ends in the store, the client's idea of its capture, and the store's rise.
 
     The mover's pits begin at `mine`. With no branches and 16-bit numbers, the loop over the lanes
     compiles to vector instructions.
@@ -160,7 +162,7 @@ def encode(boards: Boards, coder: Encoder, out: Floats) -> None:
 
 
 def features(positions: Positions, variant: Variant) -> Floats:
-    """(n, features) in the mover's view."""
+    """Return the network's inputs for each position, as (n, features), in the mover's view."""
     pits = pits_of(positions)
     out = np.empty((len(positions), feature_count(pits)), np.float32)
     encode(np.array(positions, order="C"), encoder(variant, pits), out)

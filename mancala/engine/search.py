@@ -57,11 +57,11 @@ __all__ = ["BLOCK", "CHILD", "MEAN", "PRIOR", "VISITS", "Search", "Searched", "T
 BLOCK = 1024
 """The most trees grown together. More would fall out of the processor's cache."""
 _CALLS_AT_ONCE = 256
-"""Of a compiled network, before Python is given the chance to notice a signal."""
+"""The most calls of a compiled network before Python is given the chance to notice a signal."""
 _KEPT_NODES = 2**18
-"""A search that needs fewer nodes than the last one had takes them over, if they are this few."""
+"""The largest pool of nodes that is kept for a later search that needs fewer."""
 _MASK = np.array([ILLEGAL_PRIOR, 0], np.float32)
-"""[legal]: added, it does the work of a branch that could not be predicted."""
+"""What to add to an action's prior, by whether it is legal. It spares an unpredictable branch."""
 
 
 class _Rules(NamedTuple):
@@ -127,7 +127,7 @@ def _gather(
     batch: _Batch,
     routine: Routine,
 ) -> int:
-    """Play rounds until a full batch waits or no tree can go on. Count those to ask about."""
+    """Simulate until a full batch waits or no tree can go on, and count the nodes to evaluate."""
     pits, tally, ready = fixed_length(rules.coder.actions), forest.tally[0], len(forest.trees)
     for number in range(ready):
         forest.ready[number] = number
@@ -266,9 +266,9 @@ class Search:
         self._routine = routine_of(network, pits) or through_python
         self._nodes, self._last_root = new_nodes(0, node_type(pits, variant.pockets)), 0
         self.simulations = 0
-        """Run so far."""
+        """The number of simulations run so far."""
         self.passes = 0
-        """Boards sent to the network so far, roots included."""
+        """The number of boards sent to the network so far, roots included."""
 
     def run(
         self, positions: Positions, simulations: NDArray[np.integer], noise: Floats | None = None

@@ -59,7 +59,7 @@ class _Work(NamedTuple):
 
 @helper
 def _key(board: Boards, pits: int) -> int:
-    """The pits in unary: a different key for every board with under 64 stones and pits in all."""
+    """Encode the pits in unary. Keys are unique while stones and pits together number under 64."""
     key = np.uint64(1)
     for pocket in range(2 * pits + 1):
         if pocket != pits:
@@ -207,7 +207,7 @@ class Solver:
         pits = len(table.ranks) - 1
         self.table = table
         self.most_stones = 63 - 2 * pits
-        """Past this, two boards could share a key, so nothing is proven."""
+        """The most stones in play that can be solved. With more, two boards could share a key."""
         self._work = _Work(
             np.zeros(2**bits, _ENTRY),
             np.zeros(_LONGEST_GAME, _FRAME),

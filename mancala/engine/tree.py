@@ -27,8 +27,12 @@ _CACHE_LINE = 64
 _NONE = -1
 
 _TREE = np.dtype([(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "held")])
-"""Its row of the roots, where its nodes begin and their number, simulations still to begin, nodes
-waiting for the network, and simulations that those hold up."""
+"""The state of one tree.
+
+`root` is its row of the roots. `first` is where its nodes begin, and `nodes` their number. `left`
+counts the simulations still to begin, `waiting` the nodes that wait for the network, and `held` the
+simulations that those hold up.
+"""
 _TIP = np.dtype([("node", "u4"), ("action", "u4")])
 _TALLY = np.dtype([(name, "i8") for name in ("planted", "fresh", "waiting", "passes")])
 
@@ -37,7 +41,7 @@ Indices = NDArray[np.uint32]
 
 class Tuning(NamedTuple):
     exploration: float
-    """The constant of PUCT."""
+    """The exploration constant of PUCT."""
     first_play: float
     """An untried move is taken to be this much worse than its node."""
     noise_weight: float = 0.0
@@ -49,28 +53,28 @@ class Tuning(NamedTuple):
 
 class Roots(NamedTuple):
     boards: NDArray[np.uint8]
-    """[root, byte]"""
+    """The board at each root, as (roots, bytes)."""
     simulations: NDArray[np.int64]
     noise: Floats
-    """[root, action]"""
+    """The noise to mix into each root's priors, as (roots, actions)."""
     found: Floats
     """[PRIOR | VISITS | MEAN, root, action], written as each search ends."""
 
 
 class Forest(NamedTuple):
     nodes: np.ndarray
-    """Of `node_type`. Each tree has its own stretch, which begins with its root."""
+    """All the nodes, of `node_type`. Each tree has its own stretch, which begins with its root."""
     trees: np.ndarray
     tally: np.ndarray
     """One record: roots planted, the lengths of `fresh` and `waiting`, and passes asked for."""
     ready: Indices
     """The trees that take part in a round."""
     walkers: Indices
-    """The node that each of its simulations has come to."""
+    """The node that each simulation of the round has reached."""
     tips: np.ndarray
-    """The edges where they stopped."""
+    """The edges at which the round's simulations stopped."""
     fresh: Indices
-    """The nodes that it added."""
+    """The nodes that the round added."""
     waiting: Indices
     """The nodes that need the network, oldest first."""
 

@@ -19,15 +19,18 @@ from selfplay_common.arrays import Floats
 FIRST_SIMULATIONS = 64
 WIDTH = 48
 SEARCH_SHARE = 0.6
-"""Of the time. The solver has the rest, on a board that it can take."""
+"""The search's share of the time. The solver has the rest, if the board is within its reach."""
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """Lists have an entry an action. Values are the mover's, from -1 to 1."""
+    """The analysis of one position. Lists have an entry for each action.
+
+    Values are the mover's, from -1 to 1.
+    """
 
     action: int | None
-    """None on a finished board."""
+    """The best action, or None on a finished board."""
     visits: list[int]
     values: list[float | None]
     """The search's mean result; None if it did not try the action."""
@@ -41,7 +44,10 @@ def ranked(position: Positions, visits: Floats, values: Floats) -> list[int]:
 
 
 def choose_action(order: list[int], values: Floats, outcomes: list[int | None]) -> int:
-    """An unproven move ranks above a proven draw only if the search expects it to win."""
+    """Choose the action with the best outcome, and among equals the first in `order`.
+
+    An unproven move ranks above a proven draw only if the search expects it to win.
+    """
     standing = [
         0.5 * np.sign(value) if outcome is None else outcome
         for value, outcome in zip(values, outcomes, strict=True)
@@ -57,7 +63,7 @@ class Analyst:
         self._solver, self._variant = Solver(table, bits=22), variant
 
     def analyse(self, position: Positions, seconds: float) -> Analysis:
-        """`position` has one row."""
+        """Analyse `position`, which has one row, for about `seconds`."""
         began, pits = time.monotonic(), self._variant.pits
         if rules.finished(position)[0]:
             return Analysis(None, [0] * pits, [None] * pits, [None] * pits)
@@ -85,7 +91,7 @@ class Analyst:
             simulations += int(simulations * min(0.7 * left / spent, 2)) + 1
 
     def _prove(self, position: Positions, order: list[int], deadline: float) -> list[int | None]:
-        """Outcomes in `order`, for as long as there is time."""
+        """Prove the outcome of each action in `order`, for as long as there is time."""
         outcomes: list[int | None] = [None] * self._variant.pits
         for action in order:
             seconds = deadline - time.monotonic()

@@ -23,7 +23,7 @@ from selfplay_common.arrays import Floats
 class Level(NamedTuple):
     name: str
     simulations: int | None
-    """None is all that fit in the time, with the solver's help."""
+    """The simulations for a move. None means all that fit in the time, with the solver's help."""
     temperature: float
     """Above 0, the move is drawn from a softmax of the moves' values, each looked at once before
     the simulations. So small mistakes are more common than large ones."""
@@ -37,7 +37,7 @@ LEVELS = {
     5: Level("full strength", None, 0.0),
 }
 _EACH_MOVE_ONCE = Tuning(exploration=0.0, first_play=-100.0)
-"""An untried move outranks every tried one."""
+"""A tuning that tries each move once, because an untried move outranks every tried one."""
 
 
 def valuing_by_stores(network: Network, variant: Variant) -> Network:

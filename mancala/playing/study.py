@@ -11,15 +11,15 @@ from mancala.engine.solver import ILLEGAL, UNKNOWN
 from mancala.playing.analysis import Analysis, Analyst, choose_action, ranked
 
 GLANCE_SHARE = 0.1
-"""Of the time, for the solver to begin with. If that is enough, little search is needed."""
+"""The share of the time that the solver gets first. If that is enough, little search is needed."""
 BRIEF_SECONDS = 0.01
 ROOT_SHARE = 0.6
-"""Of the search's time. The rest is for the moves that it neglected."""
+"""The share of the search's time spent at the root. The rest is for the moves that it neglected."""
 
 
 @dataclass(frozen=True)
 class Study(Analysis):
-    """Here `values` has a number for every legal action, and never contradicts a proof."""
+    """A full analysis: `values` has a number for each legal action, and agrees with all proofs."""
 
     margins: list[int | None]
     """The mover's exact final margin, where the solver proved it in time."""
@@ -28,14 +28,14 @@ class Study(Analysis):
     line: list[int]
     """Both sides' best actions, beginning with `action`."""
     line_sides: list[int]
-    """Who plays each of them."""
+    """The side, 0 or 1, that plays each action of `line`."""
     line_proven: bool
-    """The line is perfect play to the end of the game."""
+    """Whether `line` is perfect play to the end of the game."""
 
 
 class FullAnalyst(Analyst):
     def study(self, position: Positions, seconds: float) -> Study:
-        """`position` has one row."""
+        """Value every legal action of `position`, which has one row, in about `seconds`."""
         deadline, pits = time.monotonic() + seconds, self._variant.pits
         if rules.finished(position)[0]:
             blank: list[None] = [None] * pits

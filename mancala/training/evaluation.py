@@ -22,7 +22,10 @@ from selfplay_common.errors import InputError
 def evaluate(
     model: Model, config: Config, suite: str | None, against: str | None, pairs: int, depth: int = 2
 ) -> dict[str, Any]:
-    """With neither `suite` nor `against`, what the gate of `config` would measure."""
+    """Score a model on `suite` and in a match `against` an opponent, whichever are given.
+
+    With neither, measure what the gate of `config` would.
+    """
     game, found = game_of(model, config.kalah), dict[str, Any]()
     compiler = make_compiler(game, config.cluster.precision)
     evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)

@@ -20,14 +20,14 @@ from selfplay_common.seam import Decisions
 
 MARGIN_SCALE = 10
 OUTCOME_STONES, LOGIT_STONES = 3, 1.5
-"""In an exact policy: what a better outcome counts for beside its margin, and stones to a logit."""
+"""An exact policy's logit is (margin + OUTCOME_STONES * outcome) / LOGIT_STONES."""
 FIRST_PLAY = 0.1
 DETOUR_SLIPS = 0.15
 PLAY_TO_WIN = Tuning(exploration=1.0, first_play=FIRST_PLAY)
 SOLVER_REACH = 8
-"""Stones beyond the endgame table. Past this, solving a position takes many milliseconds."""
+"""How many stones beyond the endgame table the solver goes. More take many milliseconds a board."""
 WIDE_REACH = 2
-"""Self-play's, with more than six pits. The table is smaller there, and each stone costs more."""
+"""The solver's reach in self-play with over six pits: the table is smaller and stones cost more."""
 
 
 @cache
@@ -56,7 +56,7 @@ def solved_stones(settings: KalahSettings, solver: Solver) -> int:
 
 
 def proven_logits(margins: np.ndarray) -> Floats:
-    """Exact margins as a policy."""
+    """Convert each action's exact margin to a policy logit."""
     return np.asarray((margins + OUTCOME_STONES * np.sign(margins)) / LOGIT_STONES, np.float32)
 
 

@@ -16,7 +16,7 @@ from mancala.training.suite import BUILT_IN, read_suite
 MOST_SLIPS = 0.35
 """Each game has its own share of random moves, up to this."""
 SMALL_ENDGAME = 10
-"""Stones in play. Any long run meets most of these boards, so they are not held out."""
+"""Boards with at most this many stones in play are not held out: a long run meets most of them."""
 
 
 def best_actions(scores: np.ndarray, positions: Positions, rng: Generator) -> NDArray[np.int64]:
@@ -70,7 +70,10 @@ def _pit_keys(positions: Positions) -> NDArray[np.uint64]:
 
 @cache
 def _suite_keys(variant: Variant) -> NDArray[np.uint64]:
-    """Of every suite with as many pits, since one variant's weights can start another's run."""
+    """Return the sorted keys of the held-out boards of every built-in suite with as many pits.
+
+    Other variants' suites count, since one variant's weights can start another's run.
+    """
     suites = [read_suite(name, own) for name, own in BUILT_IN.items() if own.pits == variant.pits]
     positions = np.concatenate([variant.start(0), *(suite.positions for suite in suites)])
     return np.unique(_pit_keys(positions[rules.stones_left(positions) > SMALL_ENDGAME]))

@@ -19,7 +19,7 @@ LARGE_CAPTURE = 3
 BAND = 4
 """Agreement is also given for each band of this many stones left."""
 LEAST_ROWS = 20
-"""A band's share of fewer positions would be mostly noise, and is left out."""
+"""The fewest positions in a band that is reported. With fewer, its score is mostly noise."""
 
 
 def solved_positions(
@@ -65,7 +65,10 @@ def _part(suite: Suite, rows: NDArray[np.bool_]) -> Suite:
 
 
 class KalahProbes:
-    """A position tests a theme if its moves differ in outcome and every best one fits it."""
+    """Solved positions that test a network's agreement with the solver, and its tactics.
+
+    A position tests a theme if its moves differ in outcome and every best one fits the theme.
+    """
 
     def __init__(self, variant: Variant, solver: Solver, count: int, rng: Generator) -> None:
         most = min(solver.table.stones + SOLVER_REACH, solver.most_stones)
@@ -84,7 +87,7 @@ class KalahProbes:
         }
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        """`agreement/HEAD`, `tactics/THEME`, and `by_stones_left/HEAD/FEWEST-MOST`."""
+        """Return `agreement/HEAD`, `tactics/THEME` and `by_stones_left/HEAD/FEWEST-MOST`."""
         network, variant = network_from(evaluator), self._variant
         # The bands make up the suite, so the whole needs no pass of its own.
         bands = {

@@ -26,13 +26,16 @@ from selfplay_common.jit import helper, int64, kernel
 from selfplay_common.seam import Batch, Trace
 
 MARGIN_UNIT = 8
-"""Stones to one unit of the margin head."""
+"""The number of stones in one unit of the margin head's output."""
 SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
 EASY_SHARE = 0.25
-"""Kept of what has little to teach: finished boards, decided games and small endgames."""
+"""The share kept of positions with little to teach: finished, decided or small endgames."""
 HINDSIGHT = 0.9
-"""Search alone carries an ending's value back a few moves for each turnover of the buffer."""
+"""The default lambda of TD(lambda) in a variant that is too large to solve.
+
+Search alone carries an ending's value back only a few moves for each turnover of the buffer.
+"""
 _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 _ODDS = np.exp(-np.arange(256) / LOGIT_STONES).astype(np.float32)
 """[stones]: the odds of a move that is so much worse than the best. The last ones are zero."""
@@ -59,15 +62,15 @@ def with_hindsight(trace: Trace, value: Floats, proven: NDArray[np.bool_], share
 
 @cache
 def record_type(pits: int) -> np.dtype:
-    """Values are the mover's, on the network's scale."""
+    """Return the type of a training record. Its values are the mover's, on the network's scale."""
     return np.dtype(
         [
             ("position", np.uint8, 2 * pits + 3),
             ("proven", np.bool_),
             ("policy", np.float16, pits),  # The visit distribution; zeros if not searched.
             ("margins", np.float16, pits),  # Each action's final margin, exact or as searched.
-            ("trust", np.uint8, pits),  # In that margin, from 0 to SURE_VISITS.
-            ("value", np.float16),  # The search's.
+            ("trust", np.uint8, pits),  # Confidence in each margin, from 0 to SURE_VISITS.
+            ("value", np.float16),  # The search's value, or the solver's if proven.
             ("outcome", np.float16),
         ]
     )
@@ -149,7 +152,7 @@ class Labeller:
         self._utility = utilities(self._variant, settings.labels.margin_weight)
 
     def records(self, trace: Trace, solver: Solver, rng: Generator) -> np.ndarray:
-        """What the learning side searched, all that is proven, and some finished boards."""
+        """Make records of the learning side's moves, proven positions and some finished boards."""
         positions, total = trace.positions, self._variant.total
         stones = rules.stones_left(positions)
         proven = stones <= solved_stones(self._settings, solver)
@@ -196,7 +199,7 @@ class Labeller:
         return records
 
     def batch(self, records: np.ndarray) -> Batch:
-        """Nearly all of the work is done without the GIL, and threads may share a labeller."""
+        """Turn records into a batch, nearly all without the GIL. Threads may share a labeller."""
         count, pits, labels = len(records), self._variant.pits, self._settings.labels
         shapes = {"policy": (count, pits), "value": (count, 1), "margins": (count, pits)}
         targets = {head: np.empty(shape, np.float32) for head, shape in shapes.items()}

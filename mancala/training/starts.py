@@ -27,7 +27,7 @@ class _Versioned(BaseModel):
 class _Start(_Versioned):
     variant: str
     pockets: list[Annotated[int, Field(ge=0, le=255)]]
-    """In the client's order."""
+    """The stones in each pocket, in the client's order: side 0's row first."""
     side: Literal[0, 1]
 
 

@@ -23,9 +23,9 @@ from selfplay_common.reading import gunzip, naming, read_file
 BUILT_IN = {"solved": Variant(6, 4), "openings": Variant(6, 4), "solved_6_6": Variant(6, 6)}
 
 SIZE_LIMIT = 64 * 2**20
-"""Bytes, before and after decompression: about 600,000 rows."""
+"""The most bytes in a suite, compressed or not, which is about 600,000 rows."""
 LINE_LIMIT = 2**16
-"""Characters."""
+"""The most characters in one line of a suite."""
 BATCH = 4096
 
 

@@ -14,7 +14,7 @@ from selfplay_common.reading import naming
 
 WEIGHTS = "mancala_weights.bin.gz"
 SIGNATURE = b'<meta name="generator" content="selfplay play">'
-"""In the index, so that an earlier export can be told from somebody else's site."""
+"""A mark in the index page, so that an earlier export can be told from somebody else's site."""
 
 
 def site_files(model: Model) -> dict[str, bytes]:

@@ -28,7 +28,11 @@ class GateRole:
         seconds: float,
         rung: LadderEntry,
     ) -> tuple[Verdict, list[Pairing], float]:
-        """The verdict, its ladder games, and the CPU seconds since the last, start-up included."""
+        """Judge a candidate, and play its ladder games if it is promoted.
+
+        Returns the verdict, the ladder results, and the CPU seconds used since the last call. The
+        first call counts the actor's start-up too.
+        """
         deadline = time.monotonic() + seconds
         verdict = self._gate.judge(candidate, champion, provenance, seconds)
         pairings = []
@@ -44,7 +48,7 @@ class GateRole:
         provenance: Mapping[str, str],
         seconds: float,
     ) -> tuple[float, Judgement]:
-        """`offered` holds a `Candidate`. The message is the CPU seconds that `judge` gives."""
+        """Judge the `Candidate` in `offered`. Returns the CPU seconds used, and the judgement."""
         deadline = time.monotonic() + seconds
         candidate, (champion, rung) = offered.open(), rivals.open()
         left = deadline - time.monotonic()

@@ -23,7 +23,7 @@ from selfplay_common.seam import Batch, Candidate
 
 Result = TypeVar("Result")
 BURST_SECONDS = 0.2
-"""Between bursts of training, the learner's thread copies what it has been asked for."""
+"""The length of a burst of training. Between bursts, the learner's thread serves requests."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,20 @@ class LearnerReport:
     """What a replica of the learner has done since it last reported."""
 
     steps: int
-    """In the whole run."""
+    """The number of steps taken in the whole run."""
     samples: int
-    """Of all the replicas."""
+    """The samples that all the replicas together have trained on since the last report."""
     losses: dict[str, float]
     seconds: float
     waited: float
     cpu_seconds: float
     weights: Weights | None
-    """None if they were not asked for, or training has diverged."""
+    """The latest weights, or None if they were not asked for or training has diverged."""
     diverged: bool = False
     rationed: bool = False
-    """The buffer refused it samples, for want of new records."""
+    """Whether the buffer refused to give samples because it had too few new records."""
     path: str = ""
-    """How its steps run."""
+    """How the training steps run, as `Trainer.path` describes it."""
     warnings: tuple[str, ...] = ()
 
 
@@ -115,7 +115,7 @@ class LearnerRole:
         initial: Weights | None,
         rank: Rank | None = None,
     ) -> str:
-        """Returns the device that it trains on. With no `rank` it is the only replica."""
+        """Set up training and return the device's type. With no `rank` it is the only replica."""
         # Only this actor pays for importing torch.
         from learner.learner import Learner, Stretch
         from learner.replicas import Replicas
@@ -163,7 +163,7 @@ class LearnerRole:
         return self._between_steps(lambda: self._report(with_weights))
 
     def candidate(self) -> Candidate | None:
-        """None if training has diverged."""
+        """Return the present weights as a candidate, or None if training has diverged."""
         inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
         trainer, network = self._trainer, self._trainer.network
         candidate = self._between_steps(
@@ -172,7 +172,7 @@ class LearnerRole:
         return candidate if _finite(candidate.weights) else None
 
     def state(self) -> State | None:
-        """None if training has diverged."""
+        """Return the trainer's state for a checkpoint, or None if training has diverged."""
         state = self._between_steps(self._trainer.state)
         return state if _finite(state) else None
 
@@ -183,12 +183,12 @@ class LearnerRole:
         return replace(report, weights=None), report.weights
 
     def send_candidate(self) -> tuple[int | None, Candidate | None]:
-        """The message is its steps."""
+        """Return the candidate's step count, for the driver, and the candidate itself."""
         candidate = self.candidate()
         return (candidate.steps if candidate else None), candidate
 
     def send_state(self, halt: bool) -> tuple[int | None, State | None]:
-        """The message is its steps. With `halt` it takes no step after them."""
+        """Return the step count, for the driver, and the state. With `halt`, training stops."""
         self._halted |= halt
         state = self.state()
         return (int(state["steps"]) if state else None), state

@@ -31,12 +31,12 @@ from selfplay_common.reading import naming
 
 State = dict[str, np.ndarray]
 SavedState = Parcel[State | None] | State | None
-"""None if there is no checkpoint."""
+"""A saved state, in a parcel or not, or None if there is no checkpoint."""
 Part = Literal["learner", "buffer"]
 
 
 class Rivals(NamedTuple):
-    """Whom the next candidate plays."""
+    """The opponents of the next candidate: the champion's weights file, and the ladder's rivals."""
 
     champion: bytes | None
     rung: LadderEntry
@@ -53,7 +53,7 @@ class Restored(NamedTuple):
 
     warnings: list[str]
     stored: int = 0
-    """As in `Checkpoint`."""
+    """How many of the records ever added need not be written again, as in `Checkpoint`."""
 
 
 class StorageRole:
@@ -61,7 +61,10 @@ class StorageRole:
         self._game = make_game(config)
 
     def can_write_as(self, user: int, path: Path) -> bool:
-        """False if Ray runs as another user, or in a container that lacks the run at `path`."""
+        """Whether this actor runs as `user` and can write to the run at `path`.
+
+        It cannot if Ray runs as another user, or in a container that lacks the run.
+        """
         return os.getuid() == user and os.access(path / "run.json", os.W_OK)
 
     def save(
@@ -82,9 +85,9 @@ class StorageRole:
         return None, self._read(path)[1]
 
     def send_rivals(self, path: Path) -> tuple[None, Rivals]:
-        """Of the next candidate of the run at `path`."""
+        """Read the opponents of the next candidate from the run at `path`."""
         with _writing(run := RunDirectory(path)):
-            run.announce_promotions()  # Another in this place may have died in the middle of one.
+            run.announce_promotions()  # An earlier storage actor may have died during one.
         numbers, past = run.promotions(), {}
         files = {number: run.promotion(number) / self._game.weights_file for number in numbers}
         for number in ladder.rivals(numbers):
@@ -97,7 +100,10 @@ class StorageRole:
     def record(
         self, path: Path, judgement: Parcel[Judgement], facts: dict[str, int]
     ) -> tuple[Verdict, int]:
-        """The verdict without its files, and the number of its promotion or else 0."""
+        """Write a judgement to the run at `path`, and promote the candidate if it passed.
+
+        Returns the verdict without its files, and the promotion's number, or 0 if there is none.
+        """
         (verdict, pairings), number = judgement.open(), 0
         with _writing(run := RunDirectory(path)):
             if verdict.promoted:  # First, so that the journal never tells of a missing model.
@@ -120,7 +126,7 @@ class StorageRole:
 
 
 class StorageInDriver:
-    """Takes the place of an actor that cannot write the run's files, at a cost in memory."""
+    """Does the storage's work in the driver, at a cost in memory, if no actor can write the run."""
 
     losses = 0
 

@@ -19,7 +19,7 @@ from selfplay_common.arrays import Weights
 
 @dataclass(frozen=True)
 class Delivery:
-    """What a job came to. The counts are zero if the buffer did not take it."""
+    """The totals of one finished job. The counts are zero if the buffer did not take it."""
 
     games: dict[str, int]
     records: int
@@ -28,7 +28,7 @@ class Delivery:
 
 class WorkerRole:
     def start(self, config: Config, files: Files) -> str:
-        """Returns how this worker runs networks."""
+        """Set up the worker, and return a description of its inference path."""
         game, precision = warmed_up(config), worker_precision(config)
         device = "cuda" if config.cluster.worker_gpus else "cpu"
         compiler = make_compiler(game, precision, device)

@@ -16,7 +16,7 @@ from cluster.runtime.tasks import within
 from selfplay_common.errors import RunError
 
 MOST_DIVERGENCES = 3
-"""With no checkpoint that gets past them."""
+"""The most times that training may diverge without a later checkpoint getting past that step."""
 MOST_LOSSES = 8
 
 
@@ -53,7 +53,7 @@ class Checkpointing:
             self._warn("no last checkpoint could be taken; the one before it stands")
 
     async def save(self, halt: bool = False) -> bool:
-        """False if an actor is missing, or its state is not fit to keep."""
+        """Take a checkpoint. Gives False if an actor is missing or its state is unfit to keep."""
         actors = self._actors
         async with self._taking:
             if not (actors.learner.ready and (buffer := actors.buffer.ready)):
@@ -77,7 +77,10 @@ class Checkpointing:
             return True
 
     def roll_back(self, steps: int) -> None:
-        """The loss became NaN by that step. The buffer is emptied, as records may be the cause."""
+        """Go back to the last checkpoint, because the loss became NaN by step `steps`.
+
+        The buffer is emptied, since its records may be the cause.
+        """
         actors = self._actors
         if self._diverged_at and self._saved_steps > max(self._diverged_at):
             self._diverged_at.clear()

@@ -19,7 +19,7 @@ from cluster.runtime.supervision import persist
 from selfplay_common.arrays import Weights
 
 PAST_CHAMPIONS = 4
-"""How many of the latest stay in the opponent mix."""
+"""How many of the latest champions stay in the workers' mix of opponents."""
 
 
 class Gating:

@@ -33,7 +33,7 @@ from selfplay_common.arrays import Weights
 from selfplay_common.signals import on_stop
 
 STRETCH_SECONDS = 1.0
-"""Between the learner's reports."""
+"""The seconds between the learner's reports."""
 SURVEY_SECONDS = 2.0
 METRIC_SECONDS = 5.0
 SAVE_SECONDS = 8.0
@@ -143,7 +143,7 @@ class Driver:
         await race(self._learn(), self._judge(), saving)
 
     async def _learn(self) -> None:
-        """Hear the learner's reports, and tell it where the buffer is and how the time stands."""
+        """Collect the learner's reports, and give it the buffer's handle and the run's progress."""
         actors = self._actors
         while True:
             await persist(actors.learner.wake)

@@ -38,19 +38,22 @@ from cluster.runtime.tasks import within
 from selfplay_common.arrays import Weights
 
 PATIENCE_SECONDS = 15.0
-"""The least that the learner or the buffer is given for a call."""
+"""The shortest timeout, in seconds, of a call on the learner or the buffer."""
 STORAGE_SECONDS = 60.0
-"""The least that the storage is given for a call, which may wait behind a long write."""
+"""The shortest timeout, in seconds, of a call on the storage. It may wait behind a long write."""
 SLOWEST_LINK = 10e6
-"""Bytes a second. A parcel that comes more slowly is given up."""
+"""The slowest transfer, in bytes a second, that is waited for before a parcel is given up."""
 MOST_BLAMED = 2
-"""Nodes left out because the learner or the gate failed there. After that the run is at fault."""
+"""The most nodes that are left out because the learner or the gate failed on them.
+
+A failure on one more is taken to be the run's own fault, and ends it.
+"""
 _actor_class = cache(ray.remote)
 
 
 class Place(NamedTuple):
     node: Node | None
-    """None while there is none to be had."""
+    """The node for the actor, or None while no suitable node is available."""
     gpu: int | None = None
     """Which of the run's GPUs there, if the actor needs one."""
 
@@ -85,7 +88,7 @@ class RunActors:
         self.initial: Weights | None = None
         """What a learner begins from while there is no checkpoint."""
         self.stored: int | None = 0
-        """How many of the records added are on disk. At None, a new buffer starts empty."""
+        """How many of the records added are on disk. If it is None, a new buffer starts empty."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
         # The run directory is on the driver's machine, the one that the run cannot outlive.
         self.storage: SupervisedActor | StorageInDriver = self._supervised(
@@ -97,7 +100,7 @@ class RunActors:
         self.learner = self._supervised(
             "the learner", LearnerRole, self._learners_places, self._start_learner
         )
-        # Its matches take any length of time, and training does not wait for them.
+        # The gate gets the longest timeout: its matches vary, and training does not wait for them.
         self.gate = self._supervised(
             "the gate", GateRole, self._gates_place, self._start_gate, self._timeout
         )
@@ -119,7 +122,7 @@ class RunActors:
 
     @property
     def learner_is_misplaced(self) -> bool:
-        """The plan has other nodes or devices for it, or twice or half the threads."""
+        """Whether the plan moves the learner or its devices, or doubles or halves its threads."""
         now, wanted = self._learners_plan, self.plan
         if not (wanted.learner and self.learner.ready):
             return False
@@ -130,7 +133,7 @@ class RunActors:
         )
 
     def new_worker(self, node: Node, beside: Collection[SupervisedActor] = ()) -> SupervisedActor:
-        """`beside` are the node's other workers."""
+        """Make a supervised worker for `node`. `beside` holds the workers already there."""
         card = self._emptiest_card(node, beside) if self._config.cluster.worker_gpus else None
         # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
         patience = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
@@ -141,7 +144,7 @@ class RunActors:
         return worker
 
     def _emptiest_card(self, node: Node, workers: Collection[SupervisedActor]) -> int:
-        """The replicas have a node's first cards."""
+        """Return the index of the node's least loaded GPU. The learner's replicas use the first."""
         plan, used = self.plan, Counter(self._cards[worker] for worker in workers)
 
         def load(card: int) -> float:
@@ -216,7 +219,7 @@ class RunActors:
         ]
 
     def _gates_place(self) -> list[Place]:
-        """It borrows its time from the run's own cores."""
+        """Place the gate on a node where the run has cores, since it reserves none of its own."""
         return [Place(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
 
     def _lose_node(self, node: Node) -> None:
@@ -283,7 +286,10 @@ class RunActors:
         self._progress.learner, *_ = await within(self._timeout, each(start))
 
     def _give_up_gpus(self, node: Node, problem: str) -> None:
-        """Those that have worked get another try: a dead replica may still have held one."""
+        """Stop using a node's GPUs after a failure, unless they have worked before.
+
+        Those get one more try, because a dead replica may still have been holding one.
+        """
         if node in self._gpus_worked:
             self._gpus_worked.remove(node)
             self._on_problem(f"a GPU of {node.address} failed, and is tried again: {problem}")

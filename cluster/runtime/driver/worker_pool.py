@@ -20,7 +20,7 @@ from cluster.runtime.tasks import race
 from selfplay_common.arrays import Weights
 
 JOBS_IN_FLIGHT = 2
-"""For each worker, so that it has the next job in hand when it finishes one."""
+"""The jobs sent to each worker at a time, so that it has the next when it finishes one."""
 SLACK_JOBS = 2
 
 
@@ -62,7 +62,7 @@ class WorkerPool:
         return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
 
     def hear(self, report: LearnerReport, weights: Parcel[Weights] | None = None) -> None:
-        """Let workers make the records that the learner has now used, with any new `weights`."""
+        """Take a learner's report and any new `weights`, and let workers replace used records."""
         if latest := weights or report.weights:
             self._weights, self._published = latest, time.monotonic()
             self._version += 1
@@ -128,7 +128,7 @@ class WorkerPool:
 
     def _held_back(self) -> bool:
         """Whether the learner is so far behind that more records would only wait for it."""
-        # What it has drawn is heard of a stretch late, and records come a job at a time.
+        # Allow slack: the learner's samples are reported late, and records come a job at a time.
         workers = sum(map(len, self._running.values()))
         slack = self._pace + SLACK_JOBS * self._job_records * workers
         return self._unseen > (min(slack, self._capacity) if self._ration else self._capacity)
