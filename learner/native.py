@@ -73,12 +73,12 @@ class NativePass:
         self._forward = library.forward
         self._forward.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
         self.routine = Routine(
-            ctypes.cast(self._forward, ctypes.c_void_p).value or 0,
-            ctypes.addressof(network),
-            layers.projection.inputs,
-            layers.outputs,
-            library.group_rows(),
-            library.strip_rows(),
+            function=ctypes.cast(self._forward, ctypes.c_void_p).value or 0,
+            network=ctypes.addressof(network),
+            inputs=layers.projection.inputs,
+            outputs=layers.outputs,
+            rows=library.group_rows(),
+            lanes=library.strip_rows(),
         )
 
     def __call__(self, rows: Floats) -> Floats:

@@ -159,7 +159,9 @@ ARGUMENTS = {
         "__init__": "config invocation team:actors progress past",
         "hear": "lesson:report",
     },
-    "cluster.supervision.Member": {"__init__": "name launch start patience on_loss on_despair"},
+    "cluster.supervision.Member": {
+        "__init__": "name launch start patience:timeouts on_loss on_despair:on_give_up"
+    },
     "cluster.team.Team": {
         "__init__": "config game files invocation local progress on_loss on_problem"
     },

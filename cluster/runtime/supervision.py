@@ -55,21 +55,21 @@ class SupervisedActor:
         *,
         launch: Callable[[], Awaitable[tuple[Any, Node]]],
         start: Callable[[Any], Awaitable[None]],
-        patience: tuple[float, float],
+        timeouts: tuple[float, float],
         on_loss: Callable[[str], None],
-        on_despair: Callable[[Node, Exception], None],
+        on_give_up: Callable[[Node, Exception], None],
         delivery_seconds: float = DELIVERY_SECONDS,
     ) -> None:
         """`launch` makes an actor on some node, and `start` sets it up, bounding its own time.
 
-        `patience` is the least and the most seconds that a call is given. `on_loss` is told why an
-        actor is being replaced. `on_despair` is told of a fault that another actor on the same node
+        `timeouts` is the least and the most seconds that a call is given. `on_loss` is told why an
+        actor is being replaced. `on_give_up` is told of a fault that another actor on the same node
         would meet again, and raises if moving to another node would not help either.
         `delivery_seconds` is how long others wait for what it hands over.
         """
         self._delivery_seconds = delivery_seconds
         self.name, self._launch, self._start = name, launch, start
-        self._patience, self._on_loss, self._on_despair = patience, on_loss, on_despair
+        self._timeouts, self._on_loss, self._on_give_up = timeouts, on_loss, on_give_up
         self._starting = asyncio.Lock()
         self._actor: Any = None
         self._failures, self._ready_since = 0, 0.0
@@ -117,7 +117,7 @@ class SupervisedActor:
 
     async def _timed(self, method: str, send: Callable[[Any], Awaitable[Result]]) -> Result:
         actor = await self.wake()
-        (least, most), durations = self._patience, self._durations[method]
+        (least, most), durations = self._timeouts, self._durations[method]
         seconds = min(max(SLOWDOWN * max(durations, default=most), least), most)
         began = time.monotonic()
         try:
@@ -181,10 +181,10 @@ class SupervisedActor:
         here = node.id == ray.get_runtime_context().get_node_id()
         hint = f"; {full}" if here and (full := full_folder()) else ""
         if isinstance(error, RayTaskError) and isinstance(error.cause, InputError | RunError):
-            self._on_despair(node, error.cause)
+            self._on_give_up(node, error.cause)
         elif self._failures >= MOST_FAILURES:
             self._failures = 0
-            self._on_despair(node, RunError(f"{cause}, {MOST_FAILURES} times in a row{hint}"))
+            self._on_give_up(node, RunError(f"{cause}, {MOST_FAILURES} times in a row{hint}"))
         else:
             self._on_loss(cause + hint)
 
@@ -195,7 +195,7 @@ class SupervisedGroup(SupervisedActor):
     _others: Sequence[tuple[Any, Node]] = ()
     _failed: Node | None = None
 
-    def enlist(self, others: Sequence[tuple[Any, Node]]) -> None:
+    def set_others(self, others: Sequence[tuple[Any, Node]]) -> None:
         """Record the group's other actors. `launch` calls this with all but the one it returns."""
         self._others, self._failed = others, None
 
@@ -232,7 +232,7 @@ class SupervisedGroup(SupervisedActor):
     def dismiss(self) -> None:
         for actor, _ in self._others:
             ray.kill(actor)
-        self.enlist([])
+        self.set_others([])
         super().dismiss()
 
     def _everyone(self) -> list[tuple[Any, Node]]:

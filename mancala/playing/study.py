@@ -39,7 +39,17 @@ class FullAnalyst(Analyst):
         deadline, pits = time.monotonic() + seconds, self._variant.pits
         if rules.finished(position)[0]:
             blank: list[None] = [None] * pits
-            return Study(None, [0] * pits, [*blank], [*blank], [*blank], [*blank], [], [], True)
+            return Study(
+                action=None,
+                visits=[0] * pits,
+                values=[*blank],
+                outcomes=[*blank],
+                margins=[*blank],
+                proven=[*blank],
+                line=[],
+                line_sides=[],
+                line_proven=True,
+            )
         exact = self._solver.margins(position, GLANCE_SHARE * seconds)[0]
         for action in map(int, np.flatnonzero(exact == UNKNOWN)):
             if rules.finished(after := self._after(position, action))[0]:
@@ -79,7 +89,17 @@ class FullAnalyst(Analyst):
             None if value is None else outcomes[a] is not None for a, value in enumerate(values)
         ]
         counts, sides = visits.astype(int).tolist(), self._sides(position, line)
-        return Study(best, counts, values, outcomes, margins, proven, line, sides, bool(perfect))
+        return Study(
+            action=best,
+            visits=counts,
+            values=values,
+            outcomes=outcomes,
+            margins=margins,
+            proven=proven,
+            line=line,
+            line_sides=sides,
+            line_proven=bool(perfect),
+        )
 
     def search(self, position: Positions, simulations: int) -> Study:
         """One search with no solver, which leaves an action that it never tried with no value."""

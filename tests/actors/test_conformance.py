@@ -11,13 +11,16 @@ from training import candidate_of, new_trainer, new_worker, train
 from actors.loop import play_games
 from actors.worker import Job, SelfPlaySettings, Worker
 from backgammon.engine.lines import Turns, to_lines
-from cluster.games import GAMES, make_compiler
+from cluster.games import make_compiler
+from cluster.registration import registrations
 from cluster.run.config import load_config
 from gate.export import checked_export
 from gate.match import play_pairs
 from mancala.training.positions import distinct
 from mancala.training.starts import encode_starts
 from selfplay_common.errors import InputError
+
+GAMES = {game.name: game.make for game in registrations() if not game.trained_by}
 
 
 @pytest.fixture(scope="module", params=["toy", *GAMES])

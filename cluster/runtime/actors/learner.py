@@ -143,7 +143,7 @@ class LearnerRole:
         self._sampler, self._is_first = Sampler(self._game, seed), replicas.rank == 0
         self._learner = Learner(self._trainer, self._sampler, threads, replicas)
         self._thread = ThreadPoolExecutor(1)
-        self._stretch: Future[None] | None = None
+        self._burst: Future[None] | None = None
         self._unreported = self._nothing = Stretch(0, 0, 0, {})
         self._halted, self._counted = False, time.process_time()
         return self._trainer.device.type
@@ -197,19 +197,19 @@ class LearnerRole:
         """Have the training thread do `work`. If a step has failed, raise its error instead."""
 
         def checked() -> Result:
-            if self._stretch and self._stretch.done():
-                self._stretch.result()
+            if self._burst and self._burst.done():
+                self._burst.result()
             return work()
 
         return self._thread.submit(checked).result()
 
     def _begin(self) -> None:
-        self._stretch = self._stretch or self._thread.submit(self._train)
+        self._burst = self._burst or self._thread.submit(self._train)
 
     def _train(self) -> None:
         if not self._halted:
             self._unreported += self._learner.train(BURST_SECONDS, lambda: self._progress())
-            self._stretch = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
+            self._burst = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
 
     def _report(self, with_weights: bool) -> LearnerReport:
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()

@@ -136,10 +136,12 @@ class RunActors:
         """Make a supervised worker for `node`. `beside` holds the workers already there."""
         card = self._emptiest_card(node, beside) if self._config.cluster.worker_gpus else None
         # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
-        patience = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
+        least_timeout = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
         name = f"worker {next(self._names)}"
         place = Place(node, card)
-        worker = self._supervised(name, WorkerRole, lambda: [place], self._start_worker, patience)
+        worker = self._supervised(
+            name, WorkerRole, lambda: [place], self._start_worker, least_timeout
+        )
         self._cards[worker] = card or 0
         return worker
 
@@ -159,16 +161,16 @@ class RunActors:
         role: type,
         places: Callable[[], Sequence[Place]],
         start: Callable[[Any], Awaitable[None]],
-        patience: float | None = None,
+        least_timeout: float | None = None,
     ) -> SupervisedGroup:
         async def launch() -> tuple[Any, Node]:
             while not (found := await self._options(places())):
                 await asyncio.sleep(0.2)
             first, *others = ((_actor_class(role).options(**it).remote(), at) for it, at in found)
-            supervised.enlist(others)
+            supervised.set_others(others)
             return first
 
-        def despair(node: Node, error: Exception) -> None:
+        def give_up(node: Node, error: Exception) -> None:
             if role is not WorkerRole:
                 self._blamed.add(node)
                 elsewhere = role in (LearnerRole, GateRole) and set(self.nodes.usable) - {node}
@@ -176,14 +178,14 @@ class RunActors:
                     raise error
             self.nodes.reject(node, error)
 
-        least = patience or PATIENCE_SECONDS + self._delivery_seconds - DELIVERY_SECONDS
+        least = least_timeout or PATIENCE_SECONDS + self._delivery_seconds - DELIVERY_SECONDS
         supervised = SupervisedGroup(
             name,
             launch=launch,
             start=start,
-            patience=(least, self._timeout),
+            timeouts=(least, self._timeout),
             on_loss=self._on_loss,
-            on_despair=despair,
+            on_give_up=give_up,
             delivery_seconds=self._delivery_seconds,
         )
         return supervised

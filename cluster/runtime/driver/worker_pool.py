@@ -39,14 +39,14 @@ class WorkerPool:
         self._ids = ((invocation, number) for number in itertools.count(1))
         self._random = random.Random(config.seed)
         self._capacity = config.buffer.capacity
-        self._ration = config.buffer.least_samples_per_record
-        self._unseen = 0.0
+        self._least_samples = config.buffer.least_samples_per_record
+        self._backlog = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
-        self._pace, self._job_records = 0.0, 0
+        self._used_lately, self._job_records = 0.0, 0
         self._weights: Parcel[Weights] | Weights | None = None
         self._version, self._published = 0, -math.inf
         self._weights_seconds = config.cluster.weights_seconds
-        self._news = asyncio.Event()
+        self._reported = asyncio.Event()
         self._running: dict[Node, dict[SupervisedActor, asyncio.Task[None]]] = {}
         self._jobs = Counter[SupervisedActor]()
         self.first_worker = asyncio.Event()
@@ -66,12 +66,12 @@ class WorkerPool:
         if latest := weights or report.weights:
             self._weights, self._published = latest, time.monotonic()
             self._version += 1
-        self._pace = report.samples / (self._ration or 1)
-        self._unseen = max(self._unseen - self._pace, 0)
+        self._used_lately = report.samples / (self._least_samples or 1)
+        self._backlog = max(self._backlog - self._used_lately, 0)
         if report.waited > report.seconds / 2:  # It is short of records, whatever the count says.
-            self._unseen = 0
-        self._news.set()
-        self._news.clear()
+            self._backlog = 0
+        self._reported.set()
+        self._reported.clear()
 
     def withdraw_weights(self) -> None:
         """Start no job until the learner has been heard from again."""
@@ -107,7 +107,7 @@ class WorkerPool:
             await persist(worker.wake)
             buffer = self._actors.buffer.ready
             if buffer is None or self._weights is None or self._held_back():
-                await self._news.wait()
+                await self._reported.wait()
                 continue
             job = Job(next(self._ids), self._version)
             champion = self._random.choice(self._past) if self._past else None
@@ -117,18 +117,20 @@ class WorkerPool:
                     WorkerRole.play, job, self._weights, champion, buffer
                 )
             except Lost:  # A lost job is not run again: another id does as well.
-                await self._news.wait()  # It may be the weights that were lost.
+                await self._reported.wait()  # It may be the weights that were lost.
                 continue
             finally:
                 self._jobs[worker] -= 1
             counters.add_games(delivery.games, delivery.records)
             counters.add_cpu("selfplay", delivery.cpu_seconds)
-            self._unseen += delivery.records
+            self._backlog += delivery.records
             self._job_records = delivery.records or self._job_records
 
     def _held_back(self) -> bool:
         """Whether the learner is so far behind that more records would only wait for it."""
         # Allow slack: the learner's samples are reported late, and records come a job at a time.
         workers = sum(map(len, self._running.values()))
-        slack = self._pace + SLACK_JOBS * self._job_records * workers
-        return self._unseen > (min(slack, self._capacity) if self._ration else self._capacity)
+        slack = self._used_lately + SLACK_JOBS * self._job_records * workers
+        return self._backlog > (
+            min(slack, self._capacity) if self._least_samples else self._capacity
+        )
