@@ -1,4 +1,4 @@
-"""A backgammon network in a file, known to be well formed. `docs/formats.md` gives the layout."""
+"""A well-formed backgammon network in a file, laid out as in `docs/reference/formats.md`."""
 
 import re
 from base64 import b64decode, b64encode

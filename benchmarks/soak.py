@@ -1,6 +1,6 @@
 """Fifty faults, in random order, to a run with two replicas, while another shares its cluster.
 
-    python benchmarks/soak.py FOLDER [--seed N]
+    python benchmarks/soak.py FOLDER [--seed N] [--only FAULT...]
 
 The run has two nodes as its share, and its neighbour a third. Afterwards an undisturbed run makes
 as many records, for their strength to be compared. The learning rate is level until the faults are
@@ -255,8 +255,9 @@ FAULTS = {
 }
 
 
-def run(soak: Soak) -> dict[str, Any]:
+def run(soak: Soak, only: list[str] | None = None) -> dict[str, Any]:
     faults = [fault for fault, count in FAULTS.items() for _ in range(count)]
+    faults = [fault for fault in faults if not only or fault[0] in only]
     soak.random.shuffle(faults)
     soak.train()
     soak.live.reach(lambda now: soak.live.run.checkpoints.exists())
@@ -277,6 +278,9 @@ def run(soak: Soak) -> dict[str, Any]:
     soak.neighbour.keep_going()
     neighbour = soak.neighbour.outcome()
     soak.neighbour.stop()
+    soak.check_promotions()
+    if only:
+        return {"seconds_until_whole_and_past_the_same_step": costs, "neighbour": neighbour}
     records = int(soak.live.status()["records"] / 0.8)
     soak.live.process.terminate()
     soak.live.process.wait()
@@ -307,12 +311,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", help="these methods of Soak, and no comparison after")
     options = parser.parse_args()
     if reason := hosts.obstacle():
         sys.exit(reason)
     options.folder.mkdir(parents=True)
     with hosts.site(options.folder.absolute()) as site, redirect_stdout(sys.stderr):
-        found = run(Soak(site, options.seed))
+        found = run(Soak(site, options.seed), options.only)
     print(json.dumps(found, default=float))
 
 

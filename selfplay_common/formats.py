@@ -1,4 +1,4 @@
-"""The four containers of named arrays and strings. `docs/formats.md` gives their layouts.
+"""The four containers of named arrays and strings. `docs/reference/formats.md` gives their layouts.
 
 Nothing here knows what the arrays mean: each game does.
 """

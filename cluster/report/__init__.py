@@ -1,4 +1,4 @@
-"""One self-contained HTML page about one or more runs. `docs/report.md` describes it."""
+"""One self-contained HTML page about one or more runs. `docs/reference/report.md` describes it."""
 
 from cluster.report.page import render
 

@@ -1,4 +1,4 @@
-"""The run directory, which is the truth about a run. `docs/runs.md` lists its files."""
+"""The run directory, which is the truth about a run. `docs/guides/runs.md` lists its files."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The client's input features: 56 for six pits. `docs/formats.md` lists them."""
+"""The client's input features: 56 for six pits. `docs/reference/formats.md` lists them."""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,4 @@
-"""Suites of solved positions, and a network's scores on them. They are for measuring only."""
+"""Suites of solved positions, and a network's scores on them. No run reads their labels."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-// The client's input features: 56 for six pits. docs/formats.md lists them.
+// The client's input features: 56 for six pits. docs/reference/formats.md lists them.
 
 import { lastPocket, pitsOf, sow, turnRound } from "./rules.js";
 

@@ -1,4 +1,4 @@
-// The forward pass of the client's v2 and v1 networks. docs/formats.md describes both.
+// The forward pass of the client's v2 and v1 networks. docs/reference/formats.md describes both.
 
 import { Encoder, featureCount } from "./features.js";
 import { createKernel, LANES, ROWS } from "./kernel.js";

@@ -1,4 +1,4 @@
-// Fetching and reading the client's .bin container. docs/formats.md gives its layout.
+// Fetching and reading the client's .bin container. docs/reference/formats.md gives its layout.
 
 const MAGIC = "WLCM";
 const CONTAINER_VERSION = 1;

@@ -35,7 +35,7 @@ def test_classic_is_the_recipe_that_users_come_from():
 
 
 def test_every_key_is_documented():
-    page = (Path(__file__).parents[3] / "docs" / "configuration.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "reference" / "configuration.md").read_text()
     assert sorted(re.findall(r"^\| `([a-z_.]+)` \| `", page, re.MULTILINE)) == KEYS
 
 
