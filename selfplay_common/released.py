@@ -16,6 +16,8 @@ from selfplay_common.released_names import ARGUMENTS, MODULES, NAMES
 
 _STILL_THERE = ("cluster.models", "cluster.tracking")
 """Modules that have only lost some of their names."""
+_deleted: dict[tuple[str, str], ModuleType] = {}
+"""Where a deleted name was. To undo a patch, `unittest.mock` deletes it and then sets it again."""
 
 
 def install() -> None:
@@ -52,9 +54,9 @@ def _home_of(module: str, name: str) -> ModuleType | None:
 
     A submodule's name gives None: Python asks a package for those while it is still importing them.
     """
-    package = getattr(sys.modules[module], "__dict__", {}).get("__path__")
     if name.startswith("__") or f"{module}.{name}" in MODULES:
         return None
+    package = vars(sys.modules[module]).get("__path__")
     if package and any(child.name == name for child in pkgutil.iter_modules(package)):
         return None
     return next((home for home in _homes(module) if name in vars(home)), None)
@@ -89,19 +91,20 @@ class _OldModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [one for one in dir(self) if not one.startswith("_")]
-        if name == "__file__":
-            return _homes(self.__name__)[0].__file__
         return _lookup(self.__name__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if home := not name.startswith("__") and _home_of(self.__name__, name):
+        if home := _deleted.pop((self.__name__, name), None) or _home_of(self.__name__, name):
             setattr(home, name, value)
         else:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        """`unittest.mock` deletes what it has patched, and then sets the original again."""
-        vars(self).pop(name, None)
+        if home := _home_of(self.__name__, name):
+            _deleted[self.__name__, name] = home
+            delattr(home, name)
+        else:
+            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         renamed = (old.rpartition(".") for old in NAMES)

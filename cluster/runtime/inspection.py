@@ -11,7 +11,8 @@ def find_problem(python: tuple[int, ...]) -> str | None:
         own, needed = (".".join(map(str, one[:2])) for one in (sys.version_info, python))
         return f"it runs Python {own}, and the driver runs {needed}"
     try:
-        importlib.import_module("cluster.runtime.actors.setup")
+        for module in ("numba", "cluster.runtime.actors.setup"):
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         return f"{sys.executable} lacks the package {error.name}"
     except Exception as error:  # A broken installation may raise anything.

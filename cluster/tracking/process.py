@@ -13,6 +13,7 @@ from cluster.run.directory import RunDirectory
 from cluster.tracking.child import WARNING
 from cluster.tracking.mirror import BEHIND, HURRIED_SECONDS, POLL_SECONDS
 from cluster.tracking.store import FINISH_SECONDS, without_password
+from selfplay_common.errors import InputError
 
 # The child looks for modules where this process does, and so not in the working directory.
 _PROGRAM = (
@@ -33,8 +34,6 @@ class MirrorProcess:
         self._thread = threading.Thread(target=self._keep_going, daemon=True)
 
     def start(self) -> None:
-        game = cloudpickle.dumps(self._run.config().registration).hex()
-        self._command = [sys.executable, "-P", "-c", _PROGRAM, str(self._run.path), game, *sys.path]
         self._thread.start()
 
     def finish(self, hurry: bool = False) -> None:
@@ -61,8 +60,8 @@ class MirrorProcess:
             last = self._closing.is_set()
             try:
                 failure = self._run_child()
-            except OSError as error:
-                failure = f"could not start ({error.strerror})"
+            except (InputError, OSError) as error:
+                failure = f"could not start ({error})"
             if failure is None or last or self._abandoned:
                 return
             self._warn_once(f"the process that writes to MLflow {failure}; starting another")
@@ -70,11 +69,12 @@ class MirrorProcess:
 
     def _run_child(self) -> str | None:
         """Pass on a new child's warnings until it ends. Returns how it failed, if it did."""
+        game = cloudpickle.dumps(self._run.config().registration).hex()
         with self._lock:
             if self._abandoned:
                 return None
             child = self._child = subprocess.Popen(
-                self._command,
+                [sys.executable, "-P", "-c", _PROGRAM, str(self._run.path), game, *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -239,7 +239,7 @@ def test_opponents_are_as_strong_as_they_should_be(stronger, weaker, least):
 
 def test_an_engine_that_is_not_installed_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gnubg_nn", None)
-    with pytest.raises(InputError, match=r"gnubg:1: .*selfplay\[gnubg\]"):
+    with pytest.raises(InputError, match=r"gnubg:1: .*pip install --pre gnubg-nn"):
         GAME.opponent("gnubg:1", {}, None)
 
 

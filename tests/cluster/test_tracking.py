@@ -144,7 +144,7 @@ def driver(folder):
 
 def is_a_mirror(process):
     with suppress(psutil.Error):
-        return "mirror_child" in " ".join(process.cmdline())
+        return "cluster.tracking.child" in " ".join(process.cmdline())
 
 
 def has_ended(process):

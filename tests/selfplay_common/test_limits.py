@@ -81,7 +81,7 @@ def test_decompressed_content():
 
 def test_the_size_of_a_match_file(written, monkeypatch):
     monkeypatch.setattr(importer, "MATCH_FILE_LIMIT", 9000)
-    text = mat([game(0)]).decode()
+    text = mat([game(0)]).decode("ascii", "ignore")
     check_limit(lambda size: read_sources([written(text.ljust(size), "a.mat")]), 9000)
 
 

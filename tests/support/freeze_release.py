@@ -6,6 +6,7 @@ python tests/support/freeze_release.py CHECKOUT tests/data/released
 import ast
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -83,3 +84,4 @@ if __name__ == "__main__":
     make_files(checkout)
     with tarfile.open(target / "files.tar.xz", "w:xz") as archive:
         archive.add(WORK, ".")
+    shutil.rmtree(WORK)  # While it is there, the stored run counts as a copy of it.

@@ -133,6 +133,8 @@ class Site:
 
     def __init__(self, folder, stack):
         self._stack, self._hosts, self.folder = stack, 0, folder
+        # `ray start` sees every namespace's processes, and refuses a head's address that is in use.
+        self._network = f"10.{secrets.randbelow(256)}.{secrets.randbelow(256)}"
         # Short, for the paths of Ray's sockets.
         self._ray_folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         self._switch = stack.enter_context(_namespace())
@@ -148,7 +150,7 @@ class Site:
         """It has no endgame table. It has this machine's compiled code, which saves a minute."""
         self._hosts += 1
         name, port = self._stack.enter_context(_namespace()), f"port{self._hosts}"
-        address, peer = f"10.77.0.{self._hosts}", ("peer", "eth0", "netns", name)
+        address, peer = f"{self._network}.{self._hosts}", ("peer", "eth0", "netns", name)
         _run("ip", "-n", self._switch, "link", "add", port, "type", "veth", *peer)
         _run("ip", "-n", self._switch, "link", "set", port, "master", "switch", "up")
         _run("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
