@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from typing import IO, Any
 
@@ -122,6 +122,9 @@ class Display:
             self._cell = display(text, display_id=True)
         else:
             self._cell.update(text)
+
+    def building(self, what: str) -> AbstractContextManager[Callable[[int, int], None]]:
+        return building(what)
 
     def close(self) -> None:
         self._drawing.close()

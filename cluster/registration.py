@@ -102,6 +102,8 @@ def register_game(game: Registration) -> None:
     """Make a game known to this process and the runs that it starts, in place of any namesake."""
     from cluster.run.config import Config
 
+    if not isinstance(game, Registration):
+        raise InputError(f"expected a Registration, not {game!r:.60}")
     others = (one.section for one in registrations() if one.name != game.name)
     if game.section in {*Config.model_fields, *others}:
         raise InputError(f"the config already has a section or key named {game.section!r}")

@@ -11,8 +11,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -111,6 +112,11 @@ class _Relay(Display):
 
     def show(self, progress: Progress) -> None:
         self.send("show", progress)
+
+    @contextmanager
+    def building(self, what: str) -> Iterator[Callable[[int, int], None]]:
+        say_once = cache(self.say)
+        yield lambda done, total: say_once(f"Building {what}, once: {10 * done // total * 10}%")
 
 
 def serve(descriptor: int) -> None:

@@ -1,12 +1,16 @@
 """Checking what a program passes, as the command line's parser does for what a person types."""
 
 import json
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
+from cluster.run.config import Config
 from selfplay_common.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -16,18 +20,37 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 def as_text(name: PathLike | None) -> str | None:
     """A path, or the name of a preset or a model, as the command line would have it."""
-    if not isinstance(name, str | os.PathLike | None):
+    return None if name is None else _checked_text(name)
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(_checked_text(path))
+
+
+def _checked_text(name: object) -> str:
+    if not isinstance(name, str | os.PathLike) or "\0" in (text := str(os.fspath(name))):
         raise InputError(f"expected a name or a path, not {name!r:.60}")
-    return None if name is None else os.fspath(name)
+    return text
 
 
 def as_settings(overrides: Overrides | None) -> list[str]:
     """As `KEY=VALUE` strings."""
     if isinstance(overrides, Mapping):
-        return [f"{key}={_as_toml(key, value)}" for key, value in overrides.items()]
-    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides or ()):
+        return list(_assignments(overrides, "", Config().flat().keys()))
+    listed = isinstance(overrides, list | tuple) and all(isinstance(one, str) for one in overrides)
+    if not (listed or overrides is None):
         raise InputError("overrides should be a dictionary, or a list of KEY=VALUE strings")
     return list(overrides or ())
+
+
+def _assignments(values: Mapping[str, Any], prefix: str, keys: Collection[str]) -> Iterator[str]:
+    """A dictionary for a section changes only the keys that it names."""
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in keys:
+            yield from _assignments(value, f"{key}.", keys)
+        else:
+            yield f"{key}={_as_toml(key, value)}"
 
 
 def _as_toml(key: str, value: Any) -> str:
@@ -56,10 +79,13 @@ def check_positive(name: str, value: object, most: float) -> None:
 
 @contextmanager
 def environment_kept() -> Iterator[None]:
-    """Undo what is set in the environment meanwhile, as it is for MLflow and by it."""
-    before = dict(os.environ)
+    """Undo the MLflow variables that a call sets, and what they do to MLflow's logger."""
+    before, imported = set(os.environ), "mlflow" in sys.modules
     try:
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
+        added = {name for name in os.environ.keys() - before if "MLFLOW_" in name}
+        for name in added:
             os.environ.pop(name, None)
+        if "MLFLOW_LOGGING_LEVEL" in added and not imported:
+            logging.getLogger("mlflow").setLevel(logging.INFO)

@@ -26,7 +26,7 @@ def exported_lazily(package: str) -> tuple[Callable[[str], Any], Callable[[], li
     """A package's `__getattr__` and `__dir__`, for what it imports under `if TYPE_CHECKING`."""
     module = sys.modules[package]
     homes = {
-        alias.name: str(node.module)
+        alias.asname or alias.name: (str(node.module), alias.name)
         for node in ast.walk(ast.parse(inspect.getsource(module)))
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
@@ -36,8 +36,9 @@ def exported_lazily(package: str) -> tuple[Callable[[str], Any], Callable[[], li
         if name not in module.__all__:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         check_packages()
-        if homes[name] == package:
+        home, original = homes[name]
+        if home == package:
             return importlib.import_module(f"{package}.{name}")
-        return getattr(importlib.import_module(homes[name]), name)
+        return getattr(importlib.import_module(home), original)
 
     return find, lambda: list(module.__all__)

@@ -101,7 +101,7 @@ class Model(ABC):
     def play(
         self, *, side: int | None = None, level: int | None = None, seed: int | None = None
     ) -> None:
-        """Play a game against a person, on standard input and output."""
+        """Play a game against a person, on standard input and output, and so not in a notebook."""
 
     def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
         """Serve its web page on loopback until Ctrl-C. `announce` is given the page's URL."""
@@ -150,7 +150,7 @@ def evaluate(
     model: Model | PathLike | None = None,
     *,
     suite: PathLike | None = None,
-    against: PathLike | None = None,
+    against: Model | PathLike | None = None,
     pairs: int = 200,
     depth: int = 2,
     overrides: Overrides | None = None,
@@ -162,6 +162,7 @@ def evaluate(
     """
     check_whole("pairs", pairs, 1, MOST_PAIRS)
     check_whole("depth", depth, 1, 8)
+    against = against.source if isinstance(against, Model) else against
     return load_model(model)._measure(
         as_settings(overrides),
         suite=as_text(suite),

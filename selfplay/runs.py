@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
-from selfplay._arguments import PathLike, environment_kept
+from selfplay._arguments import PathLike, as_path, environment_kept
 from selfplay.models import Model, load_model
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
@@ -53,19 +53,23 @@ class Run:
 
     path: Path
 
+    def __fspath__(self) -> str:
+        """So a `Run` serves wherever its path does, as it does for its champion."""
+        return os.fspath(self.path)
+
     @property
     def config(self) -> Config:
         """That of the latest invocation."""
-        return RunDirectory(self.path).config()
+        return RunDirectory(as_path(self.path)).config()
 
     @property
     def champion(self) -> Model:
         """The latest model that passed the gate. Raises InputError if there is none yet."""
-        RunDirectory(self.path).description()
+        RunDirectory(as_path(self.path)).description()
         return load_model(self.path)
 
     def status(self) -> Status:
-        found = RunDirectory(self.path).status()
+        found = RunDirectory(as_path(self.path)).status()
         named: dict[str, Any] = {one.name: found.get(one.name) for one in fields(Status)}
         named["details"] = found
         return Status(**named)
@@ -89,7 +93,7 @@ class Run:
     def _table(self, kind: str, columns: Callable[[Event], Event]) -> "pandas.DataFrame":
         import pandas
 
-        (run := RunDirectory(self.path)).description()
+        (run := RunDirectory(as_path(self.path))).description()
         with naming(self.path):
             events = [event for event, _ in run.journal.read() if event["kind"] == kind]
         table = pandas.DataFrame([columns(event) for event in events])
@@ -102,8 +106,8 @@ class Run:
 
 def open_run(path: PathLike) -> Run:
     """Raises InputError unless `path` is a run directory."""
-    RunDirectory(Path(path)).description()
-    return Run(Path(path).absolute())
+    RunDirectory(as_path(path)).description()
+    return Run(as_path(path).absolute())
 
 
 @dataclass(frozen=True)
@@ -129,12 +133,12 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Report:
 
     if not runs:
         raise InputError("a report needs at least one run")
-    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+    if out is not None and as_path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"expected a file that ends in .html, not {out}")
-    paths = (run.path if isinstance(run, Run) else Path(run) for run in runs)
+    paths = map(as_path, runs)
     distinct = list({os.path.realpath(path): RunDirectory(path) for path in paths}.values())
     name = "report.html" if len(distinct) == 1 else "comparison.html"
-    page, target, warnings = render(distinct), Path(out or distinct[0].path / name), list[str]()
+    page, target, warnings = render(distinct), as_path(out or distinct[0].path / name), list[str]()
     with naming(f"cannot write {target}"):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, page.encode())

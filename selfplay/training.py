@@ -2,14 +2,13 @@
 
 import sys
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cluster.display import Display
 from cluster.run.config import LONGEST_MINUTES
 from cluster.run.directory import usual_folder
 from selfplay._apart import call_apart
-from selfplay._arguments import Overrides, PathLike, as_settings, as_text, check_positive
+from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text, check_positive
 from selfplay.models import Model
 from selfplay.runs import Run
 
@@ -41,7 +40,7 @@ def train(
     saves a checkpoint and returns. `quiet` leaves out all output but warnings.
     """
     source, settings = as_text(config), as_settings(overrides)
-    folder = Path(run_dir or usual_folder(source or "default")).absolute()
+    folder = as_path(run_dir or usual_folder(source or "default")).absolute()
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
     first = init.source if isinstance(init, Model) else as_text(init)

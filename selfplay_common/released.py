@@ -40,6 +40,8 @@ def _homes(module: str) -> list[ModuleType]:
 
 def _lookup(module: str, name: str) -> Any:
     old = f"{module}.{name}"
+    if name == "__all__":
+        return [one for one in _names(module) if not one.startswith("_")]
     if old in NAMES:
         found = pkgutil.resolve_name(NAMES[old])
     elif home := _home_of(module, name):
@@ -47,6 +49,12 @@ def _lookup(module: str, name: str) -> Any:
     else:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return _with_old_arguments(old, found) if old in ARGUMENTS else found
+
+
+def _names(module: str) -> list[str]:
+    renamed = (old.rpartition(".") for old in NAMES)
+    names = {name for owner, _, name in renamed if owner == module}
+    return sorted(names.union(*map(vars, [*_homes(module), sys.modules[module]])))
 
 
 def _home_of(module: str, name: str) -> ModuleType | None:
@@ -89,8 +97,6 @@ class _OldModule(ModuleType):
     """A stand-in for a moved module. Reading or setting a name reaches its present module."""
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__all__":
-            return [one for one in dir(self) if not one.startswith("_")]
         return _lookup(self.__name__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -106,10 +112,12 @@ class _OldModule(ModuleType):
         else:
             super().__delattr__(name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ray and others pickle the modules that a user's function names."""
+        return importlib.import_module, (self.__name__,)
+
     def __dir__(self) -> list[str]:
-        renamed = (old.rpartition(".") for old in NAMES)
-        names = {name for module, _, name in renamed if module == self.__name__}
-        return sorted(names.union(*map(vars, _homes(self.__name__))))
+        return _names(self.__name__)
 
 
 class _Importer:

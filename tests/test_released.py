@@ -6,6 +6,7 @@
 import importlib
 import inspect
 import json
+import pickle
 import sqlite3
 import subprocess
 import sys
@@ -22,7 +23,9 @@ from freeze_release import BOARD, WORK
 
 import selfplay
 from backgammon.training.dataset import Dataset
+from cluster.games import make_game
 from cluster.run.checkpoints import load_checkpoint
+from cluster.run.config import Config
 
 DATA = Path(__file__).parent / "data" / "released"
 INTERFACE = json.loads((DATA / "interface.json").read_text())
@@ -87,6 +90,18 @@ def test_an_old_class_takes_its_old_arguments_and_an_old_module_can_be_patched()
     with mock.patch("cluster.config.SIZE_LIMIT", 1), pytest.raises(selfplay.InputError):
         config.load_config()
     assert config.load_config().game == "kalah"
+
+
+def test_old_modules_pickle_and_star_imports_give_the_old_names():
+    assert pickle.loads(pickle.dumps(old := importlib.import_module("mancala.variant"))) is old
+    names = {}
+    for module in ("cluster.models", "cluster.tracking", "cluster.games", "cluster.team"):
+        exec(f"from {module} import *", names)
+    assert {"find_model", "locate", "connect", "GAMES", "make_game", "Team"} <= names.keys()
+
+
+def test_a_copied_config_makes_the_game_that_it_names():
+    assert make_game(Config().model_copy(update={"game": "backgammon"})).name == "backgammon"
 
 
 @pytest.fixture

@@ -117,7 +117,15 @@ class Config(Settings):
     @property
     def registration(self) -> Registration:
         """The game's registration. It travels with the config, so an actor need not register it."""
-        return self._registration
+        known = self._registration
+        return known if known.name == self.game else registration(self.game)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Release 0.1 pickled the games' sections as fields, and lacked some later keys."""
+        if state["__pydantic_extra__"] is None:
+            values = {key: _as_table(value) for key, value in state["__dict__"].items()}
+            state = Config.model_validate(values).__getstate__()
+        super().__setstate__(state)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
@@ -143,6 +151,10 @@ class Config(Settings):
         """Return every setting by its dotted key, leaving out the sections of other games."""
         others = set(self.model_extra or ()) - {self.registration.section}
         return {key: value for key, value in self.flat().items() if key.split(".")[0] not in others}
+
+
+def _as_table(value: Any) -> Any:
+    return dict(value) if isinstance(value, Settings) else value
 
 
 def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:

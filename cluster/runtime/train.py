@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from actors.game import Game
-from cluster.display import Display, building
+from cluster.display import Display
 from cluster.games import for_variant, make_game, read_run_files
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.config import Config
@@ -130,6 +130,6 @@ def _ray(
         from learner.devices import gpu_problem
 
         display.warn(f"the learner uses the CPU, since torch cannot use a GPU: {gpu_problem()}")
-    with schedule.paused(), building("the endgame table") as report:
+    with schedule.paused(), display.building("the endgame table") as report:
         game.prepare(report)
     return local_ray(node, store_bytes(config, game), display.say)

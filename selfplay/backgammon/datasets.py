@@ -1,7 +1,6 @@
 """People's plays: importing them, training a policy on them, and scoring a model against them."""
 
 import threading
-from pathlib import Path
 
 from backgammon.importing import import_dataset
 from backgammon.importing.report import Report
@@ -9,7 +8,7 @@ from backgammon.training.evaluation import describe_scores, on_dataset
 from cluster.display import Display
 from cluster.run.directory import usual_folder
 from selfplay._apart import call_apart
-from selfplay._arguments import Overrides, PathLike, as_settings, as_text
+from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text
 from selfplay.backgammon.model import load_backgammon
 from selfplay.models import Evaluation, Model
 from selfplay.runs import Run
@@ -20,7 +19,7 @@ def import_matches(*sources: PathLike, out: PathLike, black_first: bool = False)
 
     With `black_first`, tables give Black's bar and count off before White's.
     """
-    return import_dataset([Path(source) for source in sources], Path(out), black_first)
+    return import_dataset([as_path(source) for source in sources], as_path(out), black_first)
 
 
 def fit(
@@ -36,8 +35,8 @@ def fit(
 
     `preset` is `policy`, `backpolicy` or a TOML file. The rest is as in `selfplay.train`.
     """
-    source, plays, settings = as_text(preset), Path(dataset), as_settings(overrides)
-    folder = Path(run_dir or usual_folder(source or "policy")).absolute()
+    source, plays, settings = as_text(preset), as_path(dataset), as_settings(overrides)
+    folder = as_path(run_dir or usual_folder(source or "policy")).absolute()
 
     def work(display: Display) -> None:
         from backgammon.training.fitting import fit
@@ -55,5 +54,5 @@ def score_plays(
 
     With `held_out`, only the tenth of the matches that `fit` keeps back is scored.
     """
-    found = on_dataset(load_backgammon(model).weights, Path(dataset), held_out)
+    found = on_dataset(load_backgammon(model).weights, as_path(dataset), held_out)
     return Evaluation(found, describe_scores(found))

@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -32,7 +31,7 @@ from cluster.games import make_compiler
 from cluster.models import locate
 from cluster.registration import registration
 from cluster.run.config import Config, load_config
-from selfplay._arguments import PathLike, check_whole, environment_kept
+from selfplay._arguments import PathLike, as_path, check_whole, environment_kept
 from selfplay.models import Evaluation, Model, Prediction
 from selfplay_common.errors import InputError
 
@@ -123,7 +122,7 @@ class BackgammonModel(Model):
             raise InputError(
                 f"{self.source}: a Keras model can be run, but not converted or trained"
             )
-        self.weights.save(Path(path))
+        self.weights.save(as_path(path))
 
     def play(
         self,

@@ -1,10 +1,15 @@
 """What is particular to Kalah: exact solving, reviewing people's games, and the game client."""
 
-from mancala.client.install import Publication
-from selfplay.kalah.model import Analysis, KalahModel
-from selfplay.kalah.publishing import publish, roll_back
-from selfplay.kalah.reviews import Findings, review
-from selfplay.kalah.solving import ExactSolver, solve
+from typing import TYPE_CHECKING
+
+from selfplay._loading import exported_lazily
+
+if TYPE_CHECKING:
+    from mancala.client.install import Publication
+    from selfplay.kalah.model import Analysis, KalahModel
+    from selfplay.kalah.publishing import publish, roll_back
+    from selfplay.kalah.reviews import Findings, review
+    from selfplay.kalah.solving import ExactSolver, solve
 
 __all__ = [
     "Analysis",
@@ -17,3 +22,4 @@ __all__ = [
     "roll_back",
     "solve",
 ]
+__getattr__, __dir__ = exported_lazily(__name__)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +24,7 @@ from mancala.settings import KalahSettings
 from mancala.training.evaluation import evaluate
 from mancala.training.game import runnable
 from mancala.training.players import Contender
-from selfplay._arguments import PathLike, check_positive, check_whole
+from selfplay._arguments import PathLike, as_path, check_positive, check_whole
 from selfplay.models import Evaluation, Model, Prediction, load_model
 from selfplay_common.errors import InputError
 
@@ -65,6 +64,8 @@ class KalahModel(Model):
             rows = np.asarray(positions, np.float32)
         except (TypeError, ValueError) as error:
             raise InputError(f"expected rows of numbers: {error}") from error
+        if not np.isfinite(rows).all():
+            raise InputError("a position holds a number that is not finite")
         if rows.ndim not in (1, 2):
             raise InputError(f"expected one position or a row for each, not the shape {rows.shape}")
         found = Predictor(self.weights).predict(rows)
@@ -109,7 +110,7 @@ class KalahModel(Model):
         return analyst
 
     def save(self, path: PathLike) -> None:
-        self.weights.save(Path(path))
+        self.weights.save(as_path(path))
 
     def play(
         self, *, side: int | None = None, level: int | None = None, seed: int | None = None
@@ -130,7 +131,7 @@ class KalahModel(Model):
     def export_page(self, folder: PathLike) -> None:
         from mancala.web.site import write_site
 
-        write_site(self.weights, Path(folder))
+        write_site(self.weights, as_path(folder))
 
     def _measure(
         self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int

@@ -1,13 +1,12 @@
 """Publishing a model to a checkout of the game client, and recording that in MLflow."""
 
 import warnings
-from pathlib import Path
 
 from mancala.client import install
 from mancala.client.checks import CLIENT
 from mancala.client.install import Publication
 from mancala.client.registry_tags import record_in_store
-from selfplay._arguments import PathLike, environment_kept
+from selfplay._arguments import PathLike, as_path, environment_kept
 from selfplay.kalah.model import load_kalah
 from selfplay.models import Model
 from selfplay_common.errors import RunError
@@ -26,9 +25,9 @@ def publish(
     A model that is clearly weaker than the installed one is refused, unless `force` skips that
     match. A `dry_run` changes nothing. `record` moves the alias `published` in MLflow's registry.
     """
-    install.check_client(Path(to))
+    install.check_client(as_path(to))
     found = load_kalah(model)
-    done = install.publish_model(found.weights, Path(to), force=force, dry_run=dry_run)
+    done = install.publish_model(found.weights, as_path(to), force=force, dry_run=dry_run)
     if record and not dry_run:
         _record_or_warn(done, found.source)
     return done
@@ -36,7 +35,7 @@ def publish(
 
 def roll_back(to: PathLike, *, dry_run: bool = False, record: bool = True) -> Publication:
     """Restore, byte for byte, what the last `publish` to that checkout replaced."""
-    done = install.roll_back(Path(to), dry_run=dry_run)
+    done = install.roll_back(as_path(to), dry_run=dry_run)
     if record and not dry_run:
         _record_or_warn(done, None)
     return done

@@ -18,7 +18,7 @@ from mancala.lookup import game_of
 from mancala.settings import KalahSettings
 from mancala.training.game import runnable
 from mancala.training.starts import encode_starts
-from selfplay._arguments import PathLike, check_whole
+from selfplay._arguments import PathLike, as_path, check_whole
 from selfplay.kalah.model import load_kalah
 from selfplay.models import Model
 from selfplay_common.errors import InputError
@@ -45,11 +45,11 @@ class Findings:
 
         With none, nothing is written.
         """
-        check_starts_file(Path(path), self.variant)
+        check_starts_file(as_path(path), self.variant)
         if self.review.losses:
             positions = np.array([one.position for one, _ in self.review.losses], np.uint8)
-            with naming(Path(path)):
-                write_atomically(Path(path), encode_starts(positions, self.variant))
+            with naming(as_path(path)):
+                write_atomically(as_path(path), encode_starts(positions, self.variant))
         return len(self.review.losses)
 
 
@@ -71,7 +71,7 @@ def review(
         raise InputError("this model has no value head, so it cannot judge moves")
     if solve_stones is not None:
         check_whole("solve_stones", solve_stones, 0, 128)
-    games = log if isinstance(log, Log) else read_log(Path(log), variant)
+    games = log if isinstance(log, Log) else read_log(as_path(log), variant)
     network, table = runnable(weights, make_compiler(game)), built_table(variant, game.table_stones)
     found = Reviewer(network, variant, table, solve_stones).review(games, on_progress)
     return Findings(games, found, variant)

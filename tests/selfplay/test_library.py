@@ -41,7 +41,7 @@ def test_importing_loads_nothing_heavy_and_nor_does_naming_train(tmp_path):
 def test_a_users_file_that_hides_a_package_is_named(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).touch()
-    done = python(tmp_path, "import selfplay; selfplay.load_model()")
+    done = python(tmp_path, "import selfplay; from selfplay.kalah import solve")
     assert f"InputError: {tmp_path / name} hides" in done.stderr
 
 
@@ -73,6 +73,8 @@ def test_overrides_keep_their_types_and_text_stays_text():
     found = load_config("smoke", as_settings(overrides)).flat()
     expected = overrides | {"init": "12", "gate.battery": ["random", "minimax:2"]}
     assert {key: found[key] for key in overrides} == expected and found["seed"] == 0
+    nested = load_config("smoke", as_settings({"network": {"width": 48}})).network
+    assert (nested.width, nested.blocks) == (48, load_config("smoke").network.blocks)
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +137,8 @@ def test_publishing_off_the_main_thread_leaves_the_environment(tmp_path, monkeyp
         (lambda _: selfplay.train(minutes=float("nan")), "minutes is nan"),
         (lambda _: selfplay.train(overrides="seed=1"), "should be a dictionary"),
         (lambda _: selfplay.train(overrides={"netwrk.width": 8}), "did you mean network.width"),
+        (lambda _: selfplay.open_run(None), "expected a name or a path"),
+        (lambda model: model.predict([[np.nan] * 15]), "not finite"),
         (lambda _: selfplay.report(), "at least one run"),
         (lambda model: model.predict([[1, 2, 3]]), "a row has 3 numbers"),
         (lambda model: model.predict([[1], [2, 3]]), "expected rows of numbers"),

@@ -150,8 +150,12 @@ def test_when_a_link_is_cut_the_rest_go_on(cluster):
     assert live.reach(lambda status: machine(status, learners).get("workers"))["nodes"] == 3
 
 
+@pytest.mark.long
 def test_without_its_head_a_run_stops_and_then_resumes_as_the_same_mlflow_run(cluster):
     site, live = cluster.site, cluster.live
+    if not site.tracker.processes():  # The tests before it were left out.
+        site.start_mlflow()
+        live.reach(lambda status: status["promotions"] and live.events("metrics"))
     for process in set(site.head.processes()) - set(live.family()):
         process.kill()
     assert live.process.wait(240) == 1
@@ -175,6 +179,7 @@ def test_without_its_head_a_run_stops_and_then_resumes_as_the_same_mlflow_run(cl
     assert live.run.promotions()[: len(promoted)] == promoted and exports_load(live.run)
 
 
+@pytest.mark.long
 def test_every_metric_and_promotion_reached_mlflow_once(cluster):
     site, live = cluster.site, cluster.live
     client, (run,) = mirrored(site, live)

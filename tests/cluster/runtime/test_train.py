@@ -86,6 +86,7 @@ def test_a_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     assert Model.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
 
 
+@pytest.mark.long
 def test_backgammon_trains_from_the_wheel_survives_a_fault_and_is_reported(tmp_path, installed):
     options = "--init", "policy", "--set", "selfplay.games=32", "--set", "gate.most_pairs=32"
     options += "--set", "gate.interval_seconds=3", "--set", "gate.battery=['policy']"
