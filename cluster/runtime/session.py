@@ -128,7 +128,7 @@ def joined_ray(address: str, config: Config, say: Callable[[str], None]) -> Iter
         _check_reachable(address)
     quieten_ray(local=False)
     names = {*PACKAGES, *(name for game in registrations() for name in game.packages)}
-    code = {"py_modules": [importlib.import_module(name) for name in sorted(names)]}
+    code = {"py_modules": [importlib.import_module(name).__path__[0] for name in sorted(names)]}
     with _connected(f"join the Ray cluster at {address}", (), address=address, runtime_env=code):
         yield
 
