@@ -149,7 +149,9 @@ class TestJobs:
         wait_for(lambda: site.head.listens(8265))
 
         def run(*arguments):
-            done = site.head.run(hosts.PROGRAMS / "ray", "job", *arguments)
+            done = site.head.run(
+                hosts.PROGRAMS / "ray", "job", *arguments, RAY_ADDRESS=site.address
+            )
             assert done.returncode == 0, done.stdout + done.stderr
 
         return run
