@@ -70,21 +70,47 @@ def _connected(purpose: str, search_path: Sequence[str], **options: Any) -> Iter
     job = Job(_py_driver_sys_path=[os.path.abspath(folder) for folder in reversed(search_path)])
     try:
         try:
-            ray.init(job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options)
+            with _in_groups_of_their_own() as groups:
+                ray.init(
+                    job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options
+                )
         except Exception as error:  # Ray raises a dozen unrelated types here.
             raise RunError(f"cannot {purpose}: {full_folder() or error}") from error
         except SystemExit as error:  # From the handler of SIGTERM that Ray installs.
             raise Stopped from error
         stop_at_once()
-        with _last_words():
+        with _last_words(groups):
             yield
     finally:
         ray.shutdown()
 
 
 @contextmanager
-def _last_words() -> Iterator[None]:
-    """Have a child process print an error if this process dies within the block.
+def _in_groups_of_their_own() -> Iterator[list[int]]:
+    """Ray's processes that start meanwhile each lead a process group. Gives the list of their ids.
+
+    A SIGTERM to our own group would otherwise stop Ray while the last checkpoint is being taken.
+    Only on Linux do they still die with this process, so elsewhere they stay in its group.
+    """
+    from ray._private import services
+
+    groups, usual = list[int](), services.ConsolePopen
+
+    def start(*arguments: Any, **options: Any) -> Any:
+        process = usual(*arguments, **options, start_new_session=True)
+        groups.append(process.pid)
+        return process
+
+    vars(services)["ConsolePopen"] = start if sys.platform == "linux" else usual
+    try:
+        yield groups
+    finally:
+        vars(services)["ConsolePopen"] = usual
+
+
+@contextmanager
+def _last_words(groups: Sequence[int]) -> Iterator[None]:
+    """If this process dies, say so and end what is left of Ray's process `groups`.
 
     When this machine's raylet dies, Ray ends this process at once and prints nothing.
     """
@@ -92,7 +118,8 @@ def _last_words() -> Iterator[None]:
         "error: the run was killed, or Ray stopped on this machine; "
         "the same command resumes from the last checkpoint"
     )
-    command = ["sh", "-c", 'read _ || echo "$0" >&2', message]
+    script = 'read _ || { for group; do kill -KILL "-$group" 2>/dev/null; done; echo "$0" >&2; }'
+    command = ["sh", "-c", script, message, *map(str, groups)]
     witness = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
         yield
