@@ -4,6 +4,7 @@
 
 The samples come from a full buffer in a Ray actor, as in a run. Each figure is the median of
 interleaved repeats. `--baseline` also times another checkout, with one thread.
+It imports by the names of release 0.1, which every checkout has.
 """
 
 import argparse
@@ -20,10 +21,10 @@ SECONDS = 4
 
 def measure(threads: int) -> float:
     """With whichever checkout is on the path."""
+    from cluster.config import load_config
     from cluster.games import make_compiler, make_game
-    from cluster.run.config import load_config
-    from cluster.runtime.placement import Node
-    from cluster.runtime.session import local_ray
+    from cluster.placement import Node
+    from cluster.session import local_ray
 
     config = load_config("cluster", ["buffer.samples_per_record=1000", "learner.device=cpu"])
     with local_ray(Node(1), 10**9):
@@ -32,10 +33,9 @@ def measure(threads: int) -> float:
         import torch
 
         from actors.worker import Job, Worker
-        from cluster.runtime.actors.buffer import BufferRole
-        from cluster.runtime.actors.learner import LearnerRole
+        from cluster.models import find_model
+        from cluster.roles import BufferRole, LearnerRole
         from learner.training import Trainer
-        from mancala.lookup import find_model
 
         game, weights = make_game(config), dict(find_model(None).arrays)
         worker = Worker(game, config.selfplay, 0, {}, make_compiler(game))

@@ -17,10 +17,10 @@ from functools import partial
 import numpy as np
 import torch
 
+from common.arrays import Weights
+from common.errors import InputError
 from learner import torch_pass
 from learner.inference import InferencePath, choose_path, evaluator
-from selfplay_common.arrays import Weights
-from selfplay_common.errors import InputError
 
 INPUTS, HEAD_WIDTH, HEADS = 56, 256, {"policy": 6, "value": 1}
 ROWS, DEPTH, COLUMNS = 1024, 768, 768

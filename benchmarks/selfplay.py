@@ -5,7 +5,7 @@
 Ours plays whole games with no endgame table. Only roots that are undecided, offer a choice and have
 more than 8 stones in play are searched and counted. The peers search those same roots, and so does
 ours "like for like": at mctx's precision, with no evaluation cache. Each rate is the median of its
-repeats.
+repeats. It imports by the names of release 0.1, which every checkout has.
 """
 
 import os
@@ -33,14 +33,14 @@ from inference import processor, random_weights
 from numpy.random import Generator
 
 from actors.loop import play_games
+from common.arrays import Evaluator
+from common.seam import Decisions, Trace
 from learner.inference import PRECISIONS, choose_path, evaluator
-from mancala.engine import rules
-from mancala.engine.rules import Positions
+from mancala import rules
+from mancala.game import Kalah
+from mancala.positions import undecided
+from mancala.rules import Positions
 from mancala.settings import KalahSettings, LabelSettings, SearchSettings
-from mancala.training.game import Kalah
-from mancala.training.positions import undecided
-from selfplay_common.arrays import Evaluator
-from selfplay_common.seam import Decisions, Trace
 
 
 class Case(NamedTuple):

@@ -14,8 +14,8 @@ from learner.replicas import Replicas
 from learner.training import Tensors, Trainer
 from selfplay_common.seam import Batch
 
-CHUNK_ROWS = 8192
-"""Rows fetched at a time, so that the cost of a fetch is spread over several steps."""
+CHUNK_ROWS, CHUNK_STEPS = 8192, 2
+"""A fetch brings at least this much, because asking the buffer costs as much as 10,000 rows do."""
 GPU_STEPS = 4
 """A GPU's steps are short, so it fetches at least this many at once, and takes them together."""
 PATIENCE_SECONDS = 0.05
@@ -60,7 +60,7 @@ class Learner:
         self._on_gpu = trainer.device.type == "cuda"
         self._together = GPU_STEPS if self._on_gpu else 1
         self._batch = -(-trainer.settings.batch // self._replicas.count)
-        self._rows = self._batch * max(CHUNK_ROWS // self._batch, self._together)
+        self._rows = self._batch * max(CHUNK_ROWS // self._batch, CHUNK_STEPS, self._together)
         self._fetchers = ThreadPoolExecutor(threads)
         self._coming = deque(self._fetchers.submit(self._fetch) for _ in range(threads + 1))
         self._ready: list[Tensors] = []

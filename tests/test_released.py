@@ -80,10 +80,9 @@ def test_the_old_module_form_of_the_command_works(tmp_path):
 
 
 def test_an_old_class_takes_its_old_arguments_and_an_old_module_can_be_patched():
-    from cluster.staffing import Staffing
-
     from cluster.run import config
     from cluster.runtime.driver.worker_pool import WorkerPool
+    from cluster.staffing import Staffing
 
     pool = Staffing(config.Config(), 1, team=None, progress=None, past=[])
     assert isinstance(pool, WorkerPool) and pool.weights_are_due
