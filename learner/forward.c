@@ -137,9 +137,11 @@ INLINE void packed_tile(const Layer *layer, Group *group, floats *out, ptrdiff_t
 
 INLINE void tile_of(const Layer *layer, Group *group, const floats *in, floats *out,
                     ptrdiff_t column, ptrdiff_t strip, int tile, int precision) {
-    const int lone_value = layer->outputs == 1 && !layer->gain;
+    /* For AMD, GCC does not fuse a loop's only multiply-add, and a row's last bit would depend on
+     * its batch. So a single strip takes a column of padding along. */
+    const int lone_value = layer->outputs == 1 && !layer->gain, span = tile == 1 ? 2 : 1;
     if (precision != FLOAT32) packed_tile(layer, group, out, column, strip, tile, precision);
-    else if (lone_value) float32_tile(layer, group, in, out, column, strip, tile, 1);
+    else if (lone_value) float32_tile(layer, group, in, out, column, strip, tile, span);
     else float32_tile(layer, group, in, out, column, strip, tile, PANEL);
 }
 
