@@ -138,7 +138,7 @@ def calls_a_second(call: Callable[[int], object], seconds: float) -> float:
 
 
 def _network_rate(weights: Weights, precision: str, batch: int, seconds: float) -> float:
-    params, inputs = parameters(weights, precision), jnp.ones((batch, INPUTS))
+    params, inputs = parameters(weights, precision), jnp.ones((batch, len(weights["proj_w"])))
     compiled = jax.jit(forward)
     jax.block_until_ready(compiled(params, inputs))
     return batch * calls_a_second(lambda _: compiled(params, inputs), seconds)
@@ -157,11 +157,15 @@ def _searcher(
 
 
 def tuned(
-    weights: Weights, positions: Positions, simulations: int, seconds: float
+    weights: Weights,
+    positions: Positions,
+    simulations: int,
+    seconds: float,
+    new_searcher: Callable[..., Callable[[int], object]] = _searcher,
 ) -> tuple[Callable[[], float], dict[str, object]]:
     """A timer of simulations a CPU second, and its setting: the best that short trials find."""
     brief = seconds * TRIAL_SHARE
-    searcher = cache(partial(_searcher, weights, positions, simulations))
+    searcher = cache(partial(new_searcher, weights, positions, simulations))
     trials: dict[Setting, float] = {}
 
     def measure(setting: Setting, duration: float) -> float:

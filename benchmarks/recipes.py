@@ -19,7 +19,7 @@ import numpy as np
 
 from actors.buffer import ReplayBuffer
 from actors.worker import Job, Worker
-from cluster.games import for_variant, make_compiler, read_opponents
+from cluster.games import for_variant, make_compiler, make_game, read_opponents
 from cluster.run.config import Config, load_config
 from cluster.run.warm_start import warm_start
 from gate.match import play_pairs
@@ -48,7 +48,7 @@ def own_suite(variant: Variant, count: int) -> Suite:
 
 
 def train(config: Config, seconds: float) -> tuple[Weights, dict[str, int]]:
-    game, rng = Kalah(config.kalah), np.random.default_rng(config.seed)
+    game, rng = make_game(config), np.random.default_rng(config.seed)
     config, initial = warm_start(for_variant(config, game, lambda _: None), [], game)
     files = read_opponents(game, config.selfplay.fixed_opponents)
     compiler = make_compiler(game, config.cluster.precision)

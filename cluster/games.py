@@ -6,7 +6,7 @@ from pathlib import Path
 
 from actors.game import Compiler, Game
 from cluster.run.config import Config
-from learner.inference import evaluator
+from learner.inference import InferencePath, choose_path, evaluator
 from selfplay_common import released
 from selfplay_common.errors import InputError
 from selfplay_common.formats import SIZE_LIMIT
@@ -20,7 +20,15 @@ def make_game(config: Config) -> Game:
     """The game to train by self-play."""
     if command := config.registration.trained_by:
         raise InputError(f"{config.game} is trained by `{command}`, not by self-play")
-    return config.registration.make(config)
+    game = config.registration.make(config)
+    config.network.check_suits(game.layout)
+    return game
+
+
+def check_game(config: Config, warn: Callable[[str], None] = lambda _: None) -> None:
+    """Raise InputError if the game's own check finds it unfit to train."""
+    if check := config.registration.check:
+        check(config, warn)
 
 
 def worker_precision(config: Config) -> str:
@@ -28,8 +36,17 @@ def worker_precision(config: Config) -> str:
     return config.registration.worker_precision if precision == "auto" else precision
 
 
+def worker_path(config: Config, device: str) -> InferencePath:
+    """How a worker's inference computes on `device`."""
+    precision = worker_precision(config)
+    return choose_path(precision=precision, device=device, dense=config.network.is_dense)
+
+
 def make_compiler(game: Game, precision: str = "auto", device: str = "cpu") -> Compiler:
-    return partial(evaluator, heads=game.layout.head_names, precision=precision, device=device)
+    layout = game.layout
+    return partial(
+        evaluator, heads=layout.head_names, precision=precision, device=device, layout=layout
+    )
 
 
 def for_variant(config: Config, game: Game, say: Callable[[str], None]) -> Config:

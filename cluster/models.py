@@ -64,17 +64,24 @@ def _weights_files() -> list[str]:
 def fetch(located: str) -> tuple[bytes, str]:
     """The contents and name of the weights file that `locate` found."""
     if located.startswith("models:"):
-        return _registered(located)
+        return _registered(located, *_weights_files())
     return read_file(Path(located), formats.SIZE_LIMIT), Path(located).name
 
 
-def _registered(source: str) -> tuple[bytes, str]:
+def fetch_beside(located: str, name: str) -> bytes:
+    """The contents of another file that was exported with the weights that `locate` found."""
+    if located.startswith("models:"):
+        return _registered(located, name)[0]
+    return read_file(Path(located).with_name(name), formats.SIZE_LIMIT)
+
+
+def _registered(source: str, *names: str) -> tuple[bytes, str]:
     split_uri(source)  # A malformed name is refused without waiting for a store.
     uri = tracking_uri()
     try:
         if holds_a_store(uri):
             client = connect(uri)
-            return download(client, registered_version(client, source), *_weights_files())
+            return download(client, registered_version(client, source), *names)
     except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
         raise InputError(describe_failure(uri, error)) from error
     raise InputError(

@@ -1,7 +1,7 @@
 """How a game makes itself known. Nothing else in this package names a game."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -71,6 +71,14 @@ class Registration:
     """
     packages: tuple[str, ...] = ()
     """The packages that hold its code, which are sent to a cluster's nodes."""
+    defaults_for: Callable[[str, Mapping[str, Any]], Sequence[Mapping[str, Any]]] | None = None
+    """Lets one registration serve a family of games, which `train` or the key `game` then names.
+
+    Given a name and the keys that the user has set, it returns the config tables that go under
+    those keys, each over the one before. It returns none if the name is not of its family.
+    """
+    check: Callable[["Config", Callable[[str], None]], None] | None = None
+    """Raises InputError if the game is unfit to train, and may warn. A run's clock waits for it."""
     worker_precision: str = "auto"
     """The precision of the workers' inference when `cluster.precision` is `auto`."""
     trained_by: str | None = None

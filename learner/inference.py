@@ -9,9 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from learner import compiler, native
+from learner.planes import read_planes
+from learner.settings import kind_of
 from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.layers import Layers, read_layers
+from selfplay_common.seam import Layout
 
 PRECISIONS = ("auto", "fastest", "float32", "bfloat16", "int8", "int7")
 _PREFERENCES = {"auto": ("int8", "float32"), "fastest": ("int7", "int8", "float32")}
@@ -43,8 +46,10 @@ class InferencePath:
         return f"{self.engine} {self.precision} ({self.hardware})"
 
 
-def choose_path(*, precision: str = "auto", device: str = "cpu") -> InferencePath:
-    """The path that `evaluator` takes with these options, whatever the weights.
+def choose_path(
+    *, precision: str = "auto", device: str = "cpu", dense: bool = True
+) -> InferencePath:
+    """The path that `evaluator` takes with these options, for a `dense` network or another.
 
     The choice follows from the instructions at hand, not from a timing, so it is repeatable.
     """
@@ -53,7 +58,9 @@ def choose_path(*, precision: str = "auto", device: str = "cpu") -> InferencePat
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", device):
         raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}")
 
-    if device == "cpu" and (library := compiler.library()):
+    if precision in _NEEDS and not dense:
+        raise InputError(f"{precision} inference needs a dense network")
+    if dense and device == "cpu" and (library := compiler.library()):
         for candidate in _PREFERENCES.get(precision, (precision,)):
             if hardware := native.instructions(library, candidate):
                 return InferencePath("native", candidate, hardware)
@@ -72,11 +79,33 @@ def choose_path(*, precision: str = "auto", device: str = "cpu") -> InferencePat
 
 
 def evaluator(
-    weights: Weights, heads: Sequence[str], *, precision: str = "auto", device: str = "cpu"
+    weights: Weights,
+    heads: Sequence[str],
+    *,
+    precision: str = "auto",
+    device: str = "cpu",
+    layout: Layout | None = None,
 ) -> Evaluator:
-    """An evaluator of a copy of `weights`, giving the raw outputs of `heads` side by side."""
-    path = choose_path(precision=precision, device=device)
-    return _Compiled(copy.deepcopy(read_layers(weights, heads)), path)
+    """An evaluator of a copy of `weights`, giving the raw outputs of `heads` side by side.
+
+    A network that is not dense needs its game's `layout`.
+    """
+    if layout is None or kind_of(weights) == "dense":
+        path = choose_path(precision=precision, device=device)
+        return _Compiled(copy.deepcopy(read_layers(weights, heads)), path)
+    from learner.modules import ModulePass
+
+    path = choose_path(precision=precision, device=device, dense=False)
+    return ModulePass(weights, layout, device, bfloat16=path.precision == "bfloat16")
+
+
+def plain_evaluator(weights: Weights, layout: Layout) -> Evaluator:
+    """An evaluator in float32, by NumPy where that can run the network."""
+    if (kind := kind_of(weights)) == "module":
+        return evaluator(weights, layout.head_names, precision="float32", layout=layout)
+    return (
+        read_planes(weights, layout) if kind == "conv" else read_layers(weights, layout.head_names)
+    )
 
 
 class _Compiled:

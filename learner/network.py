@@ -59,6 +59,10 @@ class Network(nn.Module):
         suits = self._fusable and _is_plain(self.mean) and torch.get_num_threads() == 1
         return compiler.library("training") if suits else None
 
+    def is_matrix(self, name: str) -> bool:
+        """Whether a parameter is one that decays, and that SOAP may take."""
+        return name.endswith("linear.weight")
+
     def forward(self, features: Tensor, *, mixed: bool = False) -> dict[str, Tensor]:
         """If `mixed`, torch computes all but the first and last layers in bfloat16."""
         if (

@@ -4,11 +4,22 @@ from typing import Literal
 
 from pydantic import Field
 
+from learner.planes import planes_of, read_planes
+from selfplay_common.arrays import Weights
+from selfplay_common.errors import InputError
+from selfplay_common.layers import read_layers
+from selfplay_common.seam import Layout
 from selfplay_common.settings import Settings
+from selfplay_common.user_files import OptionalFile
 
 
 class NetworkSettings(Settings):
+    kind: Literal["dense", "conv"] = "dense"
+    """Whether the layers are fully connected or convolutional."""
+    module: OptionalFile = None
+    """A Python file with a torch module named `Network`, to use in place of the other keys."""
     width: int = Field(default=192, ge=8, le=4096)
+    """The units of each dense layer, or the planes of each convolution."""
     blocks: int = Field(default=4, ge=0, le=64)
     """The number of residual blocks, each of two layers."""
     head_width: Literal[16, 32, 64, 128, 256] = 128
@@ -16,6 +27,45 @@ class NetworkSettings(Settings):
 
     That changes no output.
     """
+
+    @property
+    def is_dense(self) -> bool:
+        return self.kind == "dense" and self.module is None
+
+    @property
+    def described(self) -> str:
+        kind = "" if self.is_dense else " convolutional"
+        return (
+            "the user's network" if self.module else f"a {self.width}x{self.blocks}{kind} network"
+        )
+
+    def check_suits(self, layout: Layout) -> None:
+        if not (self.is_dense or layout.shape):
+            raise InputError("network.kind and network.module are for games given by their rules")
+        if self.kind == "conv" and not self.module:
+            planes_of(layout.shape)
+
+
+def kind_of(weights: Weights) -> str:
+    """`conv` or `module`, which then begins each array's name, or else `dense`."""
+    prefix = next(iter(weights), "").partition(".")[0]
+    return prefix if prefix in ("conv", "module") else "dense"
+
+
+def settings_of(weights: Weights, layout: Layout) -> NetworkSettings:
+    """The settings of the network that holds these weights."""
+    if kind_of(weights) == "module":
+        if not layout.module:
+            raise InputError("these weights need the network.module that they were trained in")
+        return NetworkSettings(module=layout.module)
+    if kind_of(weights) == "conv":
+        return NetworkSettings.model_construct(kind="conv", **read_planes(weights, layout).sizes)
+    layers = read_layers(weights, layout.head_names)
+    return NetworkSettings.model_construct(
+        width=layers.projection.outputs,
+        blocks=len(layers.blocks),
+        head_width=layers.heads[0][0].outputs,
+    )
 
 
 class LearnerSettings(Settings):

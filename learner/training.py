@@ -13,6 +13,7 @@ from torch.nn import functional
 from learner import capture
 from learner.capture import Recorder, Work
 from learner.devices import choose_device, first_line, refuse_tf32
+from learner.modules import ModuleNetwork
 from learner.network import Network
 from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
@@ -110,17 +111,22 @@ class Trainer:
             [float(head.weight) for head in layout.heads], device=self.device
         )
         torch.manual_seed(seed)
-        self.network = Network(layout, shape).to(self.device)
-        named = dict(self.network.named_parameters())
+        shape.check_suits(layout)
+        kind = Network if shape.is_dense else ModuleNetwork
+        self.network: Network | ModuleNetwork = kind(layout, shape).to(self.device)
+        named = {name: one for name, one in self.network.named_parameters() if one.requires_grad}
         self._parameters = list(named.values())
-        matrices = [named.pop(name) for name in list(named) if name.endswith("linear.weight")]
+        matrices = [named.pop(name) for name in list(named) if self.network.is_matrix(name)]
         rate, decay = settings.learning_rate, settings.weight_decay
-        self._optimisers: list[Optimiser] = [
-            StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu)
-            if settings.optimiser == "soap"
-            else AdamW(matrices, rate, decay),
-            AdamW(named.values(), rate, 0),
-        ]
+        self._optimisers: list[Optimiser] = []
+        if matrices and settings.optimiser == "soap":
+            self._optimisers.append(
+                StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu)
+            )
+        elif matrices:
+            self._optimisers.append(AdamW(matrices, rate, decay))
+        if named:
+            self._optimisers.append(AdamW(named.values(), rate, 0))
         self._flat, self._derived = _side_by_side([self._head_weights, *self._parameters])
         """The heads' losses and then each gradient, as one tensor and as views of it."""
         for parameter, gradient in zip(self._parameters, self._derived[1:], strict=True):
@@ -190,7 +196,9 @@ class Trainer:
                 found = option_scores(found, shard.options)
             parts.append(head_loss(head, found, shard.targets[head.name], shard.weights[head.name]))
         losses = torch.stack(parts) * (len(shard.features) / whole)
-        gradients = torch.autograd.grad(losses @ self._head_weights, self._parameters)
+        gradients = torch.autograd.grad(
+            losses @ self._head_weights, self._parameters, materialize_grads=True
+        )
         return [losses.detach(), *gradients]
 
     def _capture(self, recorder: Recorder, batch: Tensors) -> None:

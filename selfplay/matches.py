@@ -10,14 +10,10 @@ from actors.game import Game, Player
 from cluster.games import make_compiler, read_opponents
 from cluster.models import shipped_models
 from cluster.run.config import Config
-from gate.match import play_pairs
-from gate.statistics import summarise
+from gate.match import score_pairs
 from selfplay._arguments import Overrides, PathLike, as_settings, check_whole
 from selfplay.models import MOST_PAIRS, Model, load_model
 from selfplay_common.errors import InputError
-
-ROUND_PAIRS = 256
-"""Played at once, which bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +43,11 @@ def match(
     first = load_model(model)
     config, game = first._setting(as_settings(overrides))
     players = first._player(config, game), _opponent(opponent, first, config, game)
-    rng = np.random.default_rng(config.seed)
-    if not len(openings := game.openings(pairs, rng)):
-        raise InputError(f"{game.name} is too small to have openings")
-    rounds = np.array_split(openings, -(-len(openings) // ROUND_PAIRS))
-    points = np.concatenate([play_pairs(game, *players, some, rng) for some in rounds])
-    score, error = summarise(points.mean(axis=1, dtype=float))
-    return MatchResult(score, max(score - error, 0.0), min(score + error, 1.0), points.size)
+    found = score_pairs(game, *players, pairs, np.random.default_rng(config.seed))
+    score, error = found["score"], found["margin_of_error"]
+    return MatchResult(
+        score, max(score - error, 0.0), min(score + error, 1.0), 2 * int(found["pairs"])
+    )
 
 
 def _opponent(opponent: Model | PathLike, first: Model, config: Config, game: Game) -> Player:

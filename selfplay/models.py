@@ -72,6 +72,10 @@ class Model(ABC):
 
     source: str
     """The weights file or `models:/` URI that it came from."""
+    rules: str | None = None
+    """The user's code that it may run, as `load_model` was told."""
+    _simulations_key: str | None = None
+    """The config key that `evaluate` sets for its `simulations`."""
 
     @abstractmethod
     def __init__(self, source: str, *, check: bool = True) -> None:
@@ -92,6 +96,10 @@ class Model(ABC):
     @abstractmethod
     def analyse(self, position: Any) -> Any:
         """Search one position. The result's `action` is the move to play."""
+
+    def warm_up(self) -> None:
+        """Load now what the first `analyse` would otherwise have to."""
+        return
 
     @abstractmethod
     def save(self, path: PathLike) -> None:
@@ -127,10 +135,15 @@ class Model(ABC):
 
 
 @environment_kept()
-def load_model(source: Model | PathLike | None = None, *, check: bool = True) -> Model:
+def load_model(
+    source: Model | PathLike | None = None, *, check: bool = True, rules: PathLike | None = None
+) -> Model:
     """Open a weights file, a run's champion, a shipped model or a `models:/` URI of MLflow's.
 
     By default it is Kalah's shipped champion. `check` refuses a model whose outputs overflow.
+
+    A model of a user's game needs `rules`: the Python file that it was trained with, or "stored" to
+    allow the copy that is stored beside the model to run.
     """
     if isinstance(source, Model):
         return source
@@ -138,7 +151,9 @@ def load_model(source: Model | PathLike | None = None, *, check: bool = True) ->
     game = game_of_model(located)
     if game.model_class is None:
         raise InputError(f"{located}: the game {game.name} has registered no model_class")
-    return pkgutil.resolve_name(game.model_class)(located, check=check)
+    model = pkgutil.resolve_name(game.model_class)(located, check=check)
+    model.rules = as_text(rules or getattr(source, "rules", None))
+    return model
 
 
 def convert(source: Model | PathLike, target: PathLike) -> None:
@@ -153,18 +168,24 @@ def evaluate(
     against: Model | PathLike | None = None,
     pairs: int = 200,
     depth: int = 2,
+    simulations: int | None = None,
     overrides: Overrides | None = None,
 ) -> Evaluation:
     """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
 
     With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
-    is one of a suite's scores.
+    is one of a Kalah suite's scores. `simulations` is the search of a game given by its rules.
     """
     check_whole("pairs", pairs, 1, MOST_PAIRS)
     check_whole("depth", depth, 1, 8)
     against = against.source if isinstance(against, Model) else against
-    return load_model(model)._measure(
-        as_settings(overrides),
+    found, settings = load_model(model), as_settings(overrides)
+    if simulations is not None:
+        if not found._simulations_key:
+            raise InputError(f"simulations does not apply to {found.game}: its config sets them")
+        settings.append(f"{found._simulations_key}={simulations}")
+    return found._measure(
+        settings,
         suite=as_text(suite),
         against=as_text(against),
         pairs=pairs,

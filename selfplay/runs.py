@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
-from selfplay._arguments import PathLike, as_path, environment_kept
+from selfplay._arguments import PathLike, as_path, as_text, environment_kept
 from selfplay.models import Model, load_model
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
@@ -52,6 +52,8 @@ class Run:
     """A run directory. It is read afresh on every use, so it follows a run that is training."""
 
     path: Path
+    rules: str | None = field(default=None, compare=False, repr=False)
+    """The user's code that its models may run, as for `load_model`."""
 
     def __fspath__(self) -> str:
         """So a `Run` serves wherever its path does, as it does for its champion."""
@@ -66,7 +68,7 @@ class Run:
     def champion(self) -> Model:
         """The latest model that passed the gate. Raises InputError if there is none yet."""
         RunDirectory(as_path(self.path)).description()
-        return load_model(self.path)
+        return load_model(self)
 
     def status(self) -> Status:
         found = RunDirectory(as_path(self.path)).status()
@@ -104,10 +106,10 @@ class Run:
         return table
 
 
-def open_run(path: PathLike) -> Run:
-    """Raises InputError unless `path` is a run directory."""
+def open_run(path: PathLike, *, rules: PathLike | None = None) -> Run:
+    """Raises InputError unless `path` is a run directory. `rules` is as for `load_model`."""
     RunDirectory(as_path(path)).description()
-    return Run(as_path(path).absolute())
+    return Run(as_path(path).absolute(), as_text(rules))
 
 
 @dataclass(frozen=True)

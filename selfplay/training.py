@@ -11,6 +11,7 @@ from selfplay._apart import call_apart
 from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text, check_positive
 from selfplay.models import Model
 from selfplay.runs import Run
+from selfplay_rules.trust import STORED
 
 if TYPE_CHECKING:
     from cluster.doctor.diagnosis import Diagnosis
@@ -29,9 +30,10 @@ def train(
 ) -> Run:
     """Train a model, or resume the run in `run_dir`, and return when the budget is spent.
 
-    `config` is a preset's name or a TOML file. Without one, a run keeps the config that it had, and
-    a new run uses `default`. `run_dir` is by default `runs/` and the config's name. `minutes` is
-    this call's wall-clock budget. `init` is a model whose weights a new run begins from.
+    `config` is a preset's name, a TOML file, or a game's rules: a Python file, an installed game or
+    `openspiel:NAME`. Without one, a run keeps the config that it had, and a new run uses `default`.
+    `run_dir` is by default `runs/` and the config's name. `minutes` is this call's wall-clock
+    budget. `init` is a model whose weights a new run begins from.
 
     `address` is a Ray cluster to join, as `HOST:PORT` or `auto`. By default it is the Ray that this
     process is connected to, if any, and otherwise `local`, which starts a private one.
@@ -52,7 +54,7 @@ def train(
         train(source, folder, minutes, cluster, settings, init=first, display=display)
 
     call_apart(work, quiet=quiet, stop=stop)
-    return Run(folder)
+    return Run(folder, STORED)  # Its code has just been run, at the caller's request.
 
 
 def doctor(

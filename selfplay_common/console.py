@@ -58,6 +58,15 @@ def answer_lines(answer: Callable[[str], str], prompt: str = "") -> None:
                 print(f"error: {error}", file=sys.stderr)
 
 
+def answer_given(line: str | None, answer: Callable[[str], str]) -> None:
+    """Answer `line`, or if it is None each line of standard input, up to a bad one."""
+    if line is None:
+        answer_lines(answer)
+    else:
+        end_on_ctrl_c()
+        print(answer(line), flush=True)
+
+
 @contextmanager
 def conversation() -> Iterator[Ask]:
     with _lines() as read:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work on good input cannot go on. The message is one line that names the cause."""
+
+
+class OtherRulesError(InputError):
+    """A model was trained on other rules than those of the game that it is given to."""

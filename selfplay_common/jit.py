@@ -1,21 +1,31 @@
 """Numba compilation with a disk cache that notices damage, and an edit to any kernel."""
 
 import hashlib
+import inspect
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Self, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, serialize
+from numba.core import caching, ccallback, serialize
+from numba.extending import overload_method
 
 from selfplay_common.cache import find, needing_room, store
 from selfplay_common.files import cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+_INLINED: dict[str, Any] = {
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 int64 = cast(Callable[[Any], int], np.int64)
 """Widens an argument, so that Numba compiles a helper once and not for every kind of integer."""
@@ -31,6 +41,11 @@ def _cache_for(package: Path) -> str:
     sources = sorted(package.rglob("*.py")) if package.is_dir() else [package]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in [Path(__file__), *sources]))
     return str(cache_dir() / "kernels" / digest.hexdigest()[:16])
+
+
+def source_digest(definition: type) -> str:
+    """A digest of the whole package that defines a class."""
+    return Path(_cache_for(_top_package(Path(inspect.getfile(definition))))).name
 
 
 def _top_package(file: Path) -> Path:
@@ -98,16 +113,31 @@ class _Cache(caching.FunctionCache):
         stem = Path(self.cache_path) / self._impl.filename_base
         self._cache_file = _Overloads(stem, self._impl.locator.get_source_stamp())
 
+    def _index_key(self, signature: Any, codegen: Any) -> object:
+        """Numba's own key pickles a closure, whose compiled functions differ in every process."""
+        return signature, codegen.magic_tuple()
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with needing_room(Path(self.cache_path)):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Function) -> Function:
+def stamped(function: Function, stamp: str) -> Function:
+    """A copy of `function`, named for a `stamp` of whatever it calls outside its own package.
+
+    The name keeps it apart from other copies, both in the cache and among a process's symbols.
+    """
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+    return cast(Function, copy)
+
+
+def kernel(function: Function, *, stamp: str = "") -> Function:
     """Compile `function`, which Python may call. It cannot allocate: pass it scratch arrays.
 
     Without allocation Numba needs no reference counts, which cost more than a Kalah move does.
     """
+    function = stamped(function, stamp) if stamp else function
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
@@ -115,11 +145,29 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile `function` into the kernels that call it. Python cannot call it."""
-    compiler = numba.njit(
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
-    )
-    return cast(Function, compiler(function))
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_INLINED)(function))
+
+
+def compiled_methods(protocol: Class) -> Class:
+    """Let kernels call the methods of `protocol` on any NamedTuple that has them, as helpers."""
+
+    def register(name: str) -> None:
+        @overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)
+        @wraps(getattr(protocol, name))  # Numba reads the arguments' names from this signature.
+        def method(owner: Any, *arguments: Any) -> Any:
+            return getattr(owner.instance_class, name)
+
+    for name in vars(protocol):
+        if not name.startswith("_"):
+            register(name)
+    return protocol
+
+
+def c_function(function: Callable[[int, int, int], int], *, stamp: str, cached: bool) -> Any:
+    """Compile `function` as C's `int f(int64_t, int64_t, int64_t)`. The result has an `address`."""
+    function, word = stamped(function, stamp), numba.types.int64
+    compiled: Any = ccallback.CFunc(function, ((word,) * 3, numba.types.int32), {}, {})
+    if cached:
+        compiled._cache = _Cache(function)
+    compiled.compile()
+    return compiled

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[1]
 """The folder that holds every package: a checkout, or `site-packages`."""
 SHARED = ("actors", "cluster", "gate", "learner", "selfplay_common")
 """The packages that know no game."""
-GAMES = ("mancala", "backgammon")
+GAMES = ("mancala", "backgammon", "selfplay_rules")
 """The built-in games. Each lists itself in `registration.GAMES`, and the first is the default."""
 
 

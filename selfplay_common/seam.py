@@ -1,12 +1,15 @@
 """The plain data that passes between a game and the code that trains it."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats, Weights
+
+if TYPE_CHECKING:
+    from selfplay_common.user_files import UserFile
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Layout:
     """The (input, level) thresholds that first-layer units start out detecting, best first."""
     least_deviation: float = 0.01
     """Inputs are divided by their deviation in the first batch, or by this if it is larger."""
+    shape: tuple[int, ...] = ()
+    """The shape of one position's features, in a game that can have other networks than dense."""
+    module: "UserFile | None" = None
+    """The user's own network, for weights that were trained in it."""
 
     @property
     def head_names(self) -> list[str]:

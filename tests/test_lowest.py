@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 BOUNDS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 TOPICS = (
     *("policy", "cache", "cli", "config", "formats", "fused_training", "gate"),
-    *("inference", "learner", "report", "search", "solver", "terminal", "tracking"),
+    *("inference", "learner", "report", "rules_search", "search", "solver", "terminal", "tracking"),
 )
 """Test files that between them use every dependency but Ray, which the training does."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from actors.game import Game
 from actors.worker import Job, Worker
-from cluster.games import make_compiler, make_game, worker_precision
+from cluster.games import check_game, make_compiler, make_game, worker_path, worker_precision
 from cluster.run.config import Config
 from cluster.runtime.placement import Node, learner_threads
 from cluster.runtime.sizes import check_memory
@@ -20,12 +20,11 @@ from cluster.scratch import temporary_folder
 from gate.export import checked_export
 from learner import compiler
 from learner.devices import gpu_problem
-from learner.inference import InferencePath, choose_path
+from learner.inference import InferencePath, plain_evaluator
 from learner.learner import Learner, Stretch
 from learner.training import Trainer
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.files import cache_dir
-from selfplay_common.layers import read_layers
 from selfplay_common.seam import Candidate
 
 FIRST_GAMES = 16
@@ -68,6 +67,7 @@ def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: flo
     game = make_game(config)
     if not (memory := attempt("memory", lambda: check_memory(config, game), "the run fits")).passed:
         return Findings([memory])
+    check_game(config)
     game.prepare(lambda done, total: None)
     problem = gpu_problem() if node.gpus else "this machine offers no GPU"
     on_gpu = problem is None and config.learner.device != "cpu"
@@ -75,7 +75,7 @@ def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: flo
     settings = config.learner.model_copy(update={"device": "cuda" if on_gpu else "cpu"})
     trainer = Trainer(game.layout, config.network, settings, config.seed, threads)
     device = "cuda" if config.cluster.worker_gpus and problem is None else "cpu"
-    path = choose_path(precision=worker_precision(config), device=device)
+    path = worker_path(config, device)
     runnable = make_compiler(game, worker_precision(config), device)
 
     def play(games: int, number: int) -> np.ndarray:
@@ -153,6 +153,8 @@ def _why(path: InferencePath, config: Config) -> str:
         return "cluster.worker_gpus gives the workers a GPU"
     if config.cluster.precision != "auto":
         return f"cluster.precision is {config.cluster.precision}"
+    if not config.network.is_dense:
+        return "only torch runs this kind of network"
     if path.engine == "torch":
         return "the C pass cannot be compiled here"
     if path.precision in ("int8", "int7"):
@@ -178,7 +180,7 @@ def _compiler_check() -> Check:
 
 
 def _inference_check(game: Game, candidate: Candidate, found: np.ndarray) -> Check:
-    plain = read_layers(candidate.weights, game.layout.head_names)(candidate.features)
+    plain = plain_evaluator(candidate.weights, game.layout)(candidate.features)
     error = float(np.std(found - plain) / np.std(plain))
     detail = f"its error against plain float32 is {error:.1%} of the outputs' spread"
     return Check("inference", error < INFERENCE_TOLERANCE, detail)

@@ -27,6 +27,7 @@ from learner.settings import LearnerSettings, NetworkSettings
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 from selfplay_common.settings import Settings
+from selfplay_common.user_files import UserFile
 
 SIZE_LIMIT = 2**20
 LONGEST_MINUTES = 525_600
@@ -150,7 +151,13 @@ class Config(Settings):
     def in_use(self) -> dict[str, Any]:
         """Return every setting by its dotted key, leaving out the sections of other games."""
         others = set(self.model_extra or ()) - {self.registration.section}
-        return {key: value for key, value in self.flat().items() if key.split(".")[0] not in others}
+        flat = self.flat()
+        return {key: printed(flat[key]) for key in flat if key.split(".")[0] not in others}
+
+
+def printed(value: Any) -> Any:
+    """A setting as a journal or a message gives it: a user's file by its name and its digest."""
+    return str(value) if isinstance(value, UserFile) else value
 
 
 def _as_table(value: Any) -> Any:
@@ -159,7 +166,7 @@ def _as_table(value: Any) -> Any:
 
 def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in settings:
-        if isinstance(value, Settings):
+        if isinstance(value, Settings) and not isinstance(value, UserFile):
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
@@ -174,9 +181,14 @@ def _preset_files() -> dict[str, Path]:
 
 
 def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
-    """Load and check a config. `source` is a preset or a TOML file; an override is `KEY=VALUE`."""
+    """Load and check a config. An override is `KEY=VALUE`.
+
+    `source` is a preset, a TOML file, or a game of a registered family, such as a file of rules.
+    """
     if source.lower() in presets():
         path = _preset_files()[source.lower()]
+    elif defaults := _family_defaults({"game": source}, overrides):
+        return checked(_layered(defaults), overrides)
     elif not (path := Path(source)).exists():
         raise InputError(f"{source!r} is neither a file nor a preset ({', '.join(presets())})")
     with naming(source):
@@ -184,18 +196,60 @@ def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Confi
             table = tomllib.loads(read_file(path, SIZE_LIMIT).decode("utf-8-sig"))
         except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not a TOML file in UTF-8: {error}") from error
+    return config_from(table, overrides)
+
+
+def config_from(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    """Check a table. If its `game` is one of a family, it goes over that game's defaults."""
+    if defaults := _family_defaults(table, overrides):
+        table = _layered([*defaults, {key: table[key] for key in table if key != "game"}])
     return checked(table, overrides)
 
 
-def checked(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
-    merged = json.loads(json.dumps(table, default=str))
+def _family_defaults(table: Mapping[str, Any], overrides: Sequence[str]) -> list[Mapping[str, Any]]:
+    """The tables that go under `table`, or none if its game is of no family."""
+    name = table.get("game")
+    if not isinstance(name, str) or name in (game.name for game in registrations()):
+        return []
+    asked = {
+        f"{section}.{key}": value
+        for section, values in _overridden(table, overrides).items()
+        if isinstance(values, dict)
+        for key, value in values.items()
+    }
+    for game in registrations():
+        if game.defaults_for and (tables := game.defaults_for(name, asked)):
+            return [*tables, {"game": game.name}]
+    return []
+
+
+def _layered(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each table's keys go over those before it, section by section."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for table in tables for item in table.items()):
+        are_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = {**merged[key], **value} if are_sections else value
+    return merged
+
+
+def _overridden(table: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    merged = json.loads(json.dumps(table, default=_as_json))
     for override in overrides:
         _override(merged, override)
+    return merged
+
+
+def _as_json(value: object) -> object:
+    return value.model_dump() if isinstance(value, UserFile) else str(value)
+
+
+def checked(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    merged = _overridden(table, overrides)
     try:
         # Strict JSON mode refuses `true` or "3" for a number, yet reads a table's keys as numbers.
         return Config.model_validate_json(json.dumps(merged, default=str), strict=True)
     except ValidationError as error:
-        raise InputError(_explain(error.errors()[0])) from error
+        raise InputError(_explain(error.errors()[0], merged.get("game"))) from error
 
 
 def _override(table: dict[str, Any], override: str) -> None:
@@ -214,21 +268,26 @@ def _override(table: dict[str, Any], override: str) -> None:
     table[name] = value
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def _explain(error: Mapping[str, Any], game: object) -> str:
     key, given = ".".join(map(str, error["loc"])), error["input"]
     if error["type"] != "extra_forbidden":
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        cause = cause.removeprefix(f"{given}: ")  # A file's own fault begins with its name.
         return f"config key {key} is {given!r:.60}: {cause}"
     while isinstance(given, dict) and given:
         name, given = next(iter(given.items()))
         key += f".{name}"
-    return f"unknown config key {key!r}; did you mean {_nearest(key.lower())}?"
+    return f"unknown config key {key!r}; did you mean {_nearest(key.lower(), game)}?"
 
 
-def _nearest(key: str) -> str:
+def _nearest(key: str, game: object) -> str:
+    """The most similar key, with a leaning towards those that the config's game uses."""
+    games = registrations()
+    used = Config(game=next((one for one in games if one.name == game), games[0]).name).in_use()
+
     def likeness(known: str) -> float:
         whole = difflib.SequenceMatcher(None, key, known).ratio()
         last = difflib.SequenceMatcher(None, key.split(".")[-1], known.split(".")[-1]).ratio()
-        return whole + last
+        return whole + last + (known in used) / 4
 
     return max(Config().flat(), key=likeness)

@@ -16,12 +16,13 @@ import psutil
 from filelock import FileLock, Timeout
 
 from cluster.registration import registrations
-from cluster.run.config import Config, checked, load_config
+from cluster.run.config import Config, checked, load_config, printed
 from cluster.run.journal import Event, Journal
 from cluster.run.progress import Counters, Progress
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.files import partial_name, write_atomically
 from selfplay_common.reading import naming
+from selfplay_common.user_files import UserFile
 
 FORMAT_VERSION = 1
 FIXED_KEYS = ("game", "init", "network.", "learner.optimiser")
@@ -86,13 +87,26 @@ class RunDirectory:
         old, new = self.config().flat() if self.exists else config.flat(), config.flat()
         changes = {key: (old[key], new[key]) for key in new if old[key] != new[key]}
         fixed = [f"{game.section}.{key}" for game in registrations() for key in game.fixed_keys]
-        for key, (before, after) in changes.items():
+        # A changed file is the likeliest cause of any other change, so it is named first.
+        for key in sorted(changes, key=lambda key: not isinstance(new[key], UserFile)):
             if key.startswith((*FIXED_KEYS, *fixed)):
-                raise InputError(
-                    f"{self.path} holds a run with {key} = {before}, not {after}: "
-                    "choose another --run-dir"
-                )
-        return changes
+                raise InputError(self._cannot_change(key, *changes[key]))
+        return {key: (printed(before), printed(after)) for key, (before, after) in changes.items()}
+
+    def _cannot_change(self, key: str, before: object, after: object) -> str:
+        if (
+            isinstance(before, UserFile)
+            and isinstance(after, UserFile)
+            and before.name == after.name
+        ):
+            return (
+                f"{after.name} has changed since the run in {self.path} began, and the run's "
+                "network and records depend on it: choose another --run-dir, or give only "
+                "--run-dir to resume with the stored copy"
+            )
+        return (
+            f"{self.path} holds a run with {key} = {before}, not {after}: choose another --run-dir"
+        )
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from actors.game import Game
 from cluster.run.config import Config, checked
 from cluster.run.directory import RunDirectory
+from learner.settings import settings_of
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
-from selfplay_common.layers import read_layers
 from selfplay_common.reading import naming
 
 
@@ -25,7 +25,9 @@ def warm_start(
     before = run.config() if run else config
     if not (source := config.init or before.init):
         return config, None
-    weights, shape = None, before.network.model_dump()
+    weights, shape = None, before.network
+    if shape.module and config.network.module:  # So that an edit of it is noticed.
+        shape = shape.model_copy(update={"module": config.network.module})
     if not resuming:
         if not (find := config.registration.find_initial):
             raise InputError(f"a run of {config.game} cannot begin from a model")
@@ -33,15 +35,10 @@ def warm_start(
         model = find(str(run.promotion(1)) if run and 1 in run.promotions() else source)
         with naming(source):
             weights = game.adopt(model.to_bytes(game.weights_file))
-        layers = read_layers(weights, game.layout.head_names)
-        shape = {
-            "width": weights["proj_b"].size,
-            "blocks": len(layers.blocks),
-            "head_width": weights[f"{game.layout.head_names[0]}_b1"].size,
-        }
+            shape = settings_of(weights, game.layout)
     with naming(source):
-        warmed = config.replaced(init=source, network=shape)
+        warmed = config.replaced(init=source, network=shape.model_dump())
     for key, asked in checked(warmed.model_dump(mode="json"), overrides).network:
-        if asked != shape[key]:
-            raise InputError(f"network.{key} cannot be {asked}: {source} has {shape[key]}")
+        if asked != getattr(shape, key):
+            raise InputError(f"network.{key} cannot be {asked}: {source} has {getattr(shape, key)}")
     return warmed, weights

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from actors.game import Game
 from cluster.display import Display
-from cluster.games import for_variant, make_game, read_run_files
+from cluster.games import check_game, for_variant, make_game, read_run_files, worker_path
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory, usual_folder
@@ -19,7 +19,6 @@ from cluster.runtime.placement import local_node
 from cluster.runtime.recording import recorded
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.runtime.sizes import check_memory, store_bytes
-from learner.inference import choose_path
 from selfplay_common.errors import InputError
 from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
 
@@ -69,6 +68,8 @@ def _invoke(
     )
     config = for_variant(config, game, display.say)
     changes = run.changes(config)
+    with schedule.paused():
+        check_game(config, display.warn)
     files = read_run_files(game, config)
     if config.publish_to:
         if not (check := config.registration.check_publishing):
@@ -92,8 +93,7 @@ def _invoke(
         else:
             display.say(f"Starting a new {game.name} run in {run.path}.")
         if initial:
-            shape = f"{config.network.width}x{config.network.blocks}"
-            display.say(f"Beginning from the weights of {config.init}, a {shape} network.")
+            display.say(f"Beginning from the weights of {config.init}, {config.network.described}.")
         for key, (old, new) in changes.items():
             display.say(f"Changed {key} from {old} to {new}.")
         with recorded(config, game, run, progress, display):
@@ -123,9 +123,7 @@ def _ray(
         return joined_ray(address, config, display.say)
     node = local_node(config)
     check_memory(config, game)
-    choose_path(
-        precision=config.cluster.precision, device="cuda" if config.cluster.worker_gpus else "cpu"
-    )
+    worker_path(config, "cuda" if config.cluster.worker_gpus else "cpu")
     if shutil.which("nvidia-smi") and not node.gpus and config.learner.device == "auto":
         from learner.devices import gpu_problem
 

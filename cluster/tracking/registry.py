@@ -10,7 +10,7 @@ import numpy as np
 from actors.game import Compiler, Game
 from cluster.run.journal import Event
 from gate.match import play_match
-from selfplay_common.errors import InputError
+from selfplay_common.errors import InputError, OtherRulesError
 
 ALIAS = "champion"
 CHALLENGE_PAIRS = 512
@@ -68,10 +68,14 @@ def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, d
     if holder.run_id == version.run_id:
         return int(version.version) > int(holder.version)
     try:
-        held_data, _ = download(client, holder, game.weights_file)
-    except FileNotFoundError:
-        return True  # An alias that points at deleted files serves nobody.
-    challenger, incumbent = (game.contender(compiler(game.load(one))) for one in (data, held_data))
+        held_weights = game.load(download(client, holder, game.weights_file)[0])
+    except (FileNotFoundError, OtherRulesError):
+        return True  # The holder's files are gone, or the game is no longer the one it plays.
+    except InputError:
+        return False  # It cannot be run here, so it cannot be shown to be weaker.
+    challenger, incumbent = (
+        game.contender(compiler(one)) for one in (game.load(data), held_weights)
+    )
     rng = np.random.default_rng(0)
     openings = game.openings(CHALLENGE_PAIRS, rng)
     match = play_match(

@@ -9,14 +9,12 @@ from cluster.display import building
 from cluster.games import make_compiler, read_opponents
 from cluster.run.config import Config
 from gate.gate import Gate
-from gate.match import play_pairs
-from gate.statistics import summarise
+from gate.match import score_pairs
 from mancala.client.forward import Network, evaluator_of
 from mancala.client.model import Model
 from mancala.lookup import game_of
 from mancala.training.game import runnable
 from mancala.training.suite import alphabeta_score, read_suite, score
-from selfplay_common.errors import InputError
 
 
 def evaluate(
@@ -36,14 +34,8 @@ def evaluate(
         found |= _suite_scores(model, network, suite, depth)
     if against is not None:
         rng = np.random.default_rng(config.seed)
-        opponent, openings = game.opponent(against, files, compiler), game.openings(pairs, rng)
-        if not len(openings):
-            raise InputError(f"{game.name} is too small to have openings")
-        points = play_pairs(game, game.contender(evaluator), opponent, openings, rng)
-        mean, error = summarise(points.mean(axis=1))
-        seats = {f"seat_{seat}": float(share) for seat, share in enumerate(points.mean(axis=0))}
-        found |= {"against": against, "pairs": len(points), "score": mean, "margin_of_error": error}
-        found |= seats
+        player, opponent = game.contender(evaluator), game.opponent(against, files, compiler)
+        found |= {"against": against, **score_pairs(game, player, opponent, pairs, rng)}
     if suite is None and against is None:
         battery = list(filter(game.suits, config.gate.battery))
         files = read_opponents(game, battery)

@@ -24,6 +24,7 @@ from mancala.training.positions import held_out, undecided
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64, kernel
 from selfplay_common.seam import Batch, Trace
+from selfplay_rules.search.hindsight import add_surprises
 
 MARGIN_UNIT = 8
 """The number of stones in one unit of the margin head's output."""
@@ -42,22 +43,13 @@ _ODDS = np.exp(-np.arange(256) / LOGIT_STONES).astype(np.float32)
 
 
 def with_hindsight(trace: Trace, value: Floats, proven: NDArray[np.bool_], share: float) -> Floats:
-    """Each move's `value`, plus the surprises later in its game, fading by `share` a move.
-
-    A surprise is the next position's value less what the search expected of the move played, so
-    an exploring move adds none. The sum stops at a proof, or where the search has no opinion.
-    """
+    """`add_surprises` to each move's `value`, up to a proof or a move that was not searched."""
     notes, sides = trace.notes[:-1], trace.positions[:, -1]
     played = np.arange(len(notes)), notes["action"]
     linked = (notes["visits"][played] > 0) & ~proven[:-1] & (np.diff(trace.games) == 0)
     linked &= (proven | trace.notes["visits"].any(axis=1))[1:]
-    signs, expected = np.where(sides[1:] == sides[:-1], 1, -1), notes["values"][played]
-    found, rows = value.copy(), np.flatnonzero(linked & ~np.append(linked[1:], False))
-    while len(rows):  # Back along every run of linked moves at once.
-        found[rows] += share * (signs[rows] * found[rows + 1] - expected[rows])
-        rows = rows[rows > 0] - 1
-        rows = rows[linked[rows]]
-    return np.clip(found, -1, 1)
+    expected = notes["values"][played]
+    return add_surprises(value, expected=expected, movers=sides, linked=linked, share=share)
 
 
 @cache

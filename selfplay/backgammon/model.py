@@ -47,6 +47,9 @@ class BestPlay:
     outcomes: Mapping[str, float]
     """The chances of the six results."""
 
+    def __str__(self) -> str:
+        return f"{self.action}  equity {self.equity:+.3f}"
+
 
 class BackgammonModel(Model):
     """One from self-play values boards. One from `fit`, or BackPolicy's, only ranks moves."""

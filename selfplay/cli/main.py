@@ -9,6 +9,7 @@ import typer
 
 import selfplay
 from cluster.registration import registrations
+from selfplay.cli.analyse import analyse
 from selfplay.cli.models import convert, evaluate
 from selfplay.cli.play import play
 from selfplay.cli.report import report
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, status, doctor, evaluate, convert, play, report):
+for command in (train, status, doctor, evaluate, convert, play, report, analyse):
     app.command()(command)
 for game in registrations():
     if game.commands:

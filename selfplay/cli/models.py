@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import selfplay
-from selfplay.cli.options import Json, Model, Overrides, Pairs, show
+from selfplay.cli.options import Json, Model, Overrides, Pairs, Rules, Simulations, show
 from selfplay_common.errors import InputError
 
 
@@ -29,12 +29,20 @@ def evaluate(
     ] = None,
     overrides: Overrides = None,
     as_json: Json = False,
+    simulations: Simulations = None,
+    rules: Rules = None,
 ) -> None:
     """Give the gate's measurements of a model, or score it on a suite or in a match."""
     if depth is not None and suite is None:
         raise InputError("--depth goes with --suite")
     found = selfplay.evaluate(
-        model, suite=suite, against=against, pairs=pairs, depth=depth or 2, overrides=overrides
+        selfplay.load_model(model, rules=rules),
+        suite=suite,
+        against=against,
+        pairs=pairs,
+        depth=depth or 2,
+        simulations=simulations,
+        overrides=overrides,
     )
     if found.sentence and not as_json:
         print(found.sentence)

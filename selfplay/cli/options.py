@@ -21,6 +21,17 @@ Model = Annotated[
         help="A weights file, a run directory or models:/NAME@ALIAS. Default: the shipped model.",
     ),
 ]
+Rules = Annotated[
+    str | None,
+    typer.Option(
+        "--rules",
+        metavar="FILE",
+        help="For a model of a user's game: its Python file, or `stored` to run the model's copy.",
+    ),
+]
+Simulations = Annotated[
+    int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="Of the search for a move.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
 Overrides = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import selfplay
-from selfplay.cli.options import Model
+from selfplay.cli.options import Model, Rules
 from selfplay_common.errors import InputError
 
 
@@ -30,6 +30,7 @@ def play(
         Path | None,
         typer.Option(metavar="DIR", help="Write the web page as static files, for any host."),
     ] = None,
+    rules: Rules = None,
 ) -> None:
     """Play a game against a model, in the terminal or the browser."""
     if web and export is not None:
@@ -38,7 +39,7 @@ def play(
         raise InputError("--port goes with --web")
     if (web or export is not None) and (side, level, seed) != (None, None, None):
         raise InputError("--side, --level and --seed are for the terminal: the page has controls")
-    found = selfplay.load_model(model)
+    found = selfplay.load_model(model, rules=rules)
     if export is not None:
         found.export_page(export)
         print(f"Wrote the page to {export}. Any static host can serve that folder.")

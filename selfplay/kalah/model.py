@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +42,25 @@ class Analysis(Study):
     features: list[float]
     logits: list[float]
     value: float
+
+    def __str__(self) -> str:
+        worth = f"network's value {self.value:+.3f}"
+        if self.action is None:
+            return f"The game is over; {worth}"
+        lines = [f"play action {self.action}; {worth}", "action   logit   visits   value"]
+        rows = zip(self.logits, self.visits, self.values, self.outcomes, self.margins, strict=True)
+        for action, (logit, visits, value, outcome, margin) in enumerate(rows):
+            if value is None:
+                continue
+            status = (
+                "estimated" if outcome is None else f"proven {('draw', 'win', 'loss')[outcome]}"
+            )
+            status += f" by {abs(margin)}" if margin else ""
+            lines.append(f"{action:6}{logit:8.2f}{visits:9}{value:+8.3f}  {status}")
+        turns = groupby(zip(self.line_sides, self.line, strict=True), itemgetter(0))
+        line = " ".join("-".join(str(action) for _, action in turn) for _, turn in turns)
+        lines.append(f"main line, {'proven' if self.line_proven else 'estimated'}: {line}")
+        return "\n".join(lines)
 
 
 class KalahModel(Model):
@@ -100,6 +121,9 @@ class KalahModel(Model):
             logits=logits[0].tolist(),
             value=float(values[0]),
         )
+
+    def warm_up(self) -> None:
+        self.analyse(self.weights.variant.start()[0], simulations=1)
 
     @cached_property
     def _analyst(self) -> FullAnalyst:

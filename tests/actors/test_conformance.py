@@ -30,7 +30,7 @@ def game(request):
 
 @pytest.fixture(scope="module")
 def trainer(game):
-    return train(game, rounds=8)
+    return train(game, rounds=24 if game.name == "connect4" else 8)
 
 
 @pytest.fixture
@@ -107,6 +107,9 @@ def start_file(game, rng):
         data = "\n".join(map(str, to_lines(turns).tolist())).encode()
         assert (game.read_starts(data)["board"] == late["board"]).all()
         return game.read_starts(data), data
+    if game.name == "connect4":
+        lines = ["4444 3333 2", "1234567 7654321", "77 66 11 22 44"]
+        return game.read_starts(data := "\n".join(lines).encode()), data
     late = distinct(late, game.variant, rng)
     return late, encode_starts(late, game.variant)
 

@@ -89,7 +89,9 @@ def test_the_general_commands_know_a_backgammon_model(tmp_path):
     (match,) = answers("evaluate", "--model", copy, "--against", "random", "--pairs", 30)
     assert match["points_per_game"] - match["margin_of_error"] > 2
     assert "You rolled" in selfplay("play", "--model", copy, stdin="q\n").stdout
-    assert "is a backgammon model" in refusal("analyse", "--model", copy)
+    opening = "2 0 0 0 0 -5 0 -3 0 0 0 5 -5 0 0 0 3 0 5 0 0 0 0 -2 0 0 0 0 3 1 1"
+    assert answers("analyse", "--model", copy, "--board", opening)[0]["action"] == "8/5 6/5"
+    assert "--seconds does not apply" in refusal("analyse", "--model", copy, "--seconds", 1)
 
 
 def sitting(reply):

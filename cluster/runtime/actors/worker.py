@@ -8,12 +8,11 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from actors.worker import Job, Worker
-from cluster.games import make_compiler, worker_precision
+from cluster.games import make_compiler, worker_path, worker_precision
 from cluster.run.config import Config
 from cluster.runtime.actors.buffer import BUFFER_SECONDS
 from cluster.runtime.actors.setup import Files, warmed_up
 from cluster.runtime.parcels import Parcel, opened
-from learner.inference import choose_path
 from selfplay_common.arrays import Weights
 
 
@@ -33,7 +32,7 @@ class WorkerRole:
         device = "cuda" if config.cluster.worker_gpus else "cpu"
         compiler = make_compiler(game, precision, device)
         self._worker = Worker(game, config.selfplay, config.seed, files, compiler)
-        return str(choose_path(precision=precision, device=device))
+        return str(worker_path(config, device))
 
     def play(
         self,

@@ -1,29 +1,15 @@
-"""`analyse` and `solve`, and adding all of Kalah's commands to the program."""
+"""`solve`, and adding all of Kalah's commands to the program."""
 
 import typer
 
 from selfplay.cli.kalah.publish import publish
 from selfplay.cli.kalah.review import review
-from selfplay.cli.options import Board, Json, Model, Overrides, Seconds, Side
+from selfplay.cli.options import Board, Json, Overrides, Seconds, Side
 
 
 def add_to(program: typer.Typer) -> None:
-    for command in (analyse, solve, publish, review):
+    for command in (solve, publish, review):
         program.command()(command)
-
-
-def analyse(
-    model: Model = None,
-    board: Board = None,
-    side: Side = 0,
-    seconds: Seconds = 0.05,
-    as_json: Json = False,
-) -> None:
-    """Give each move's value, proven or estimated, and the main line."""
-    from mancala.lookup import find_model
-    from selfplay.cli.kalah.boards import analyse
-
-    analyse(find_model(model), board, side, seconds, as_json)
 
 
 def solve(

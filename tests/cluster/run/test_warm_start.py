@@ -49,7 +49,7 @@ def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_
     Model.from_weights(weights, kalah.variant).save(own := tmp_path / "own.npz")
     for model, shape in ((V2, (32, 2, 256)), (own, (32, 1, 32))):
         config, found = started(f"init={json.dumps(str(model))}")
-        assert tuple(config.network.model_dump().values()) == shape
+        assert (config.network.width, config.network.blocks, config.network.head_width) == shape
     assert all(np.allclose(found[name], weights[name]) for name in weights)
 
 

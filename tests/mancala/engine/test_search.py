@@ -163,7 +163,7 @@ def by_counts(features):
 
 
 def test_neither_other_rows_nor_the_cache_change_a_search(monkeypatch):
-    monkeypatch.setattr("mancala.engine.search.BLOCK", 16)
+    monkeypatch.setattr("selfplay_rules.search.search.BLOCK", 16)
     positions, simulations = (
         positions_with(range(49), 60),
         np.random.default_rng(0).integers(1, 60, 60),

@@ -3,7 +3,7 @@
 A forest works through any number of roots with a fixed number of trees: a tree that finishes
 takes the next root. In a *round* every tree that is ready begins one simulation, and all go down
 together a level at a time, so that the processor works on one while it waits for another's node.
-Every value is from the view of the side to move at its node.
+Every value is from the view of the side to move at its node, and lies between -1 and 1.
 """
 
 from functools import cache
@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mancala.engine.intrinsics import best_score, prefetch
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64
+from selfplay_rules.search.intrinsics import best_score, prefetch
 
 UNTRIED, EXACT, WAITING = 0, -1, -2
 """An edge's `child` where it has no node to go on to. A root is nobody's child, so 0 is free."""
 PRIOR, VISITS, MEAN, CHILD = range(4)
-"""What a node holds for each edge. A search reports those before CHILD."""
+"""What a node holds for each edge, and a search reports for each of a root's."""
 ILLEGAL_PRIOR = np.float32(-np.inf)
 _LEAST_EXPLORATION = np.float32(1e-20)
 """Zero times ILLEGAL_PRIOR would not be a number."""
@@ -46,9 +46,12 @@ class Tuning(NamedTuple):
     """An untried move is taken to be this much worse than its node."""
     noise_weight: float = 0.0
     tactical: bool = False
+    """Whether the game's `adjust_priors` is applied."""
     width: int = 1
     """How many simulations of one tree may wait for the network together. More fill a batch from
     few positions, at some cost in selectivity."""
+    proofs: bool = False
+    """Whether exact values rise through the tree, and a root's search ends once it is proven."""
 
 
 class Roots(NamedTuple):
@@ -58,7 +61,7 @@ class Roots(NamedTuple):
     noise: Floats
     """The noise to mix into each root's priors, as (roots, actions)."""
     found: Floats
-    """[PRIOR | VISITS | MEAN, root, action], written as each search ends."""
+    """[PRIOR | VISITS | MEAN | CHILD, root, action]. CHILD is 1 where MEAN is exact, or 0."""
 
 
 class Forest(NamedTuple):
@@ -112,6 +115,13 @@ def new_forest(nodes: np.ndarray, count: int, width: int) -> Forest:
 
 
 @helper
+def copy_bytes(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+    """Numba's own copy of a slice allocates, which a kernel cannot."""
+    for byte in range(len(source)):
+        target[byte] = source[byte]
+
+
+@helper
 def keep_ready(forest: Forest, count: int, width: int) -> int:
     """Keep those of the first `count` ready trees that can go on, or have ended, and count them."""
     kept = 0
@@ -137,13 +147,13 @@ def add_node(forest: Forest, number: int, parent: int) -> int:
 
 
 @helper
-def _replant(forest: Forest, number: int, roots: Roots, actions: int) -> None:
+def _replant(forest: Forest, number: int, roots: Roots) -> None:
     """Report what a tree found, and give it the next root if there is one."""
     tree, tally = forest.trees[number], forest.tally[0]
     top = forest.nodes[tree.first]
     if tree.root != _NONE:
-        for action in range(actions):
-            roots.found[PRIOR, tree.root, action] = max(top.prior[action], np.float32(0))
+        for action in range(len(top.prior)):
+            roots.found[CHILD, tree.root, action] = top.child[action] == EXACT
             roots.found[VISITS, tree.root, action] = top.visits[action]
             roots.found[MEAN, tree.root, action] = top.mean[action]
     if tally.planted == len(roots.boards):
@@ -152,12 +162,11 @@ def _replant(forest: Forest, number: int, roots: Roots, actions: int) -> None:
     tree.root, tree.left, tree.nodes = tally.planted, roots.simulations[tally.planted], 0
     tally.planted += 1
     add_node(forest, number, int64(_NONE))
-    for byte in range(len(top.board)):
-        top.board[byte] = roots.boards[tree.root, byte]
+    copy_bytes(roots.boards[tree.root], top.board)
 
 
 @helper
-def descend(forest: Forest, count: int, roots: Roots, actions: int, exploration: float) -> int:
+def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int:
     """Begin a round of `count` ready trees, and count its `tips`. New roots are left in `fresh`.
 
     Visits are counted on the way down, which steers simulations that wait together apart.
@@ -168,7 +177,7 @@ def descend(forest: Forest, count: int, roots: Roots, actions: int, exploration:
     for number in forest.ready[:count]:
         tree = forest.trees[number]
         if tree.left == 0:
-            _replant(forest, number, roots, actions)
+            _replant(forest, number, roots)
         else:
             tree.left -= 1
             prefetch(nodes, tree.first + tree.nodes)
@@ -195,6 +204,7 @@ def back_up(nodes: np.ndarray, index: int, action: int, value: float, visits: fl
     """Give a result, seen from node `index`, to `visits` already counted on the way to `action`."""
     node, edge = nodes[np.uintp(index)], np.uintp(action)
     while True:
+        value = np.float64(node.mean[edge]) if node.child[edge] == EXACT else value
         node.mean[edge] += (value - node.mean[edge]) * visits / node.visits[edge]
         if node.parent == _NONE:
             return
@@ -204,20 +214,48 @@ def back_up(nodes: np.ndarray, index: int, action: int, value: float, visits: fl
 
 
 @helper
-def expand(
-    forest: Forest, index: int, answer: Floats, roots: Roots, actions: int, tuning: Tuning
-) -> None:
+def prove(forest: Forest, index: int, action: int) -> None:
+    """Carry up the tree what follows from an edge that has just become exact.
+
+    A node is proven once an edge is worth 1 or every edge is exact (Winands et al., 2008).
+    """
+    node, edge = forest.nodes[np.uintp(index)], np.uintp(action)
+    while True:
+        # An exact edge has nothing left to explore, and a lost one is never worth a visit.
+        node.prior[edge] = ILLEGAL_PRIOR if node.mean[edge] <= -1 else np.float32(0)
+        best, unknown = np.float32(-1), False
+        for other in range(len(node.prior)):
+            if node.child[other] == EXACT:
+                best = max(best, node.mean[other])
+            else:
+                unknown |= node.prior[other] != ILLEGAL_PRIOR
+        if unknown and best < 1:
+            return
+        if node.parent == _NONE:
+            forest.trees[node.tree].left = 0
+            return
+        value = node.sign * best
+        node, edge = forest.nodes[np.uint32(node.parent)], np.uintp(node.action)
+        node.child[edge], node.mean[edge] = EXACT, value
+
+
+@helper
+def expand(forest: Forest, index: int, answer: Floats, roots: Roots, tuning: Tuning) -> None:
     """Give a new node its `answer`: each action's prior or ILLEGAL_PRIOR, and then the value."""
-    node, value = forest.nodes[index], answer[actions]
+    node = forest.nodes[index]
+    actions = len(node.prior)
+    value = answer[actions]
     untried, node.total = np.float32(value - tuning.first_play), 1
     for action in range(actions):
         node.prior[action], node.mean[action] = answer[action], untried
         node.visits[action], node.child[action] = 0, UNTRIED
     if node.parent == _NONE:
-        noise = roots.noise[forest.trees[node.tree].root]
+        root = forest.trees[node.tree].root
+        noise = roots.noise[root]
         for action in range(actions):
             if answer[action] != ILLEGAL_PRIOR:
                 node.prior[action] += tuning.noise_weight * (noise[action] - answer[action])
+            roots.found[PRIOR, root, action] = max(node.prior[action], np.float32(0))
     else:
         above = np.uint32(node.parent)
         parent, edge = forest.nodes[above], np.uint32(node.action)

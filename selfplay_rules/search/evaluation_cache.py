@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mancala.engine.intrinsics import prefetch
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64
+from selfplay_rules.search.intrinsics import prefetch
 
 _WAYS = 4
 _WAY = np.uint64(_WAYS - 1)

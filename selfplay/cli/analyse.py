@@ -1,0 +1,57 @@
+"""`analyse`."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+import selfplay
+from selfplay.cli.options import Json, Model, Rules, Simulations, positive
+from selfplay_common.console import answer_given
+from selfplay_common.errors import InputError
+
+
+def analyse(
+    model: Model = None,
+    board: Annotated[
+        str | None,
+        typer.Option(
+            "--board",
+            "--position",
+            help="A position in its game's notation. Default: each line of the input.",
+        ),
+    ] = None,
+    side: Annotated[
+        int | None, typer.Option(min=0, max=1, help="In Kalah, the side to move. Default: 0.")
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(callback=positive, max=1e6, help="In Kalah, the most time. Default: 0.05."),
+    ] = None,
+    as_json: Json = False,
+    simulations: Simulations = None,
+    rules: Rules = None,
+) -> None:
+    """Give each move's value, proven or estimated, and the main line."""
+    if simulations and seconds:
+        raise InputError("--simulations and --seconds both limit the search: give one of them")
+    given = {"simulations": simulations, "side": side, "seconds": seconds}
+    options = {name: value for name, value in given.items() if value is not None}
+    analyse_with(selfplay.load_model(model, rules=rules), board, options, as_json)
+
+
+def analyse_with(
+    model: "selfplay.Model", board: str | None, options: Mapping[str, Any], as_json: bool
+) -> None:
+    for name in options.keys() - inspect.signature(model.analyse).parameters:
+        raise InputError(f"--{name} does not apply to {model.game}")
+    model.warm_up()
+
+    def answer(line: str) -> str:
+        found = model.analyse(line, **options)
+        return json.dumps(asdict(found)) if as_json else str(found)
+
+    answer_given(board, answer)

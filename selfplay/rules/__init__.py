@@ -1,0 +1,1 @@
+"""The models of games given by their rules."""

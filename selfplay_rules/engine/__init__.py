@@ -1,0 +1,1 @@
+"""From functions on one position to compiled code that plays many at once."""

@@ -1,0 +1,113 @@
+"""An OpenSpiel game behind the rules interface. It runs uncompiled.
+
+A position is the actions played so far, and -1 for those still to come.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from selfplay_common.errors import InputError
+
+_KEPT_STATES = 2**15
+
+
+class OpenSpielRules:
+    def __init__(self, name: str) -> None:
+        self._game = game = _load(name)
+        self._state = lru_cache(_KEPT_STATES)(self._replay)
+        # A game whose scores sum to a constant is made zero-sum.
+        self._even = game.utility_sum() / 2
+        self.STAKES = math.ceil(game.max_utility() - self._even)
+
+    def start(self) -> np.ndarray:
+        return np.full(self._game.max_game_length(), -1, np.int16)
+
+    def mover(self, position: np.ndarray) -> int:
+        return max(self._at(position).current_player(), 0)
+
+    def legal(self, position: np.ndarray) -> np.ndarray:
+        allowed = np.zeros(self._game.num_distinct_actions(), np.bool_)
+        allowed[self._at(position).legal_actions()] = True
+        return allowed
+
+    def move(self, position: np.ndarray, action: int) -> np.ndarray:
+        after = position.copy()
+        after[position.argmin()] = action
+        return after
+
+    def result(self, position: np.ndarray) -> float | None:
+        state = self._at(position)
+        return state.player_return(0) - self._even if state.is_terminal() else None
+
+    def features(self, position: np.ndarray) -> np.ndarray:
+        """The mover's observation, and a last plane for the mover, which some games leave out."""
+        seat, shape = self.mover(position), self._game.observation_tensor_shape()
+        planes = np.full((shape[0] + 1, *shape[1:]), seat, np.float32)
+        planes[:-1].flat[:] = self._at(position).observation_tensor(seat)
+        return planes
+
+    def show(self, position: np.ndarray) -> str:
+        state = self._at(position)
+        moves = (f"{action}: {state.action_to_string(action)}" for action in state.legal_actions())
+        return f"{str(state).rstrip()}\n{'  '.join(moves)}".rstrip()
+
+    def _at(self, position: np.ndarray) -> Any:
+        return self._state(position.tobytes())
+
+    def _replay(self, position: bytes) -> Any:
+        actions = np.frombuffer(position, np.int16).copy()
+        if not (played := np.count_nonzero(actions >= 0)):
+            return self._game.new_initial_state()
+        last, actions[played - 1] = int(actions[played - 1]), -1
+        if played % 100 == 0:  # A game may be longer than Python's stack is deep.
+            state = self._game.new_initial_state()
+            for action in actions[: played - 1].tolist():
+                state.apply_action(action)
+            return state.child(last)
+        return self._at(actions).child(last)
+
+
+def _load(name: str) -> Any:
+    """The game, unless the rules interface cannot describe it."""
+    try:
+        import pyspiel
+    except ImportError as error:
+        raise InputError(
+            "OpenSpiel is not installed: in a checkout, run pip install '.[openspiel]'"
+        ) from error
+    if (short := name.partition("(")[0]) not in pyspiel.registered_names():
+        raise InputError(f"OpenSpiel has no game named {short!r:.60}")
+    try:
+        with _silenced():
+            game = pyspiel.load_game(name)
+    except Exception as error:  # Its C++ raises several unrelated types.
+        raise InputError(f"OpenSpiel cannot load {name}: {error}".splitlines()[0]) from error
+    kind, kinds = game.get_type(), pyspiel.GameType
+    faults = {
+        f"it is not for two players but {game.num_players()}": game.num_players() != 2,
+        "its players do not take turns": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
+        "it has chance": kind.chance_mode != kinds.ChanceMode.DETERMINISTIC,
+        "it has hidden information": kind.information != kinds.Information.PERFECT_INFORMATION,
+        "one player's gain is not the other's loss": game.utility_sum() is None,
+        "it has no observation tensor": not kind.provides_observation_tensor,
+    }
+    if reasons := [reason for reason, applies in faults.items() if applies]:
+        raise InputError(f"OpenSpiel's {name} cannot be trained: {', and '.join(reasons)}")
+    return game
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """OpenSpiel prints each error to standard error before it raises it."""
+    with open(os.dup(2), "w") as kept, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)

@@ -1,0 +1,82 @@
+"""The config of a game given by its rules, and the names that choose such a game."""
+
+import importlib.util
+import re
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from selfplay_common.errors import InputError
+from selfplay_common.settings import Settings
+from selfplay_common.user_files import OptionalFile, UserFile, attached
+
+CONNECT4, OPENSPIEL = "connect4", "openspiel:"
+ENTRY_POINTS = "selfplay.games"
+MOST_SIMULATIONS = 1_000_000
+
+Source = UserFile | str
+"""A user's file of rules, or the name of rules that are built in."""
+
+
+def is_built_in(name: str) -> bool:
+    return name == CONNECT4 or name.startswith(OPENSPIEL)
+
+
+def is_installed(name: str) -> bool:
+    return bool(entry_points(group=ENTRY_POINTS, name=name))
+
+
+def names_rules(name: str) -> bool:
+    return name.lower().endswith(".py") or is_built_in(name) or is_installed(name)
+
+
+def source_of(given: Any) -> Any:
+    """The rules that a name stands for. They are read, and not run."""
+    if isinstance(given, str) and is_built_in(given):
+        return given
+    if isinstance(given, str) and is_installed(given):
+        module = entry_points(group=ENTRY_POINTS)[given].module
+        try:
+            spec = importlib.util.find_spec(module)
+        except ImportError:
+            spec = None
+        if not (spec and spec.origin):
+            raise InputError(f"the installed game {given} names the missing module {module}")
+        return UserFile.read(spec.origin, f"{given}.py")
+    if not (given and isinstance(given, str | dict | UserFile)):
+        raise InputError("rules.source should name a Python file or a game")
+    return attached(given)
+
+
+def game_name(source: Source) -> str:
+    """A name that MLflow accepts for an experiment and for a registered model."""
+    name = Path(source.name).stem if isinstance(source, UserFile) else source
+    return re.sub(r"[^\w-]+", "-", name).strip("-") or "game"
+
+
+class RulesSettings(Settings):
+    source: Annotated[Source, BeforeValidator(source_of)] = CONNECT4
+    """The rules: a Python file, an installed game, `connect4` or `openspiel:NAME`."""
+    compile: bool = True
+    """Whether Numba compiles the rules. Uncompiled, they run some tens of times as slowly."""
+    held_out: OptionalFile = None
+    """A file of positions that are never trained on, and nor are their symmetric images."""
+    opening_moves: int = Field(default=9, ge=0, le=1000)
+    """A game of self-play begins with up to this many random moves."""
+    random_moves: float = Field(default=0.1, ge=0, le=1)
+    """The share of the learning side's later moves that are random."""
+    simulations: int = Field(default=20, ge=1, le=MOST_SIMULATIONS)
+    """The simulations for each move of self-play."""
+    gate_simulations: int = Field(default=32, ge=1, le=MOST_SIMULATIONS)
+    """The simulations for each move of a model in the gate and in matches."""
+    exploration: float = Field(default=1.5, ge=0, le=100)
+    """The exploration constant of PUCT in self-play."""
+    prior_weight: float = Field(default=0.5, ge=0, le=1)
+    value_weight: float = Field(default=5.0, ge=0, le=1000)
+    """The policy learns softmax(`prior_weight` * log prior + `value_weight` * move's value)."""
+    hindsight: float = Field(default=0.85, ge=0, le=1)
+    """The lambda of TD(lambda): how far later searches correct a position's value."""
+    value_loss: float = Field(default=2.0, gt=0, le=1000)
+    """The weight of the value's loss, where the policy's is 1."""

@@ -1,0 +1,1 @@
+"""The `Game` that the trainer sees: players, opponents, records and probes."""
