@@ -72,6 +72,13 @@ def check_whole(name: str, value: object, least: int, most: float = float("inf")
         raise InputError(f"{name} is {value!r:.60}: it should be a whole number {span}")
 
 
+def seat_and_level(side: int | None, level: int | None) -> tuple[int, int]:
+    """A person's seat and the model's level for `play`, checked, or their defaults."""
+    check_whole("side", side := side or 0, 0, 1)
+    check_whole("level", level := 3 if level is None else level, 1, 5)
+    return side, level
+
+
 def check_positive(name: str, value: object, most: float) -> None:
     if not (isinstance(value, Real) and 0 < float(value) <= most):
         raise InputError(f"{name} is {value!r:.60}: it should be above 0 and at most {most:,.0f}")

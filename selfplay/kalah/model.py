@@ -26,7 +26,7 @@ from mancala.settings import KalahSettings
 from mancala.training.evaluation import evaluate
 from mancala.training.game import runnable
 from mancala.training.players import Contender
-from selfplay._arguments import PathLike, as_path, check_positive, check_whole
+from selfplay._arguments import PathLike, as_path, check_positive, check_whole, seat_and_level
 from selfplay.models import Evaluation, Model, Prediction, load_model
 from selfplay_common.errors import InputError
 
@@ -142,9 +142,7 @@ class KalahModel(Model):
         """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3."""
         from selfplay.kalah.terminal_game import play
 
-        check_whole("side", side := side or 0, 0, 1)
-        check_whole("level", level := 3 if level is None else level, 1, 5)
-        play(self.weights, side, level, seed)
+        play(self.weights, *seat_and_level(side, level), seed)
 
     def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
         from mancala.web.site import serve

@@ -13,7 +13,7 @@ from cluster.models import fetch, fetch_beside
 from cluster.run.config import Config, config_from
 from gate.gate import Gate
 from gate.match import score_pairs
-from selfplay._arguments import PathLike, as_path, check_whole, environment_kept
+from selfplay._arguments import PathLike, as_path, check_whole, environment_kept, seat_and_level
 from selfplay.models import Evaluation, Model, Prediction
 from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
@@ -117,10 +117,9 @@ class RulesModel(Model):
         self, *, side: int | None = None, level: int | None = None, seed: int | None = None
     ) -> None:
         """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3."""
-        from selfplay.rules.terminal_game import LEVELS, play
+        from selfplay.rules.terminal_game import play
 
-        check_whole("side", side := side or 0, 0, 1)
-        check_whole("level", level := 3 if level is None else level, 1, len(LEVELS))
+        side, level = seat_and_level(side, level)
         play(self._game.engine, self._search, side, level, seed)
 
     @cached_property
