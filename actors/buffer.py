@@ -22,6 +22,13 @@ class BufferSettings(Settings):
     That leaves their cores to the learner.
     """
 
+    @property
+    def lockstep_samples(self) -> float:
+        """The samples drawn for each record in lockstep, where that does not follow the clock."""
+        return min(
+            self.least_samples_per_record or self.samples_per_record, self.samples_per_record
+        )
+
 
 class ReplayBuffer:
     def __init__(self, settings: BufferSettings, record: np.dtype, seed: list[int]) -> None:
@@ -50,9 +57,13 @@ class ReplayBuffer:
         """Draw `count` records uniformly, or give None if that exceeds `samples_per_record`."""
         if self.drawn + count > self._settings.samples_per_record * self.added:
             return None
+        return self.draw(count, self._rng)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw by age, so that `rng` picks the same records from a buffer that was restored."""
         self.drawn += count
-        rows = self._ring.take(self._rng.integers(self.size, size=count), axis=0)
-        return rows.view(self._record)[:, 0]
+        places = rng.integers(self._next - self.size, self._next, size=count)
+        return self._ring.take(places, axis=0).view(self._record)[:, 0]
 
     def state(self, since: int = 0) -> dict[str, np.ndarray]:
         """Return the counters, and the records added after the first `since`, oldest first.

@@ -23,6 +23,11 @@ class Player(Protocol):
         """Make one move in each of some unfinished positions."""
 
 
+def manner_of(player: Player) -> str:
+    """How a player chooses its moves, if it has a phrase for that as its `manner`."""
+    return getattr(player, "manner", "") or "as its game defines"
+
+
 class Probes(Protocol):
     @property
     def representative(self) -> bool:

@@ -24,6 +24,8 @@ class SelfPlaySettings(Settings):
     """Positions to begin games from, such as those that `review --save-starts` writes."""
     start_share: float = Field(default=0.1, ge=0, le=1)
     """The share of the games that begin from a position of `start_file`, if that is set."""
+    round_jobs: int = Field(default=4, ge=1, le=1024)
+    """The jobs in a round of lockstep, and so the most workers that it keeps busy."""
 
     @field_validator("opponents")
     @classmethod

@@ -54,6 +54,7 @@ BACKGAMMON = Registration(
     find_initial=_find_initial,
     recognises=_recognises,
     model_class="selfplay.backgammon.model:BackgammonModel",
+    tables="backgammon.training.tables",
     commands="selfplay.cli.backgammon.commands:add_to",
 )
 POLICY = Registration(

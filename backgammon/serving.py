@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from backgammon.engine.lines import black_turns, to_lines
+from backgammon.engine.rules import ROLLS, START
 from backgammon.moves import load_policy, rank_plays
 from backgammon.policies import Policy
 
@@ -13,6 +15,10 @@ from backgammon.policies import Policy
 @dataclass(frozen=True)
 class Predictor:
     policy: Policy
+
+    @property
+    def example(self) -> np.ndarray:
+        return to_lines(black_turns(START[None], ROLLS[1:2])).astype(np.int64)
 
     def predict(self, rows: ArrayLike, params: Any = None) -> dict[str, np.ndarray]:
         """The fields of `rank_plays` for lines of 31 numbers."""

@@ -86,8 +86,11 @@ class Screen(Console):
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, file: IO[str] | None = None) -> None:
+        """Given a `file`, it writes everything there."""
         self._out, self._errors = Screen(), Screen(stderr=True)
+        if file:
+            self._out.file = self._errors.file = file
         self._live = Live(console=self._out, auto_refresh=False, transient=True)
         self._drawing = ExitStack()
         self._printed = time.monotonic()

@@ -1,21 +1,24 @@
-"""What `--model` names: a weights file, a run, a registered model, or a shipped one."""
+"""What `--model` names: a weights file, a run, a checkpoint, or a registered or shipped model."""
 
+import os
+import re
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from actors.game import Compiler, Game, Player
+from cluster.games import read_opponents
 from cluster.registration import Registration, registrations
+from cluster.run.checkpoints import is_a_checkpoint, read_checkpoint
 from cluster.run.directory import RunDirectory
 from cluster.tracking.registry import download, registered_version, split_uri
-from cluster.tracking.store import (
-    connect,
-    describe_failure,
-    holds_a_store,
-    tracking_uri,
-    without_password,
-)
+from cluster.tracking.store import reading, registry_uri, tracking_uri
 from selfplay_common import formats, released
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
+from selfplay_common.user_files import check_allowed
 
 
 def shipped_models() -> dict[str, Path]:
@@ -25,21 +28,28 @@ def shipped_models() -> dict[str, Path]:
 
 
 def game_of_model(source: str | None) -> Registration:
-    """The game that recognises the model, or else the default game."""
+    """The game that recognises the model, or that has no way to but names its files so.
+
+    Any other model is the default game's.
+    """
     with naming(source := locate(source, shipped_models())):
         data, name = fetch(source)
         default, *others = registrations()
-        return next(
-            (one for one in others if one.recognises and one.recognises(data, name)), default
-        )
+        known = (one for one in others if one.recognises and one.recognises(data, name))
+        named = (one for one in others if not one.recognises and one.weights_file == name)
+        return next(known, None) or next(named, default)
 
 
 def locate(
-    source: str | None, shipped: Mapping[str, Path] | None = None, default: str = "champion"
+    source: str | None,
+    shipped: Mapping[str, Path] | None = None,
+    default: str = "champion",
+    rules: str | None = None,
 ) -> str:
     """The weights file that `source` stands for, or else its `models:/` URI.
 
-    `shipped` has the names that it may be, by default those of the default game's models.
+    `shipped` has the names that it may be, by default those of the default game's models. A
+    checkpoint is exported to a temporary file, for which `rules` may allow its run's code to run.
     """
     shipped = registrations()[0].shipped_models if shipped is None else shipped
     if source is None:
@@ -49,12 +59,71 @@ def locate(
     path = Path(source)
     if source in shipped and not path.exists():
         return str(shipped[source])
+    if is_a_checkpoint(path):
+        with naming(source):
+            return str(_exported(path, rules))
     if (run := RunDirectory(path)).exists:
         run.check_format()
         if not (numbers := run.promotions()):
             raise InputError(f"the run in {path} has no champion yet")
         path = run.promotion(numbers[-1])
     return str(next((path / name for name in _weights_files() if (path / name).exists()), source))
+
+
+def _exported(checkpoint: Path, rules: str | None) -> Path:
+    """The weights file of a checkpoint's network, among the other files of a promotion."""
+    from learner.training import Trainer
+
+    if not (run := RunDirectory.holding(checkpoint)):
+        raise InputError("a checkpoint does not say what its game is, so it must stay in its run")
+    check_allowed((config := run.config()).code, rules)
+    game, state = config.registration.make(config), read_checkpoint(checkpoint).learner
+    settings = config.learner.model_copy(update={"device": "cpu"})
+    trainer = Trainer(game.layout, config.network, settings, config.seed)
+    try:
+        trainer.restore(state)
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"its network is not that of the run in {run.path}") from error
+    files = game.export(trainer.network.weights(), {"training_steps": str(trainer.steps)})
+    return _written(files) / game.weights_file
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """It is removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="selfplay_models_")
+
+
+def _written(files: Mapping[str, bytes]) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=_scratch().name))
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def names_a_model(name: str) -> bool:
+    """A folder that holds no model, such as one called `random`, does not hide an opponent."""
+    if name.startswith("models:") or name in shipped_models() or os.path.isfile(name):
+        return True
+    if ":" not in name and (os.sep in name or name.lower().endswith(formats.SUFFIXES)):
+        return True  # A mistyped path should be called missing, and not an unknown opponent.
+    return any(os.path.isfile(Path(name, file)) for file in ("run.json", *_weights_files()))
+
+
+def find_opponent(game: Game, name: str, compiler: Compiler) -> Player:
+    """A fixed opponent, in whose name any kind of model may stand for a weights file."""
+    built_in = False
+    with suppress(InputError):
+        built_in = not game.opponent_files(name)
+    search = found[0] if (found := re.match(r"[a-z]+:[0-9]+:", name)) else ""
+    if not built_in and names_a_model(model := name.removeprefix(search)):
+        located = locate(model, shipped_models())
+        if located.startswith("models:"):
+            with naming(model):
+                data, file = fetch(located)
+            located = str(_written({file: data}) / file)
+        name = search + located
+    return game.opponent(name, read_opponents(game, [name]), compiler)
 
 
 def _weights_files() -> list[str]:
@@ -77,16 +146,8 @@ def fetch_beside(located: str, name: str) -> bytes:
 
 def _registered(source: str, *names: str) -> tuple[bytes, str]:
     split_uri(source)  # A malformed name is refused without waiting for a store.
-    uri = tracking_uri()
-    try:
-        if holds_a_store(uri):
-            client = connect(uri)
-            return download(client, registered_version(client, source), *names)
-    except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
-        raise InputError(describe_failure(uri, error)) from error
-    raise InputError(
-        f"there is no MLflow store at {without_password(uri)} (MLFLOW_TRACKING_URI names another)"
-    )
+    with reading(tracking_uri(), registry_uri(tracking_uri())) as client:
+        return download(client, registered_version(client, source), *names)
 
 
 __getattr__ = released.lookup_for(__name__)

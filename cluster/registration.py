@@ -62,6 +62,8 @@ class Registration:
     """The name of the exported weights file, the same as `Game.weights_file`."""
     fixed_keys: tuple[str, ...] = ()
     """The keys of its section that a run's stored weights or records depend on."""
+    code_keys: tuple[str, ...] = ()
+    """The config keys, in full, that may hold a user's Python file for `make` to run."""
     presets: Mapping[str, Path] = field(default_factory=dict)
     """The game's preset configs, as TOML files, by the name that `train` takes."""
     shipped_models: Mapping[str, Path] = field(default_factory=dict)
@@ -96,6 +98,12 @@ class Registration:
     """Whether a weights file with these contents and this name is the game's."""
     model_class: str | None = None
     """The `selfplay.Model` that `load_model` makes of such a file, as `module:name`."""
+    tables: str | None = None
+    """A module whose `move_columns(game, trace)` and `record_columns(game, records)` make tables.
+
+    Each gives arrays by name, with a row for each move or record. Without it, `games` and
+    `Run.buffer` give the fields of the game's own arrays.
+    """
     commands: str | None = None
     """A function that adds the game's commands to a Typer app, as `module:name`."""
 

@@ -42,6 +42,8 @@ class GateSettings(Settings):
     """The highest chance that a candidate no stronger than the champion passes the match."""
     ladder_pairs: int = Field(default=64, ge=1, le=10_000)
     """Pairs of games between a new champion and each of up to four past ones, for the ratings."""
+    candidates: int = Field(default=4, ge=1, le=10_000)
+    """In lockstep, the number of evenly spaced candidates, in place of `interval_seconds`."""
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Paired games: every opening is played once from each seat."""
 
 import time
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from actors.game import Game, Player
+from actors.game import Game, Player, manner_of
 from actors.loop import play_games
 from gate.statistics import MatchResult, SequentialTest, summarise
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 
-PAIRS_AT_ONCE = 256
-"""The most that `score_pairs` plays together, which bounds its memory."""
+PAIRS_AT_ONCE = 512
+"""The most that `mirrored_points` plays together, which bounds its memory."""
 
 
 def play_pairs(
@@ -25,17 +26,38 @@ def play_pairs(
     return game.points(trace.finals, seats).reshape(-1, 2)
 
 
-def score_pairs(
+def mirrored_points(
     game: Game, player: Player, opponent: Player, pairs: int, rng: Generator
-) -> dict[str, float]:
-    """Play about so many pairs, and give `player`'s score, its error and its score in each seat."""
+) -> Floats:
+    """As `play_pairs`, on about so many openings, and with the same luck in both games of a pair.
+
+    So two players that are the same play the same game twice, and each scores exactly a half.
+    """
     if not len(openings := game.openings(pairs, rng)):
         raise InputError(f"{game.name} is too small to have openings")
+
+    def points(some: np.ndarray, seat: int, seed: int) -> Floats:
+        seated = [opponent, player] if seat else [player, opponent]
+        seating = np.tile([0, 1], (len(some), 1))
+        finals = play_games(game, some, seated, seating, np.random.default_rng(seed)).finals
+        return game.points(finals, np.full(len(some), seat))
+
     rounds = np.array_split(openings, -(-len(openings) // PAIRS_AT_ONCE))
-    points = np.concatenate([play_pairs(game, player, opponent, some, rng) for some in rounds])
+    seeded = zip(rounds, rng.integers(2**63, size=len(rounds)), strict=True)
+    return np.vstack(
+        [np.column_stack([points(some, seat, seed) for seat in (0, 1)]) for some, seed in seeded]
+    )
+
+
+def score_pairs(
+    game: Game, player: Player, opponent: Player, pairs: int, rng: Generator
+) -> dict[str, Any]:
+    """Play about so many pairs. Gives `player`'s score, also by seat, and how each side plays."""
+    points = mirrored_points(game, player, opponent, pairs, rng)
     mean, error = summarise(points.mean(axis=1, dtype=float))
     seats = {f"seat_{seat}": float(share) for seat, share in enumerate(points.mean(axis=0))}
-    return {"pairs": len(points), "score": mean, "margin_of_error": error, **seats}
+    sides = {"model_plays": manner_of(player), "opponent_plays": manner_of(opponent)}
+    return {"pairs": len(points), "score": mean, "margin_of_error": error, **seats, **sides}
 
 
 def play_match(

@@ -6,10 +6,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 ELO = 400 / math.log(10)
 """The number of Elo points in one unit of log-odds."""
 NEWTON_STEPS = 100
+Numbers = NDArray[np.float64]
 
 
 class Pairing(NamedTuple):
@@ -30,21 +32,19 @@ class Rating(NamedTuple):
     """The margin of error of `lead`. It leaves out the large error that neighbours share."""
 
 
-def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
-    """The likeliest Bradley-Terry strengths, strongest first, with `anchor` at 0.
+def fit_elos(
+    count: int, meetings: Sequence[tuple[int, int]], games: Numbers, scores: Numbers
+) -> tuple[Numbers, Numbers]:
+    """The likeliest Bradley-Terry ratings of `count` players, the first at 0, and their covariance.
 
-    Every pairing gets one extra drawn game, so that a clean sweep has a finite rating. The
-    intervals take games to be independent and decisive, which makes them a little wide.
+    `scores` are those of the first player of each meeting. Every meeting gets one extra drawn game,
+    so that a clean sweep has a finite rating. Games are taken to be independent and decisive.
     """
-    names = list(dict.fromkeys([anchor, *(name for one in pairings for name in one[:2])]))
-    column = {name: index for index, name in enumerate(names)}
-    design = np.zeros((len(pairings), len(names)))
-    for row, one in enumerate(pairings):
-        design[row, [column[one.player], column[one.opponent]]] = 1, -1
-    design = design[:, 1:]
-    games = np.array([2 * one.pairs + 1 for one in pairings])
-    points = np.array([2 * one.pairs * one.score + 0.5 for one in pairings])
-    strengths = np.zeros(len(names) - 1)
+    design = np.zeros((len(meetings), count))
+    for row, players in enumerate(meetings):
+        design[row, list(players)] = 1, -1
+    design, games, points = design[:, 1:], games + 1, games * scores + 0.5
+    strengths = np.zeros(count - 1)
     for _ in range(NEWTON_STEPS):
         expected = 1 / (1 + np.exp(-design @ strengths))
         information = (design.T * (games * expected * (1 - expected))) @ design
@@ -55,11 +55,23 @@ def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
         strengths += change / max(largest, 1)
         if largest < 1e-6:
             break
-    elos, variances = ELO * np.pad(strengths, (1, 0)), np.pad(covariance, (1, 0))
+    return ELO * np.pad(strengths, (1, 0)), ELO**2 * np.pad(covariance, (1, 0))
+
+
+def fit_ratings(pairings: Sequence[Pairing], anchor: str) -> dict[str, Rating]:
+    """Ratings, strongest first, with `anchor` at 0. Draws make the intervals a little wide."""
+    names = list(dict.fromkeys([anchor, *(name for one in pairings for name in one[:2])]))
+    column = {name: index for index, name in enumerate(names)}
+    elos, variances = fit_elos(
+        len(names),
+        [(column[one.player], column[one.opponent]) for one in pairings],
+        games=np.array([2 * one.pairs for one in pairings], float),
+        scores=np.array([one.score for one in pairings]),
+    )
 
     def error(one: int, other: int) -> float:
         variance = variances[one, one] + variances[other, other] - 2 * variances[one, other]
-        return 1.96 * ELO * math.sqrt(max(variance, 0))
+        return 1.96 * math.sqrt(max(variance, 0))
 
     order, ratings = np.argsort(-elos, kind="stable").tolist(), {}
     for one, below in zip_longest(order, order[1:]):

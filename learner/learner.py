@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
@@ -87,10 +87,7 @@ class Learner:
             if left <= 0:
                 break
             losses += [self._step(share) for _ in range(int(steps))]
-        names = [head.name for head in trainer.network.layout.heads]
-        means = torch.stack(losses).mean(dim=0).tolist() if losses else []
-        by_head = dict(zip(names, means, strict=False))
-        return Stretch(len(losses), time.monotonic() - began, waited, by_head)
+        return Stretch(len(losses), time.monotonic() - began, waited, _by_head(trainer, losses))
 
     def _step(self, progress: float) -> torch.Tensor:
         if self.trainer.steps % REALIGN_STEPS == 0:
@@ -114,6 +111,43 @@ class Learner:
             time.sleep(PATIENCE_SECONDS)
             return None
         return as_tensors(batch, pinned=self._on_gpu)
+
+
+def seeded_steps(
+    trainer: Trainer,
+    draw: Callable[[int, list[list[int]]], list[np.ndarray]],
+    label: Callable[[np.ndarray, np.random.Generator], Batch],
+    steps: range,
+    *,
+    whole: int,
+    seed: int,
+    seconds: float = 1.0,
+) -> Stretch:
+    """Take `steps` for about `seconds`. What each does follows from `seed` and its number alone.
+
+    `draw` gives that many records for each of some seeds. The run has `whole` steps in all.
+    """
+    began, rows, losses = time.monotonic(), trainer.settings.batch, list[torch.Tensor]()
+
+    def batches(count: int, numbers: Sequence[int]) -> Iterator[Tensors]:
+        drawn = draw(count, [[seed, 0, 1, number] for number in numbers])
+        for number, records in zip(numbers, drawn, strict=True):
+            batch = label(records, np.random.default_rng([seed, 0, 2, number]))
+            yield as_tensors(batch).rows(slice(None), trainer.device)
+
+    if 0 in steps:
+        trainer.network.adapt_to(next(batches(CHUNK_ROWS, [whole])).features)
+    while steps and (not losses or time.monotonic() - began < seconds):
+        at_once = max(CHUNK_ROWS // rows, CHUNK_STEPS)
+        some, steps = steps[:at_once], steps[at_once:]
+        losses += [trainer.step(batch, trainer.steps / whole) for batch in batches(rows, some)]
+    return Stretch(len(losses), time.monotonic() - began, 0, _by_head(trainer, losses))
+
+
+def _by_head(trainer: Trainer, losses: list[torch.Tensor]) -> dict[str, float]:
+    names = [head.name for head in trainer.network.layout.heads]
+    means = torch.stack(losses).mean(dim=0).tolist() if losses else []
+    return dict(zip(names, means, strict=False))
 
 
 def as_tensors(batch: Batch, pinned: bool = False) -> Tensors:

@@ -90,8 +90,12 @@ class Trainer:
         seed: int,
         threads: int = 1,
         average: Callable[[Tensor], None] | None = None,
+        shards: int | None = None,
     ) -> None:
-        """`average` replaces a flat tensor by its mean over data-parallel replicas, in place."""
+        """`average` replaces a flat tensor by its mean over data-parallel replicas, in place.
+
+        Given a number of `shards`, a step rounds the same way whatever the number of threads.
+        """
         self.settings, self.device = settings, choose_device(settings.device)
         self.steps = 0
         self.warnings: list[str] = []
@@ -102,10 +106,10 @@ class Trainer:
             self.recorder = partial(capture.cuda_graph, self.device)
             refuse_tf32()
         on_cpu = self.device.type == "cpu"
-        self._average, self._threads = average, threads if on_cpu else 1
+        self._average, self._shards = average, (shards or threads) if on_cpu else 1
         torch.set_num_threads(1)
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-        self._map: Map = pool.map if self._threads > 1 else map
+        self._map: Map = pool.map if on_cpu and threads > 1 else map
         self._has_bfloat16 = has_bfloat16(self.device)
         self._head_weights = torch.tensor(
             [float(head.weight) for head in layout.heads], device=self.device
@@ -179,7 +183,7 @@ class Trainer:
 
     def _derive(self, batch: Tensors) -> None:
         rows = len(batch.features)
-        size = -(-rows // min(self._threads, max(rows // SMALLEST_SHARD, 1)))
+        size = -(-rows // min(self._shards, max(rows // SMALLEST_SHARD, 1)))
         shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
         first, *others = self._map(partial(self._derive_shard, whole=rows), shards)
         torch._foreach_copy_(self._derived, first)

@@ -67,6 +67,7 @@ KALAH = Registration(
     on_promotion=_publish_promotions,
     mirror_event=_mirror_event,
     model_class="selfplay.kalah.model:KalahModel",
+    tables="mancala.training.tables",
     commands="selfplay.cli.kalah.commands:add_to",
 )
 """Kalah needs no `recognises`: the client's files name no game, so they go to the default game."""

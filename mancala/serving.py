@@ -16,6 +16,7 @@ from selfplay_common.errors import InputError
 class Predictor:
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.example = model.variant.start().astype(np.int64)
 
     def predict(self, rows: ArrayLike, params: Any = None) -> dict[str, Floats]:
         """`logits` (n, pits) and `value` (n,) for the mover.

@@ -13,21 +13,25 @@ from typing import TYPE_CHECKING
 
 from selfplay._loading import exported_lazily
 from selfplay_common.errors import InputError, RunError
+from selfplay_common.packages import VERSION
 
 if TYPE_CHECKING:
     from cluster.doctor.diagnosis import Diagnosis
     from cluster.registration import Registration, register_game
     from selfplay import backgammon, kalah
     from selfplay.kalah.publishing import publish, roll_back
-    from selfplay.matches import MatchResult, match
+    from selfplay.matches import MatchResult, Tournament, match
     from selfplay.models import Evaluation, Model, Prediction, convert, evaluate, load_model
     from selfplay.runs import Report, Run, Status, open_run, report
+    from selfplay.sweeps import SweepResult, sweep
+    from selfplay.tables import Games, games
     from selfplay.training import doctor, train
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Diagnosis",
     "Evaluation",
+    "Games",
     "InputError",
     "MatchResult",
     "Model",
@@ -37,10 +41,13 @@ __all__ = [
     "Run",
     "RunError",
     "Status",
+    "SweepResult",
+    "Tournament",
     "backgammon",
     "convert",
     "doctor",
     "evaluate",
+    "games",
     "kalah",
     "load_model",
     "match",
@@ -49,6 +56,7 @@ __all__ = [
     "register_game",
     "report",
     "roll_back",
+    "sweep",
     "train",
 ]
 __getattr__, __dir__ = exported_lazily(__name__)

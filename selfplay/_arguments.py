@@ -50,15 +50,16 @@ def _assignments(values: Mapping[str, Any], prefix: str, keys: Collection[str]) 
         if isinstance(value, Mapping) and key not in keys:
             yield from _assignments(value, f"{key}.", keys)
         else:
-            yield f"{key}={_as_toml(key, value)}"
+            yield f"{key}={as_toml(key, value)}"
 
 
-def _as_toml(key: str, value: Any) -> str:
+def as_toml(key: str, value: Any) -> str:
+    """The value of a config key, as `--set` would take it."""
     if isinstance(value, Mapping):
-        pairs = (f"{_as_toml(key, str(name))} = {_as_toml(key, value[name])}" for name in value)
+        pairs = (f"{as_toml(key, str(name))} = {as_toml(key, value[name])}" for name in value)
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(_as_toml(key, item) for item in value) + "]"
+        return "[" + ", ".join(as_toml(key, item) for item in value) + "]"
     if isinstance(value, str | os.PathLike):
         return json.dumps(os.fspath(value), ensure_ascii=False)
     if isinstance(value, Real) or hasattr(value, "item"):  # NumPy's scalars too.

@@ -1,19 +1,31 @@
-"""Matches between a model and another model or a fixed opponent."""
+"""Fair matches and round robins between models and fixed opponents."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import overload
 
-import numpy as np
-
-from actors.game import Game, Player
-from cluster.games import make_compiler, read_opponents
-from cluster.models import shipped_models
-from cluster.run.config import Config
-from gate.match import score_pairs
-from selfplay._arguments import Overrides, PathLike, as_settings, check_whole
+from actors.game import Player, manner_of
+from cluster.games import make_compiler, make_game
+from cluster.models import find_opponent, names_a_model
+from cluster.registration import registrations
+from cluster.run.config import load_config
+from gate.statistics import describe
+from gate.tournament import Meeting, RoundRobin
+from selfplay._arguments import (
+    Overrides,
+    PathLike,
+    as_settings,
+    as_text,
+    check_whole,
+    environment_kept,
+)
 from selfplay.models import MOST_PAIRS, Model, load_model
 from selfplay_common.errors import InputError
+
+MOST_PLAYERS = 200
+Entrant = Model | PathLike
+"""Any model, or the name of a fixed opponent."""
 
 
 @dataclass(frozen=True)
@@ -24,45 +36,184 @@ class MatchResult:
     high: float
     """With `low`, the score's 95% interval."""
     games: int
+    players: tuple[str, ...] = ()
+    plays: tuple[str, ...] = ()
+    """How each of the two players chooses its moves."""
+    stakes: int = 1
+    """The most that a game can win. The points per game are `stakes * (2 * score - 1)`."""
+
+    def __str__(self) -> str:
+        result = describe(
+            self.score, max(self.high - self.score, self.score - self.low), self.stakes
+        )
+        lines = [
+            f"{self.players[0]} scores {result} against {self.players[1]} in {self.games:,} games."
+        ]
+        return "\n".join(
+            lines + [f"{a} plays {b}." for a, b in zip(self.players, self.plays, strict=True)]
+        )
 
 
+@dataclass(frozen=True)
+class PlayerRating:
+    player: str
+    elo: float
+    """Above the mean of the field."""
+    low: float
+    high: float
+    """With `low`, the rating's 95% interval."""
+    plays: str
+
+
+@dataclass(frozen=True)
+class Tournament:
+    ratings: tuple[PlayerRating, ...]
+    """Strongest first."""
+    clear: bool
+    """Whether the first is above each of the others, with 95% confidence for each."""
+    matches: tuple[MatchResult, ...]
+    games: int
+
+    @property
+    def verdict(self) -> str:
+        best = self.ratings[0].player
+        return f"{best} is the strongest." if self.clear else f"{best} leads, but not clearly."
+
+    def __str__(self) -> str:
+        width = max(len(one.player) for one in self.ratings)
+        lines = [f"{'':{width}}{'Elo':>7}{'95% interval':>18}  plays"]
+        for one in self.ratings:
+            interval = f"{one.low:+.0f} to {one.high:+.0f}"
+            lines.append(f"{one.player:{width}}{one.elo:+7.0f}{interval:>18}  {one.plays}")
+        return "\n".join([*lines, f"{self.verdict} They played {self.games:,} games."])
+
+
+@overload
 def match(
-    model: Model | PathLike,
-    opponent: Model | PathLike,
+    model: Entrant,
+    opponent: Entrant,
     *,
+    pairs: int = ...,
+    simulations: int | None = ...,
+    overrides: Overrides | None = ...,
+    rules: PathLike | None = ...,
+    game: PathLike | None = ...,
+) -> MatchResult: ...
+@overload
+def match(
+    model: Entrant,
+    opponent: Entrant,
+    *others: Entrant,
+    pairs: int = ...,
+    simulations: int | None = ...,
+    overrides: Overrides | None = ...,
+    rules: PathLike | None = ...,
+    game: PathLike | None = ...,
+) -> MatchResult | Tournament: ...
+def match(
+    model: Entrant,
+    opponent: Entrant,
+    *others: Entrant,
     pairs: int = 200,
+    simulations: int | None = None,
     overrides: Overrides | None = None,
-) -> MatchResult:
-    """Play each of `pairs` balanced openings from both seats.
+    rules: PathLike | None = None,
+    game: PathLike | None = None,
+) -> MatchResult | Tournament:
+    """Have every two players play each of `pairs` balanced openings from both seats.
 
-    The `opponent` is another model of the same game, or a fixed opponent such as `minimax:4`. Every
-    model searches as it does in the gate, which `overrides` can change. A small game may have
-    fewer openings than `pairs`.
+    A player is a model, or a fixed opponent such as `minimax:4`. All models have the same search:
+    the gate's, unless `simulations` or `overrides` change it. Two players give a `MatchResult`, and
+    more a `Tournament`. A small game may have fewer openings than `pairs`.
+
+    `rules` is as for `load_model`. If no player is a model, `game` is a config as for `train`.
     """
-    check_whole("pairs", pairs, 1, MOST_PAIRS)
-    first = load_model(model)
-    config, game = first._setting(as_settings(overrides))
-    players = first._player(config, game), _opponent(opponent, first, config, game)
-    found = score_pairs(game, *players, pairs, np.random.default_rng(config.seed))
-    score, error = found["score"], found["margin_of_error"]
-    return MatchResult(
-        score, max(score - error, 0.0), min(score + error, 1.0), 2 * int(found["pairs"])
+    field = Field([model, opponent, *others], simulations, overrides, rules, game)
+    found = field.tournament(pairs)
+    return found if others else found.matches[0]
+
+
+class Field:
+    """Players of one game, ready to play."""
+
+    @environment_kept()
+    def __init__(
+        self,
+        entrants: Sequence[Entrant],
+        simulations: int | None = None,
+        overrides: Overrides | None = None,
+        rules: PathLike | None = None,
+        game: PathLike | None = None,
+    ) -> None:
+        if len(entrants) > MOST_PLAYERS:
+            raise InputError(f"there are {len(entrants)} players, and the limit is {MOST_PLAYERS}")
+        self.names = [
+            one.source if isinstance(one, Model) else str(as_text(one)) for one in entrants
+        ]
+        self._rules, settings = rules, as_settings(overrides)
+        # A name that several games ship, such as `champion`, does not say what the game is.
+        models = sorted(filter(_is_a_model, entrants), key=_games_that_ship)
+        if models and game is None:
+            self._host: Model | None = load_model(models[0], rules=rules)
+            self._config, self._game = self._host._setting(
+                settings + self._host._search_of(simulations)
+            )
+        else:
+            if models or simulations:
+                raise InputError("game is for fixed opponents alone, and simulations for models")
+            self._host, self._config = None, load_config(as_text(game) or "default", settings)
+            self._game = make_game(self._config)
+        self._players = [self._player(one) for one in entrants]
+
+    def _player(self, entrant: Entrant) -> Player:
+        config, game = self._config, self._game
+        if not (self._host and _is_a_model(entrant)):
+            return find_opponent(game, str(entrant), make_compiler(game, config.cluster.precision))
+        if isinstance(entrant, str) and not os.path.exists(entrant):
+            entrant = config.registration.shipped_models.get(entrant, entrant)
+        if (model := load_model(entrant, rules=self._rules)).game != self._host.game:
+            raise InputError(f"{model.source} plays {model.game}, not {self._host.game}")
+        return model._player(config, game)
+
+    def round_robin(self, pairs: int) -> RoundRobin:
+        check_whole("pairs", pairs, 1, MOST_PAIRS)
+        return RoundRobin.play(self._game, self._players, pairs, self._config.seed)
+
+    def tournament(self, pairs: int) -> Tournament:
+        played, plays = self.round_robin(pairs), list(map(manner_of, self._players))
+        standings = played.standings()
+        best, *rest = order = sorted(range(len(plays)), key=lambda number: -standings[number].elo)
+        leads = played.leads(best)
+        ratings = [
+            PlayerRating(name, elo, elo - error, elo + error, manner)
+            for name, (elo, error), manner in zip(self.names, standings, plays, strict=True)
+        ]
+        matches = [self._result(couple, meeting) for couple, meeting in played.meetings.items()]
+        return Tournament(
+            ratings=tuple(ratings[number] for number in order),
+            clear=all(leads[number].elo > leads[number].margin_of_error for number in rest),
+            matches=tuple(matches),
+            games=sum(one.games for one in matches),
+        )
+
+    def _result(self, couple: tuple[int, int], meeting: Meeting) -> MatchResult:
+        score, error, pairs = meeting
+        return MatchResult(
+            score=score,
+            low=max(score - error, 0.0),
+            high=min(score + error, 1.0),
+            games=2 * pairs,
+            players=tuple(self.names[number] for number in couple),
+            plays=tuple(manner_of(self._players[number]) for number in couple),
+            stakes=self._game.stakes,
+        )
+
+
+def _is_a_model(entrant: Entrant) -> bool:
+    return not isinstance(entrant, str) or names_a_model(entrant)
+
+
+def _games_that_ship(entrant: Entrant) -> int:
+    return sum(
+        entrant in game.shipped_models for game in registrations() if isinstance(entrant, str)
     )
-
-
-def _opponent(opponent: Model | PathLike, first: Model, config: Config, game: Game) -> Player:
-    if isinstance(opponent, str):
-        opponent = config.registration.shipped_models.get(opponent, opponent)
-    if isinstance(opponent, str) and not _names_a_model(opponent):
-        compiler = make_compiler(game, config.cluster.precision)
-        return game.opponent(opponent, read_opponents(game, [opponent]), compiler)
-    if (second := load_model(opponent)).game != first.game:
-        raise InputError(f"{second.source} plays {second.game}, not {first.game}")
-    return second._player(config, game)
-
-
-def _names_a_model(name: str) -> bool:
-    """A folder that holds no model, such as one called `random`, does not hide an opponent."""
-    if name.startswith("models:") or name in shipped_models() or os.path.isfile(name):
-        return True
-    return any(any(Path(name).glob(pattern)) for pattern in ("run.json", "*_weights.bin"))

@@ -15,7 +15,7 @@ from selfplay._arguments import (
     check_whole,
     environment_kept,
 )
-from selfplay_common.arrays import Floats
+from selfplay_common.arrays import Evaluator, Floats
 from selfplay_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +75,9 @@ class Model(ABC):
     rules: str | None = None
     """The user's code that it may run, as `load_model` was told."""
     _simulations_key: str | None = None
-    """The config key that `evaluate` sets for its `simulations`."""
+    """The config key for the simulations of its search in a match."""
+    _searches_suites = False
+    """Whether `evaluate` uses that search on a suite too."""
 
     @abstractmethod
     def __init__(self, source: str, *, check: bool = True) -> None:
@@ -119,6 +121,17 @@ class Model(ABC):
         """Write its web page as static files."""
         raise InputError(f"{self.game} has no web page")
 
+    def _search_of(self, simulations: int | None) -> list[str]:
+        """The overrides that give its search in a match so many simulations."""
+        if simulations is None:
+            return []
+        if not self._simulations_key:
+            raise InputError(
+                f"simulations does not apply to {self.game}: its config sets its search"
+            )
+        check_whole("simulations", simulations, 1)
+        return [f"{self._simulations_key}={simulations}"]
+
     @abstractmethod
     def _measure(
         self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
@@ -129,16 +142,20 @@ class Model(ABC):
     def _setting(self, settings: list[str]) -> "tuple[Config, Game]":
         """The config and the game that it plays a match under, with these overrides."""
 
-    @abstractmethod
+    def _network(self, config: "Config", game: "Game") -> Evaluator:
+        """Its network, as that game's players take one."""
+        raise InputError(f"{self.source} cannot play as a model of self-play does")
+
     def _player(self, config: "Config", game: "Game") -> "Player":
         """Itself, searching as the gate would under that config."""
+        return game.contender(self._network(config, game))
 
 
 @environment_kept()
 def load_model(
     source: Model | PathLike | None = None, *, check: bool = True, rules: PathLike | None = None
 ) -> Model:
-    """Open a weights file, a run's champion, a shipped model or a `models:/` URI of MLflow's.
+    """Open a weights file, a run's champion, a checkpoint, a shipped model or a `models:/` URI.
 
     By default it is Kalah's shipped champion. `check` refuses a model whose outputs overflow.
 
@@ -147,12 +164,11 @@ def load_model(
     """
     if isinstance(source, Model):
         return source
-    located = locate(as_text(source), shipped_models())
-    game = game_of_model(located)
-    if game.model_class is None:
-        raise InputError(f"{located}: the game {game.name} has registered no model_class")
-    model = pkgutil.resolve_name(game.model_class)(located, check=check)
-    model.rules = as_text(rules or getattr(source, "rules", None))
+    allowed = as_text(rules or getattr(source, "rules", None))
+    located = locate(as_text(source), shipped_models(), rules=allowed)
+    kind = game_of_model(located).model_class or "selfplay.plain_model:PlainModel"
+    model = pkgutil.resolve_name(kind)(located, check=check)
+    model.rules = allowed
     return model
 
 
@@ -161,6 +177,7 @@ def convert(source: Model | PathLike, target: PathLike) -> None:
     load_model(source, check=False).save(target)
 
 
+@environment_kept()
 def evaluate(
     model: Model | PathLike | None = None,
     *,
@@ -174,18 +191,19 @@ def evaluate(
     """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
 
     With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
-    is one of a Kalah suite's scores. `simulations` is the search of a game given by its rules.
+    is one of a Kalah suite's scores. `simulations` is the model's own search.
+
+    Only the model searches so: a model `against` it plays as an opponent of that name does, which
+    in Kalah is with no search. `match` gives both the same search.
     """
     check_whole("pairs", pairs, 1, MOST_PAIRS)
     check_whole("depth", depth, 1, 8)
     against = against.source if isinstance(against, Model) else against
     found, settings = load_model(model), as_settings(overrides)
-    if simulations is not None:
-        if not found._simulations_key:
-            raise InputError(f"simulations does not apply to {found.game}: its config sets them")
-        settings.append(f"{found._simulations_key}={simulations}")
+    if simulations and suite and not (against or found._searches_suites):
+        raise InputError(f"simulations does not apply to a suite of {found.game}")
     return found._measure(
-        settings,
+        settings + found._search_of(simulations),
         suite=as_text(suite),
         against=as_text(against),
         pairs=pairs,

@@ -3,20 +3,23 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
-from selfplay._arguments import PathLike, as_path, as_text, environment_kept
-from selfplay.models import Model, load_model
+from selfplay._arguments import PathLike, as_path, as_text, check_whole, environment_kept
+from selfplay.models import MOST_PAIRS, Model, load_model
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
 from selfplay_common.reading import naming
 
 if TYPE_CHECKING:
     import pandas
+
+    from selfplay.matches import Tournament
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,12 @@ class Run:
             ),
         )
 
+    def buffer(self) -> "pandas.DataFrame":
+        """A row for each record of the last checkpoint, oldest first, with its game's columns."""
+        from selfplay.tables import buffer_of
+
+        return buffer_of(RunDirectory(as_path(self.path)), self.rules)
+
     def _table(self, kind: str, columns: Callable[[Event], Event]) -> "pandas.DataFrame":
         import pandas
 
@@ -125,10 +134,16 @@ class Report:
 
 
 @environment_kept()
-def report(*runs: Run | PathLike, out: PathLike | None = None) -> Report:
-    """Write one HTML page of plots about a run, or about several overlaid, and log it to MLflow.
+def report(
+    *runs: Run | PathLike,
+    out: PathLike | None = None,
+    pairs: int = 500,
+    rules: PathLike | None = None,
+) -> Report:
+    """Write one HTML page of plots about a run, or a comparison of several, and log it to MLflow.
 
-    `out` is by default `report.html` in the run, or `comparison.html` in the first of several.
+    `out` is by default `report.html` in the run, or `comparison.html` in the first of several. To
+    compare runs, each champion plays about `pairs` pairs of games. `rules` is as for `load_model`.
     """
     from cluster.report import render
     from cluster.report.upload import upload
@@ -137,12 +152,31 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Report:
         raise InputError("a report needs at least one run")
     if out is not None and as_path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"expected a file that ends in .html, not {out}")
+    check_whole("pairs", pairs, 1, MOST_PAIRS)
     paths = map(as_path, runs)
     distinct = list({os.path.realpath(path): RunDirectory(path) for path in paths}.values())
     name = "report.html" if len(distinct) == 1 else "comparison.html"
-    page, target, warnings = render(distinct), as_path(out or distinct[0].path / name), list[str]()
+    allowed = {os.path.realpath(run): as_text(rules or getattr(run, "rules", None)) for run in runs}
+    page = render(distinct, partial(_which_is_stronger, pairs, allowed))
+    target, warnings = as_path(out or distinct[0].path / name), list[str]()
     with naming(f"cannot write {target}"):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, page.encode())
     logged = upload(page, name, distinct, warnings.append)
     return Report(target, name, tuple(run.path for run in logged), tuple(warnings))
+
+
+def _which_is_stronger(
+    pairs: int, rules: Mapping[str, str | None], runs: Mapping[str, RunDirectory]
+) -> "Tournament | str":
+    from selfplay.matches import Field
+
+    ready = {name: run.path for name, run in runs.items() if run.promotions()}
+    if len(ready) < 2:
+        return "Fewer than two of these runs have a champion."
+    try:
+        field = Field([Run(path, rules[os.path.realpath(path)]) for path in ready.values()])
+        field.names = list(ready)
+        return field.tournament(-(-pairs // (len(ready) - 1)))
+    except InputError as error:
+        return f"Their champions could not play: {error}."

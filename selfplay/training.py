@@ -4,14 +4,14 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
+from cluster.apart import call_apart
 from cluster.display import Display
 from cluster.run.config import LONGEST_MINUTES
 from cluster.run.directory import usual_folder
-from selfplay._apart import call_apart
 from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text, check_positive
 from selfplay.models import Model
 from selfplay.runs import Run
-from selfplay_rules.trust import STORED
+from selfplay_common.user_files import STORED
 
 if TYPE_CHECKING:
     from cluster.doctor.diagnosis import Diagnosis
@@ -31,7 +31,9 @@ def train(
     """Train a model, or resume the run in `run_dir`, and return when the budget is spent.
 
     `config` is a preset's name, a TOML file, or a game's rules: a Python file, an installed game or
-    `openspiel:NAME`. Without one, a run keeps the config that it had, and a new run uses `default`.
+    `openspiel:NAME`. `runs:/ID` is the config of a run in MLflow.
+
+    Without one, a run keeps the config that it had, and a new run uses `default`.
     `run_dir` is by default `runs/` and the config's name. `minutes` is this call's wall-clock
     budget. `init` is a model whose weights a new run begins from.
 
@@ -46,7 +48,7 @@ def train(
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
     first = init.source if isinstance(init, Model) else as_text(init)
-    cluster = _cluster_at(address)
+    cluster = cluster_at(address)
 
     def work(display: Display) -> None:
         from cluster.runtime.train import train
@@ -69,7 +71,7 @@ def doctor(
     A worker and the learner are each timed for `seconds`. The other arguments are as in `train`.
     """
     check_positive("seconds", seconds, 600)
-    arguments = as_text(config), _cluster_at(address), as_settings(overrides), seconds
+    arguments = as_text(config), cluster_at(address), as_settings(overrides), seconds
 
     def work(display: Display) -> "list[Diagnosis]":
         from cluster.doctor.diagnosis import diagnose
@@ -81,7 +83,7 @@ def doctor(
     return found
 
 
-def _cluster_at(address: str | None) -> str | None:
+def cluster_at(address: str | None) -> str | None:
     """None stands for a private Ray. Another process cannot share a Ray Client's connection."""
     ray = sys.modules.get("ray")
     if address is None and ray and ray.is_initialized() and not ray.util.client.ray.is_connected():

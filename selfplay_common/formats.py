@@ -73,8 +73,7 @@ def encode(arrays: Mapping[str, Floats], strings: Mapping[str, str], suffix: str
     if suffix == ".npz":
         return _encode_npz(arrays, strings)
     if suffix == ".safetensors":
-        order = json.dumps([*arrays, *strings])
-        return safetensors.numpy.save(dict(arrays), {**strings, ORDER_KEY: order})
+        return _encode_safetensors(arrays, strings)
     data = _encode_bin(arrays, strings)
     return gzip.compress(data, compresslevel=6, mtime=0) if suffix == ".bin.gz" else data
 
@@ -195,6 +194,16 @@ def _encode_npz(arrays: Mapping[str, Floats], strings: Mapping[str, str]) -> byt
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, version=(1, 0), allow_pickle=False)
     return stream.getvalue()
+
+
+def _encode_safetensors(arrays: Mapping[str, Floats], strings: Mapping[str, str]) -> bytes:
+    order = json.dumps([*arrays, *strings])
+    data = safetensors.numpy.save(dict(arrays), {**strings, ORDER_KEY: order})
+    # The library shuffles the strings, and one model should always have the same bytes.
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(data[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + data[end:]
 
 
 def _decode_safetensors(data: bytes) -> Contents:

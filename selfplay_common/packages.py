@@ -3,6 +3,7 @@
 from pathlib import Path
 
 DISTRIBUTION = "selfplay-cluster"
+VERSION = "0.2.0"
 ROOT = Path(__file__).parents[1]
 """The folder that holds every package: a checkout, or `site-packages`."""
 SHARED = ("actors", "cluster", "gate", "learner", "selfplay_common")

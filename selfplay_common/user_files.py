@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from selfplay_common.reading import naming, read_file
 from selfplay_common.settings import Settings
 
 SIZE_LIMIT = 4 * 2**20
+STORED = "stored"
+"""The answer to `--rules` that allows the code stored with a model or a run to be run."""
 
 
 class UserFile(Settings):
@@ -47,6 +49,10 @@ class UserFile(Settings):
         """The end of the path that Python and Numba give its lines."""
         return f"{self.digest[:16]}/{Path(self.name).name}"
 
+    @property
+    def module_name(self) -> str:
+        return f"selfplay_file_{self.digest[:16]}"
+
     def __str__(self) -> str:
         return f"{self.name} (sha256 {self.digest[:12]})"
 
@@ -69,10 +75,25 @@ def attached(given: Any) -> Any:
 OptionalFile = Annotated[UserFile | None, BeforeValidator(attached)]
 
 
+def check_allowed(code: Iterable[UserFile], rules: str | None) -> None:
+    """Raise InputError unless the user has asked for this stored code to be run.
+
+    They have if `rules` is "stored" or a file with the same text, or if this process has run it.
+    """
+    for file in code:
+        if rules == STORED or file.module_name in sys.modules:
+            continue
+        if not (rules and Path(rules).is_file() and UserFile.read(rules).digest == file.digest):
+            raise InputError(
+                f"it needs {file.name}, a user's Python code: --rules FILE names your own copy, "
+                f"and --rules {STORED} runs the stored one, if you trust that"
+            )
+
+
 @cache
 def imported(file: UserFile) -> ModuleType:
     """Run a Python file, once in a process, as a module that nothing else can be confused with."""
-    module = ModuleType(f"selfplay_file_{file.digest[:16]}")
+    module = ModuleType(file.module_name)
     path = cache_dir() / "files" / file.label
     with suppress(OSError):  # Only tools that look for the source need it, such as Numba's cache.
         if not path.exists():

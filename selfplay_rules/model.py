@@ -17,11 +17,12 @@ FORMAT_VERSION = 1
 STEM = "game_weights"
 WEIGHTS_FILE, RULES_FILE, MODULE_FILE = f"{STEM}.bin", "rules.py", "network.py"
 VECTORS_FILE = "test_vectors.json"
+_KEYS = {"game", "rules", "shapes"}
 
 
 def holds_rules_model(data: bytes, name: str) -> bool:
     """Whether a weights file with these contents and this name is one of these."""
-    return name.lower().endswith(formats.SUFFIXES) and "rules" in formats.decode(data, name)[1]
+    return name.lower().endswith(formats.SUFFIXES) and formats.decode(data, name)[1].keys() >= _KEYS
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class ModelFile:
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> Self:
         arrays, strings = formats.decode(data, name)
-        if not strings.keys() >= {"game", "rules", "shapes"}:
+        if not strings.keys() >= _KEYS:
             raise InputError("this is not a model of a game given by its rules")
         formats.check_version(strings, FORMAT_VERSION)
         try:

@@ -72,6 +72,7 @@ RULES = Registration(
     make=_make,
     weights_file=WEIGHTS_FILE,
     fixed_keys=("source",),
+    code_keys=("rules.source",),
     presets=presets("connect4", "connect4-champion"),
     shipped_models={"connect4": _FOLDER / "models" / "connect4.bin"},
     packages=("selfplay_rules",),
@@ -80,5 +81,6 @@ RULES = Registration(
     find_initial=_find_initial,
     recognises=holds_rules_model,
     model_class="selfplay.rules.model:RulesModel",
+    tables="selfplay_rules.training.tables",
 )
 GAMES = (RULES,)

@@ -9,16 +9,17 @@ from learner.inference import plain_evaluator
 from selfplay_common import formats
 from selfplay_common.arrays import Floats
 from selfplay_common.reading import read_file
+from selfplay_common.user_files import STORED
 from selfplay_rules.engine.notation import states_from
 from selfplay_rules.model import ModelFile
 from selfplay_rules.settings import RulesSettings
 from selfplay_rules.training.game import RulesGame
-from selfplay_rules.trust import STORED, code_for
+from selfplay_rules.trust import code_for
 
 
 class Predictor:
     def __init__(self, game: RulesGame, model: ModelFile) -> None:
-        self._engine = game.engine
+        self._engine, self.example = game.engine, game.engine.rules.start[None]
         self._evaluator = plain_evaluator(game.own_weights(model), game.layout)
 
     def predict(self, positions: Any, params: Any = None) -> dict[str, Floats]:

@@ -4,12 +4,10 @@ from collections.abc import Callable
 
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
-from selfplay_common.user_files import UserFile
+from selfplay_common.user_files import STORED, UserFile
 from selfplay_rules.model import MODULE_FILE, RULES_FILE, ModelFile
 from selfplay_rules.settings import Source, is_built_in, is_installed, source_of
 
-STORED = "stored"
-"""The answer to `--rules` that allows the code stored beside a model to run."""
 _ALLOW = f'--rules {STORED} (in Python, rules="{STORED}") runs the copy stored beside it'
 
 

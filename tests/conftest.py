@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from cluster.environment import quieten_mlflow
 from cluster.run.config import load_config
+from cluster.tracking.store import connect
 from mancala.engine.endgames import open_table
 from mancala.engine.variant import Variant
 from mancala.training.game import Kalah
@@ -20,7 +22,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_training", "test_warm_start"]
+SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_sweep", "test_training"]
 
 
 def pytest_collection_modifyitems(items):
@@ -38,3 +40,19 @@ def table():
 def kalah():
     """Kalah with a 12-stone table and short searches."""
     return Kalah(load_config("smoke").kalah)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """A SQLite file to copy, since MLflow takes seconds to make one."""
+    connect(f"sqlite:///{(path := tmp_path_factory.mktemp('store') / 'mlflow.db')}")
+    return path
+
+
+@pytest.fixture
+def sqlite_store(empty_store, tmp_path, monkeypatch):
+    """The client of a new store, which the environment names."""
+    monkeypatch.setenv(
+        "MLFLOW_TRACKING_URI", uri := f"sqlite:///{shutil.copy(empty_store, tmp_path)}"
+    )
+    return connect(uri)

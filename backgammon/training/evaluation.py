@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from actors.game import manner_of
 from backgammon.keras import KerasModel
 from backgammon.model import Model
 from backgammon.policies import policy_of
@@ -12,15 +13,12 @@ from backgammon.training.dataset import Dataset
 from backgammon.training.game import Backgammon
 from backgammon.training.opponents import player_of
 from backgammon.training.scoring import ROWS, TOPS, score
-from cluster.games import make_compiler, read_opponents
-from cluster.models import locate
+from cluster.games import make_compiler
+from cluster.models import find_opponent
 from cluster.run.config import Config
-from cluster.run.directory import RunDirectory
-from gate.match import play_pairs
+from gate.match import mirrored_points
 from gate.statistics import points_per_game, summarise
 from selfplay_common.errors import InputError
-
-ROUND_PAIRS = 256
 
 
 def on_dataset(model: Model | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
@@ -53,10 +51,8 @@ def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int
     game, rng = Backgammon(config.backgammon), np.random.default_rng(config.seed)
     compiler = make_compiler(game, config.cluster.precision)
     player = player_of(model, compiler, config.backgammon)
-    name = locate(against) if RunDirectory(Path(against)).exists else against
-    opponent = game.opponent(name, read_opponents(game, [name]), compiler)
-    rounds = np.array_split(game.openings(pairs, rng), -(-pairs // ROUND_PAIRS))
-    points = np.concatenate([play_pairs(game, player, opponent, some, rng) for some in rounds])
+    opponent = find_opponent(game, against, compiler)
+    points = mirrored_points(game, player, opponent, pairs, rng)
     mean, error = points_per_game(*summarise(points.mean(axis=1, dtype=float)), game.stakes)
     return {
         "against": against,
@@ -64,11 +60,14 @@ def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int
         "points_per_game": mean,
         "margin_of_error": error,
         "wins": float((points > 0.5).mean()),
+        "model_plays": manner_of(player),
+        "opponent_plays": manner_of(opponent),
     }
 
 
 def describe_match(found: dict[str, Any]) -> str:
     return (
         "{points_per_game:+.3f} +- {margin_of_error:.3f} points per game against {against}, "
-        "winning {wins:.1%} of {pairs:,} pairs of games"
+        "winning {wins:.1%} of {pairs:,} pairs of games\n"
+        "The model plays {model_plays}. Its opponent plays {opponent_plays}."
     ).format_map(found)

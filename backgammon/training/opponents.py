@@ -57,16 +57,18 @@ def make_opponent(
 ) -> Player:
     """`files` holds the contents of weights files by path. `compiler` suits a value model."""
     if name == "random":
-        return Player(_at_random)
+        return Player(_at_random, "at random")
     if name == "heuristic":
         worths = np.zeros((INPUTS, 1), np.float32)
         worths[[trait(*key) for key in _HEURISTIC], 0] = list(_HEURISTIC.values())
         return follower(policy_from("plays", lambda rows: rows @ worths))
     with naming(name):
         if name == "pubeval":
-            return Player(gnubg.pubeval())
+            return Player(gnubg.pubeval(), "by pubeval, 0-ply")
         if match := _GNUBG.fullmatch(name):
-            return Player(gnubg.gnubg(int(match[1] or 0)))
+            return Player(
+                gnubg.gnubg(plies := int(match[1] or 0)), f"by GNU Backgammon, {plies}-ply"
+            )
         model = load_model(SHIPPED[name]) if name in SHIPPED else decode_model(files[name], name)
     return player_of(model, compiler, settings)
 
@@ -88,7 +90,7 @@ def follower(policy: Policy) -> Player:
         plays, turns = legal_plays(boards, dice), black_turns(boards, dice)
         return plays.codes[plays.best(policy.plays(turns, plays))]
 
-    return Player(choose)
+    return Player(choose, "its policy's favourite play, with no search")
 
 
 def _at_random(boards: Boards, dice: Dice, rng: Generator) -> Codes:

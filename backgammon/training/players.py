@@ -33,6 +33,7 @@ Chooser = Callable[[Boards, Dice, Generator], Codes]
 @dataclass(frozen=True)
 class Player:
     choose: Chooser
+    manner: str = ""
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         codes = self.choose(positions["board"], positions["dice"], rng)
@@ -40,7 +41,8 @@ class Player:
 
 
 def contender(engine: Engine, plies: int, keep: int) -> Player:
-    return Player(lambda boards, dice, _: engine.choose(boards, dice, plies, keep).codes)
+    manner = f"by its network's values, {plies}-ply"
+    return Player(lambda boards, dice, _: engine.choose(boards, dice, plies, keep).codes, manner)
 
 
 @dataclass(frozen=True)

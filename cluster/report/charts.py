@@ -1,7 +1,8 @@
-"""Draws a chart as SVG with numbers only. The page adds the words, because it escapes them."""
+"""Draws charts as SVG. A report's have numbers only: the page adds the words, and escapes them."""
 
 import io
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -40,6 +41,7 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": _INK,
     "ytick.left": False,
 }
+_UNSIGNED = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _drawing = threading.Lock()
 """matplotlib's settings and font caches belong to the whole process."""
 
@@ -99,8 +101,21 @@ def svg(chart: Chart) -> bytes:
                 axes.axvline(x, color=_INK, linewidth=0.8, linestyle=":", zorder=1)
         _mark_x(axes, chart)
         _mark_y(axes, chart)
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file, format="svg", transparent=True, metadata=unsigned)
+        figure.savefig(file, format="svg", transparent=True, metadata=_UNSIGNED)
+    return file.getvalue()
+
+
+def ratings_svg(rows: Sequence[tuple[str, float, float, float, Sequence[float]]]) -> bytes:
+    """A plot of ratings from the top down. A row is a label, Elo, its interval, and single runs."""
+    with _drawing, style.context(["default", _STYLE, {"text.parse_math": False}]):
+        figure, file = Figure(figsize=(5, 0.7 + 0.4 * len(rows))), io.BytesIO()
+        axes = figure.add_subplot(xlabel="Elo, with 95% intervals. Rings are single runs.")
+        for place, (_, elo, low, high, singles) in enumerate(rows):
+            axes.plot([low, high], [place, place], "|-", elo, place, "o", color="#3b7ddd")
+            axes.plot(singles, [place] * len(singles), "o", color=_INK, markerfacecolor="none")
+        axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+        figure.savefig(file, format="svg", bbox_inches="tight", metadata=_UNSIGNED)
     return file.getvalue()
 
 
@@ -116,9 +131,11 @@ def _plot(axes: Axes, line: Line, scale: Scale) -> None:
         size = 5 if len(x) <= MOST_DOTS else 2.5
         axes.plot(x, y, "o", color=line.colour, markerfacecolor=face, markersize=size)
     else:
-        dots = len(x) == 1 or (line.marks == "dots" and len(x) <= MOST_DOTS)
-        marker, dash = "o" if dots else "", DASHES[line.dash]
-        axes.plot(x, y, color=line.colour, linestyle=dash, marker=marker, markersize=2.5)
+        drawn = np.pad(np.isfinite(y), 1)
+        alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # No line would show these.
+        dots = alone | (line.marks == "dots" and len(x) <= MOST_DOTS)
+        axes.plot(x, y, color=line.colour, linestyle=DASHES[line.dash])
+        axes.plot(x[dots], y[dots], "o", color=line.colour, markersize=2.5)
 
 
 def _mark_x(axes: Axes, chart: Chart) -> None:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cluster.registration import registrations
@@ -19,6 +20,7 @@ from selfplay_common.reading import naming
 
 _DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 """What reading an event of the wrong shape raises."""
+_CRASH = "the driver ended without stopping"
 _TOTALS = ("games", "records", "steps")
 
 
@@ -30,6 +32,8 @@ class Decision:
     match: MatchResult | None
     promoted: bool
     reason: str
+    number: int | None = None
+    """The champion that it became, as the ladder and the registry's tag `promotion` count them."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,11 @@ class History:
         self.ratings = ladder.ratings(run)
         self.promoted_at: dict[str, float] = {}
         """The time of each promotion, by the champion's name on the ladder."""
+        self.origin: dict[str, str] = {}
+        """Who began the latest invocation, and how."""
+        self._run, self._promoted = run, dict[int, int]()
+        """The champions' numbers, by their steps."""
+        self._named: tuple[str, int] | None = None
         self._cpu_counters: dict[str, float] = {}
         self._steps = 0.0
         self._latest: float | None = None
@@ -88,6 +97,40 @@ class History:
             if "driver" in status:
                 self.totals |= _numbers({name: status[name] for name in _TOTALS})
                 self._count_cpu(_numbers(status["cpu_seconds"]))
+        if self.state == "crashed" and self._latest is not None:
+            self._note("crash", _CRASH)
+
+    @property
+    def game(self) -> str:
+        """The game and variant. Runs of one can be compared."""
+        rules = [self.config.get(key) for one in registrations() for key in one.code_keys]
+        files = [str(file) for file in rules if "(sha256 " in str(file)]
+        return " ".join(files) or self._facts[0]
+
+    @property
+    def stakes(self) -> int:
+        return self._facts[1]
+
+    @cached_property
+    def _facts(self) -> tuple[str, int]:
+        """The journal of release 0.1 lacks them."""
+        with suppress(InputError):
+            if not (self._named or (config := self._run.config()).code):
+                game = config.registration.make(config)
+                return game.name, game.stakes
+        return self._named or (str(self.config.get("game")), 1)
+
+    def settings(self, *prefixes: str) -> str:
+        """Its game's own settings and those under `prefixes`, as a key to group runs by."""
+        own = [f"{one.section}." for one in registrations() if one.name == self.config.get("game")]
+        return json.dumps(
+            [item for item in self.config.items() if item[0].startswith((*own, *prefixes))]
+        )
+
+    @property
+    def tests(self) -> str:
+        """Runs have the same value here if their gates set the same probes and battery games."""
+        return self.settings("seed", "gate.battery", "gate.probes", "cluster.precision")
 
     @property
     def is_a_fit(self) -> bool:
@@ -117,10 +160,12 @@ class History:
         if kind == "metrics":
             self._measure(_finite(event["steps"]), _numbers(event["values"]))
         elif kind == "gate":
-            self.decisions.append(_decision(self.seconds, event))
+            number = self._promoted.get(event["steps"]) if event["promoted"] else None
+            self.decisions.append(_decision(self.seconds, event, number))
             self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
         elif kind == "promotion":
             self.promoted_at[ladder.champion_name(event["number"])] = self.seconds
+            self._promoted[event["steps"]] = int(event["number"])
         elif kind == "fault":
             self._note("fault", str(event["cause"]))
         elif kind == "stop":
@@ -129,7 +174,7 @@ class History:
 
     def _start(self, event: Event, moment: float) -> None:
         if self._latest is not None:
-            self._note("crash", "the driver ended without stopping")
+            self._note("crash", _CRASH)
         self.state, self._latest = "unknown", moment
         if self.incidents:
             self.resumed.append(self.seconds)
@@ -138,7 +183,10 @@ class History:
                 for key, (old, new) in event.get("changes", {}).items()
             ]
             self._note("resume", f"changed {'; '.join(changes)}" if changes else "the same config")
-        self.config = dict(event["config"])
+        self.config, self.origin = dict(event["config"]), dict(event.get("origin", {}))
+        self.seconds += max(moment - _finite(event.get("began", moment)), 0)
+        if "stakes" in event:
+            self._named = str(event["game"]), int(event["stakes"])
 
     def _measure(self, steps: float, values: dict[str, float]) -> None:
         if steps < self._steps:
@@ -164,14 +212,14 @@ class History:
         self.incidents.append(Incident(self.seconds, kind, text))
 
 
-def _decision(seconds: float, event: Event) -> Decision:
+def _decision(seconds: float, event: Event, number: int | None) -> Decision:
     match = None
     if found := event["match"]:
         score, error = _finite(found["score"]), _finite(found["margin_of_error"])
         match = MatchResult(int(found["pairs"]), score, error, bool(found["passed"]))
     steps, measurements = int(event["steps"]), _numbers(event["measurements"])
     return Decision(
-        seconds, steps, measurements, match, bool(event["promoted"]), str(event["reason"])
+        seconds, steps, measurements, match, bool(event["promoted"]), str(event["reason"]), number
     )
 
 

@@ -3,45 +3,79 @@
 import base64
 import json
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from importlib import resources
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
 from cluster.report.charts import Chart, Line, svg
 from cluster.report.history import History
 from cluster.report.plots import Plots, colour, in_order, phrase, under
 from cluster.run.directory import RunDirectory
+from gate.gate import COMPOSITE
+from gate.statistics import points_per_game
 
 MOST_INCIDENTS = 200
+_GROUPS = {
+    "agreement": "agreement with the solver",
+    "battery": "of the points against fixed opponents",
+    "tactics": "on tactics",
+}
 
 
-def render(runs: Sequence[RunDirectory]) -> str:
-    """The page for one run, or for several overlaid. It only reads, and any thread may call it."""
+Judge = Callable[[Mapping[str, RunDirectory]], Any]
+"""Has the champions of these runs play, and gives a `selfplay.Tournament`, or why it cannot."""
+
+
+def render(runs: Sequence[RunDirectory], judge: Judge | None = None) -> str:
+    """The page for one run, or for several compared. It only reads, and any thread may call it."""
     names = distinct_names([Path(os.path.realpath(run.path)) for run in runs])
-    histories = [History(run, name) for run, name in zip(runs, names, strict=True)]
+    named, games = dict(zip(names, runs, strict=True)), defaultdict(list)
+    for history in map(History, runs, names):
+        games[history.game].append(history)
+    parts = [
+        {
+            "game": game,
+            "runs": histories,
+            "plots": Plots(histories),
+            "opponents": _opponents(histories),
+            "parts": in_order(history.cpu_seconds for history in histories),
+            "settings": _settings(histories),
+            "verdict": judge
+            and histories[1:]
+            and judge({one.name: named[one.name] for one in histories}),
+        }
+        for game, histories in games.items()
+    ]
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FileSystemLoader(folder := Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {
         "colour": colour,
+        "differing": lambda settings: [key for key in settings if len(set(settings[key])) > 1],
         "duration": duration,
+        "headline": _headline,
         "legend": _legend,
         "percent": "{:.1%}".format,
         "phrase": phrase,
         "picture": _picture,
+        "result": _result,
         "whole": "{:,.0f}".format,
+        "wrappable": lambda name: Markup("<wbr>").join(re.split(r"(?<=[./])", name)),
     }
-    folder = resources.files(__package__)
-    page = environment.from_string((folder / "page.html").read_text("utf-8")).render(
+    page = environment.get_template("page.html").render(
         style=(folder / "page.css").read_text("utf-8"),
-        runs=histories,
-        plots=Plots(histories),
-        opponents=_opponents(histories),
-        parts=in_order(history.cpu_seconds for history in histories),
-        settings=_settings(histories),
+        names=names,
+        games=parts,
         most_incidents=MOST_INCIDENTS,
     )
     # A file's name may hold bytes that are not text.
@@ -62,6 +96,41 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours:,} h {minutes:02} min"
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def _result(share: float, stakes: int) -> str:
+    """A share of the points, in the unit of the game's results."""
+    share = min(max(share, 0), 1)
+    return f"{share:.1%}" if stakes == 1 else f"{points_per_game(share, 0, stakes)[0]:+.2f}"
+
+
+def _headline(history: History) -> tuple[dict[str, str], str]:
+    """The champion's figures by their labels, and a sentence on what they are made of."""
+    if not ((champion := history.champion()) and champion.promoted):
+        return {}, "It has no champion yet." if champion else "No candidate has met the gate yet."
+    found = champion.measurements
+    if points := under("points/", found):
+        names = [name.removesuffix("/error") for name in points if name.endswith("/error")]
+        results = {
+            f"Against {name}": "{mean:+.2f} ± {error:.2f}".format_map(under(f"{name}/", points))
+            for name in names
+        }
+        return results, "These are the champion's points per game, with 95% intervals."
+    if "score" not in found:
+        return {}, ""
+    groups = {
+        group: under(f"{group}/", found)
+        for group in sorted(COMPOSITE, key=COMPOSITE.__getitem__, reverse=True)
+    }
+    total = sum(COMPOSITE[group] for group in groups if groups[group])
+    weights = {group: COMPOSITE[group] / (total or 1) for group in groups}
+    terms = [
+        f"{fmean(scores.values()):.1%} {_GROUPS[group]} (weight {weights[group]:.2g})"
+        for group, scores in groups.items()
+        if scores
+    ]
+    sentence = f"The score is a weighted mean: {', '.join(terms)}. It is not a share of games won."
+    return {"Champion's score": f"{found['score']:.2%}"}, sentence if terms else ""
 
 
 def _picture(chart: Chart) -> str:
@@ -92,17 +161,11 @@ def _opponents(histories: Sequence[History]) -> dict[str, dict[str, dict[int, fl
 
 
 def _settings(histories: Sequence[History]) -> dict[str, list[str]]:
-    """Each run's value of each key, with the keys on which the runs differ first."""
-    keys = in_order(history.config for history in histories)
-    keys.sort(
-        key=lambda key: all(
-            one.config.get(key) == histories[0].config.get(key) for one in histories
-        )
-    )
+    """Each run's value of each key."""
     return {
         key: [
             json.dumps(history.config[key], ensure_ascii=False) if key in history.config else ""
             for history in histories
         ]
-        for key in keys
+        for key in in_order(history.config for history in histories)
     }

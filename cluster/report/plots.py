@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import wraps
+from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
@@ -46,11 +49,25 @@ def in_order(names: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for some in names for name in some))
 
 
+Draw = Callable[["Plots"], list[Chart]]
+
+
+def _shared_by(scale: Callable[[History], object]) -> Callable[[Draw], Draw]:
+    """Make a method draw runs on one axis only if they have the same `scale`."""
+
+    def decorate(draw: Draw) -> Draw:
+        return wraps(draw)(lambda plots: [one for part in plots.apart(scale) for one in draw(part)])
+
+    return decorate
+
+
 class Plots:
     """The page's charts. With several runs each run has a colour; with one, each curve has."""
 
     def __init__(self, histories: Sequence[History]) -> None:
-        self._histories, self._alone = histories, len(histories) == 1
+        self._runs, self._alone = dict(enumerate(histories)), len(histories) == 1
+        """The runs to draw, by the number of their colour."""
+        self._whose = ""
         longest = max(history.seconds for history in histories)
         units = [(4 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (120, 60, "minutes")]
         self._unit, self._unit_name = next(
@@ -58,18 +75,40 @@ class Plots:
         )
         self._end = longest / self._unit
 
+    def apart(self, scale: Callable[[History], object]) -> list["Plots"]:
+        """The same plots for each set of runs that share a `scale`, named in the titles."""
+        sets: dict[object, dict[int, History]] = defaultdict(dict)
+        for index, history in self._runs.items():
+            sets[scale(history)][index] = history
+        parts = [copy(self) for _ in sets]
+        for part, runs in zip(parts, sets.values(), strict=True):
+            part._runs = runs
+            if len(sets) > 1:
+                part._whose = ": " + ", ".join(history.name for history in runs.values())
+        return parts
+
+    @property
+    def _histories(self) -> list[History]:
+        return list(self._runs.values())
+
     def strength(self) -> list[Chart]:
+        return self._points_per_game() + self._test_scores()
+
+    @_shared_by(attrgetter("tests"))
+    def _test_scores(self) -> list[Chart]:
         scores = self._measured(lambda found: {"": found["score"]} if "score" in found else {})
         promotions = self._decided(True, lambda one: [one.measurements.get("score", np.nan)])
         agreement = self._measured(lambda found: under("agreement/", found))
         tactics = self._measured(lambda found: under("tactics/", found))
+        # Where a game has stakes, the points per game say what the composite would hide.
+        composite = scores + promotions if scores and self._histories[0].stakes == 1 else []
         return [
-            *self._points_per_game(),
-            *self._timed("Composite score", scores and scores + promotions, "share"),
+            *self._timed("Composite score", composite, "share"),
             *self._timed("Solver agreement", agreement, "share"),
             *self._timed("Tactics", tactics, "share"),
         ]
 
+    @_shared_by(History.settings)
     def _points_per_game(self) -> list[Chart]:
         """Chart the points per game against each opponent, with intervals, if there are stakes."""
         decisions = (one for history in self._histories for one in history.decisions)
@@ -85,22 +124,37 @@ class Plots:
             charts += self._timed(f"Points per game against {name}", lines, "points")
         return [replace(chart, level=0) for chart in charts]
 
+    @_shared_by(id)  # Each run meets its own champion.
     def matches(self) -> list[Chart]:
         def interval(one: Decision) -> list[float]:
             return [one.match.score, one.match.margin_of_error] if one.match else [np.nan, np.nan]
 
         lines = self._decided(True, interval) + self._decided(False, interval)
         charts = self._timed("Match against the champion", lines, "share")
-        return [replace(chart, level=0.5) for chart in charts]
+        return [self._in_points(replace(chart, level=0.5)) for chart in charts]
 
+    def _in_points(self, chart: Chart) -> Chart:
+        """A chart of shares of the points, as points per game if the game has stakes."""
+        if (stakes := self._histories[0].stakes) == 1:
+            return chart
+        lines = []
+        for line in chart.lines:
+            columns = line.points.shape[1]
+            points = line.points * [1, 2 * stakes, 2 * stakes][:columns] - [0, stakes, 0][:columns]
+            lines.append(replace(line, points=points))
+        return replace(chart, lines=lines, scale="points", level=0)
+
+    @_shared_by(id)  # Each run counts from its own first champion.
     def ladder(self) -> list[Chart]:
         lines = []
-        for index, history in enumerate(self._histories):
+        for index, history in self._runs.items():
             times, ratings = history.promoted_at, history.ratings
             if rows := [[times[name], *ratings[name][:2]] for name in times if name in ratings]:
-                lines.append(Line("", sampled(self._points(rows, 3)), colour(index), marks="dots"))
+                points = self._unjoined(history, self._points(rows, 3), sampled)
+                lines.append(Line("", points, colour(index), marks="dots"))
         return [replace(chart, level=0) for chart in self._timed("Champions' Elo", lines, "elo")]
 
+    @_shared_by(lambda history: history.settings("gate.battery"))
     def seats(self) -> list[Chart]:
         def by_seat(found: Mapping[str, float]) -> dict[str, float]:
             shares = defaultdict(list)
@@ -108,13 +162,21 @@ class Plots:
                 shares[name.rpartition("/")[2]].append(share)
             return {seat: fmean(some) for seat, some in shares.items()}
 
-        return self._timed("Mean over the opponents", self._measured(by_seat), "share")
+        charts = self._timed("Mean over the opponents", self._measured(by_seat), "share")
+        return list(map(self._in_points, charts))
 
     def bands(self) -> dict[str, list[Chart]]:
         """By quantity, the charts of the measurements `by_QUANTITY/CHART/FIRST-LAST`."""
+        charts = defaultdict(list)
+        for part in self.apart(attrgetter("tests")):
+            for chart in part._bands():
+                charts[chart.x_label].append(chart)
+        return charts
+
+    def _bands(self) -> Iterator[Chart]:
         lines: dict[tuple[str, str], list[Line]] = defaultdict(list)
         ticks: dict[str, dict[float, str]] = defaultdict(dict)
-        for index, history in enumerate(self._histories):
+        for index, history in self._runs.items():
             for decision, label, tint in self._compared(history, index):
                 points = defaultdict(list)
                 for band in filter(None, map(_BAND.fullmatch, decision.measurements)):
@@ -123,11 +185,9 @@ class Plots:
                     points[band[1], band[2]].append((first, decision.measurements[band[0]]))
                 for key, some in points.items():
                     lines[key].append(Line(label, np.array(sorted(some)), tint, marks="dots"))
-        charts = defaultdict(list)
         for (quantity, name), curves in lines.items():
-            title, label = phrase(name).capitalize(), phrase(quantity)
-            charts[label].append(Chart(title, curves, "share", label, x_ticks=ticks[quantity]))
-        return charts
+            title = phrase(name).capitalize() + self._whose
+            yield Chart(title, curves, "share", phrase(quantity), x_ticks=ticks[quantity])
 
     def held_out(self) -> list[Chart]:
         charts = []
@@ -136,6 +196,7 @@ class Plots:
             charts += self._timed(phrase(name).capitalize(), lines, "share")
         return charts
 
+    @_shared_by(History.settings)  # A game's settings decide what its labels mean.
     def losses(self) -> list[Chart]:
         return [
             chart
@@ -168,33 +229,50 @@ class Plots:
     def _timed(self, title: str, lines: list[Line], scale: Scale) -> list[Chart]:
         """One chart against time, or none if it would be empty."""
         rules = [moment / self._unit for moment in self._histories[0].resumed if self._alone]
-        return [Chart(title, lines, scale, self._unit_name, self._end, rules=rules)] * bool(lines)
+        return [
+            Chart(title + self._whose, lines, scale, self._unit_name, self._end, rules=rules)
+        ] * bool(lines)
 
     def _points(self, rows: Any, columns: int = 2) -> Numbers:
         points = np.array(rows, np.float64).reshape(-1, columns)
         points[:, 0] /= self._unit
         return points[np.isfinite(points).all(axis=1)]
 
+    def _unjoined(
+        self,
+        history: History,
+        points: Numbers,
+        thin: Callable[[Numbers, int], Numbers],
+        most: int = MOST_POINTS,
+    ) -> Numbers:
+        """About `most` points, with a row of NaN between invocations to leave a gap in the line."""
+        ends = np.searchsorted(points[:, 0], np.divide(history.resumed, self._unit), side="right")
+        gap, rows = np.full((1, points.shape[1]), np.nan), []
+        for part in filter(len, np.split(points, ends)):
+            rows += [gap, thin(part, max(most * len(part) // len(points), 2))]
+        return np.concatenate(rows[1:]) if rows else points
+
     def _read(self, metric: str, most: int = MOST_POINTS) -> list[Line]:
         """Draw a metric's line for each run. The longest gets up to `most` points, others fewer."""
         lines = []
-        for index, history in enumerate(self._histories):
+        for index, history in self._runs.items():
             if metric in history.metrics:
                 share = max(history.seconds / self._unit / (self._end or 1), 0.1)
-                points = averaged(self._points(history.metrics[metric]), round(most * share))
-                lines.append(Line("", points, colour(index)))
+                points = self._points(history.metrics[metric])
+                thinned = self._unjoined(history, points, averaged, round(most * share))
+                lines.append(Line("", thinned, colour(index)))
         return lines
 
     def _measured(self, pick: Shares) -> list[Line]:
         curves: dict[str, dict[int, list[tuple[float, float]]]] = defaultdict(dict)
-        for index, history in enumerate(self._histories):
+        for index, history in self._runs.items():
             for decision in history.decisions:
                 for name, share in pick(decision.measurements).items():
                     curves[name].setdefault(index, []).append((decision.seconds, share))
         return [
             Line(
                 phrase(name),
-                sampled(self._points(rows)),
+                self._unjoined(self._runs[index], self._points(rows), sampled),
                 colour(number if self._alone else index),
                 "solid" if self._alone else list(DASHES)[number % len(DASHES)],
                 "dots",
@@ -206,7 +284,7 @@ class Plots:
     def _decided(self, promoted: bool, values: Callable[[Decision], list[float]]) -> list[Line]:
         """A mark for each candidate that was, or was not, promoted."""
         label, lines = "promoted" if promoted else "not promoted", []
-        for index, history in enumerate(self._histories):
+        for index, history in self._runs.items():
             rows = [[d.seconds, *values(d)] for d in history.decisions if d.promoted == promoted]
             if rows and len(points := sampled(self._points(rows, len(rows[0])))):
                 lines.append(

@@ -104,6 +104,22 @@ def load_checkpoint(
     return None
 
 
+def is_a_checkpoint(path: Path) -> bool:
+    if path.suffix.lower() != ".npz" or not path.is_file():
+        return False
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return {"counters.npy", "learner/steps.npy"} <= set(archive.namelist())
+    return False
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """One checkpoint's file, without its records."""
+    try:
+        return _read(path, False, lambda _: None)
+    except _Damaged as error:
+        raise InputError(str(error)) from error
+
+
 def _read(path: Path, records: bool, warn: Callable[[str], None]) -> Checkpoint:
     with _opened(path) as archive:
 

@@ -2,12 +2,14 @@
 
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import (
     AfterValidator,
     ConfigDict,
@@ -73,6 +75,36 @@ def _game_sections(*sections: tuple[str, type[Settings]]) -> type[Settings]:
     return create_model("Config", __base__=Settings, **fields)
 
 
+def _tag_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,249}", name) or name.startswith("selfplay."):
+        raise InputError(
+            "a tag's name has up to 250 letters, digits, spaces, dots and dashes, "
+            "and those that begin with `selfplay.` are taken"
+        )
+    return name
+
+
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,199}", name):
+        raise InputError("it should have up to 200 letters, digits, dots and dashes")
+    return name
+
+
+class TrackingSettings(Settings):
+    experiment: str | None = Field(default=None, min_length=1, max_length=250)
+    """MLflow's experiment. If unset, it is what MLflow's variables say, or the game's name."""
+    run_name: str | None = Field(default=None, min_length=1, max_length=250)
+    """If unset, it is the name of the run directory."""
+    tags: dict[
+        Annotated[str, AfterValidator(_tag_name)],
+        Annotated[str, Field(max_length=5000)] | int | float,
+    ] = {}
+    registered_name: Annotated[str, AfterValidator(_model_name)] | None = None
+    """The registered model that promotions become versions of. If unset, it is the game's name."""
+    take_alias: bool = True
+    """Whether the run's champions may take the alias `champion`."""
+
+
 class Config(Settings):
     """A run's whole config. It also has each registered game's section, under its own name."""
 
@@ -87,6 +119,8 @@ class Config(Settings):
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
     """The whole run's budget of self-play records, which a restart does not renew."""
+    lockstep: bool = False
+    """Train in rounds that no clock affects, so that the run can be repeated byte for byte."""
     init: Annotated[str | None, AfterValidator(lambda text: text or None)] = None
     """A model whose weights and shape a new run begins from. An empty string means none."""
     publish_to: str | None = None
@@ -97,6 +131,7 @@ class Config(Settings):
     buffer: BufferSettings = BufferSettings()
     gate: GateSettings = GateSettings()
     cluster: ClusterSettings = ClusterSettings()
+    tracking: TrackingSettings = TrackingSettings()
 
     if TYPE_CHECKING:
 
@@ -148,10 +183,23 @@ class Config(Settings):
         }
         return self.model_dump(mode="json", exclude=unused)
 
+    def as_toml(self) -> str:
+        """The config as a file that `train` accepts. It holds the user's files, not their paths."""
+        table = self.model_dump(mode="json", exclude=self._other_games(), exclude_none=True)
+        return tomli_w.dumps(table, multiline_strings=True)
+
+    @property
+    def code(self) -> list[UserFile]:
+        """The user's Python files, which making its game may run."""
+        keys = ["network.module", *self.registration.code_keys]
+        return [file for file in map(self.flat().get, keys) if isinstance(file, UserFile)]
+
+    def _other_games(self) -> set[str]:
+        return set(self.model_extra or ()) - {self.registration.section}
+
     def in_use(self) -> dict[str, Any]:
         """Return every setting by its dotted key, leaving out the sections of other games."""
-        others = set(self.model_extra or ()) - {self.registration.section}
-        flat = self.flat()
+        others, flat = self._other_games(), self.flat()
         return {key: printed(flat[key]) for key in flat if key.split(".")[0] not in others}
 
 

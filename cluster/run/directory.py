@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 from filelock import FileLock, Timeout
@@ -30,6 +30,7 @@ FIXED_KEYS = ("game", "init", "network.", "learner.optimiser")
 
 What the run has stored depends on them. Each game adds its own.
 """
+CONFIG_FILE = "config.toml"
 SILENT_SECONDS = 60
 """A driver on another machine that has not reported for this long has crashed."""
 _LOCK, _RESERVE = ".lock", ".reserve"
@@ -50,6 +51,11 @@ class RunDirectory:
     @property
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
+
+    @classmethod
+    def holding(cls, file: Path) -> Self | None:
+        """The run that has `file` among its checkpoints or its promotions, if any."""
+        return next((run for run in map(cls, file.resolve().parents[:3]) if run.exists), None)
 
     def check_format(self) -> None:
         """Refuse a run that a later release has written to. Damage is left to each reader."""
@@ -131,25 +137,30 @@ class RunDirectory:
                     if not any(folder.iterdir()):
                         folder.rmdir()
 
-    def begin(self, config: Config) -> dict[str, Any]:
-        """Record a new invocation, and finish whatever a crash left half done."""
+    def begin(self, config: Config, **facts: Any) -> dict[str, Any]:
+        """Record a new invocation with these `facts`, and finish what a crash left half done."""
         changes = self.changes(config)
         before = self.description() if self.exists else {"invocations": 0}
         description = {
             "format_version": FORMAT_VERSION,
-            "id": before["id"] if self.exists and not self._is_a_copy() else uuid.uuid4().hex,
+            "id": before["id"] if self.exists and not self.is_a_copy() else uuid.uuid4().hex,
             "path": str(self.path.resolve()),
             "invocations": before["invocations"] + 1,
             "config": config.stored(),
         }
         _write_json(self.path / "run.json", description)
+        write_atomically(self.path / CONFIG_FILE, config.as_toml().encode(errors="replace"))
         for partial in list(self.path.rglob(".*.partial")):
             with suppress(OSError):  # It may be a stray that is not ours to remove.
                 _remove(partial)
         (self.path / _RESERVE).write_bytes(os.urandom(2**16))
         self.journal.mend()
         self.journal.append(
-            "start", invocation=description["invocations"], config=config.in_use(), changes=changes
+            "start",
+            invocation=description["invocations"],
+            config=config.in_use(),
+            changes=changes,
+            **facts,
         )
         self.announce_promotions()
         return description
@@ -182,16 +193,17 @@ class RunDirectory:
             reserve.unlink(missing_ok=True)
             self.write_status(status)
         self.journal.mend()
-        self.journal.append("stop", state=status["state"])
+        facts = {name: status.get(name) for name in ("state", "steps", "machines")}
+        self.journal.append("stop", **facts)
 
-    def _is_a_copy(self) -> bool:
+    def is_a_copy(self) -> bool:
         """Whether this directory is a copy of a run that is still at its recorded path.
 
         A copy needs an id of its own, or it would write to the original's MLflow run.
         """
-        own = self.description()
-        first = Path(own["path"])
         try:
+            own = self.description()
+            first = Path(own["path"])
             same = _read_json(first / "run.json", "id")["id"] == own["id"]
         except InputError:
             return False

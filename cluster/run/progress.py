@@ -29,6 +29,11 @@ class Counters:
         self.games += sum(games.values())
         self.records += records
 
+    def go_back_to(self, earlier: "Counters") -> None:
+        """Forget the work done since. What it cost, in time and restarts, stays counted."""
+        for name in ("games", "records", "steps", "samples", "candidates", "games_by_opponent"):
+            setattr(self, name, getattr(earlier, name))
+
     def add_cpu(self, part: str, seconds: float) -> None:
         self.cpu_seconds[part] = self.cpu_seconds.get(part, 0.0) + seconds
 

@@ -19,7 +19,7 @@ class Schedule:
     def __init__(self, began: float, seconds: float, records: int | None = None) -> None:
         """Training also ends once the run, over all its invocations, has `records`."""
         self.deadline, self._budget, self._records = began + seconds, seconds, records
-        self._training_began = began
+        self.began = self._training_began = began
         self._slowest_gate = 0.0
 
     def extend(self, seconds: float) -> None:

@@ -115,7 +115,8 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
     on_gpu = bool(cards) and learner.device != "cpu"
     most_threads = learner_threads(config, on_gpu)
     if on_gpu:
-        hosts = Counter(cards[: learner.replicas or (1 if settings.worker_gpus else None)])
+        alone = settings.worker_gpus or config.lockstep
+        hosts = Counter(cards[: learner.replicas or (1 if alone else None)])
     else:
         count = 0 if learner.device == "cuda" else min(learner.replicas or 1, total)
         hosts = _cpu_hosts(cpus, count, most_threads, Counter(replicas))

@@ -20,6 +20,17 @@ async def race(*works: Coroutine[Any, Any, Any]) -> None:
         task.result()
 
 
+async def all_of(*works: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Like `asyncio.gather`, but when one raises the others are cancelled."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 async def within(seconds: float, work: Awaitable[Result]) -> Result:
     """Like `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation.
 

@@ -10,7 +10,7 @@ from actors.game import Game
 from cluster.display import Display
 from cluster.games import check_game, for_variant, make_game, read_run_files, worker_path
 from cluster.run.checkpoints import load_checkpoint
-from cluster.run.config import Config
+from cluster.run.config import LONGEST_MINUTES, Config
 from cluster.run.directory import RunDirectory, usual_folder
 from cluster.run.progress import Counters, Progress
 from cluster.run.schedule import Schedule
@@ -19,6 +19,7 @@ from cluster.runtime.placement import local_node
 from cluster.runtime.recording import recorded
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.runtime.sizes import check_memory, store_bytes
+from cluster.tracking.reruns import is_a_run_uri, recorded_config
 from selfplay_common.errors import InputError
 from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
 
@@ -39,12 +40,21 @@ def train(
     """
     began = time.monotonic() if began is None else began
     run, display = RunDirectory(run_dir or usual_folder(source or "default")), display or Display()
-    config = run.chosen_config(source, "default", overrides or [])
+    if source and is_a_run_uri(source):
+        config = recorded_config(source, overrides or [], display.say)
+    else:
+        config = run.chosen_config(source, "default", overrides or [])
     if init == "":
         raise InputError("--init is empty; `--set init=` begins from random weights")
     if init:
         config = config.replaced(init=init)
-    schedule = Schedule(began, 60 * (minutes or config.minutes), config.records)
+    if minutes:
+        config = config.replaced(minutes=minutes)
+    check_lockstep(config)
+    if config.lockstep:  # It counts its own records, and only a budget given now may pause it.
+        schedule = Schedule(began, 60 * (minutes or LONGEST_MINUTES))
+    else:
+        schedule = Schedule(began, 60 * config.minutes, config.records)
     with handlers_restored(), run.claimed():
         try:
             stop_at_once()
@@ -52,6 +62,13 @@ def train(
         except Stopped:
             display.say("Stopped before training began.")
     return run
+
+
+def check_lockstep(config: Config) -> None:
+    if config.lockstep and not config.records:
+        raise InputError("lockstep needs a budget of work: add --set records=N")
+    if config.lockstep and (config.learner.replicas or 1) > 1:
+        raise InputError("lockstep has one learner, so learner.replicas must be 1")
 
 
 def _invoke(
@@ -82,6 +99,7 @@ def _invoke(
     progress = Progress(counters)
     with _ray(address, config, game, schedule, display):
         # These import Ray, which must come after Ray's settings.
+        from cluster.runtime.driver.lockstep import LockstepDriver
         from cluster.runtime.driver.main import Driver
         from cluster.runtime.reservations import Reservations
 
@@ -96,8 +114,8 @@ def _invoke(
             display.say(f"Beginning from the weights of {config.init}, {config.network.described}.")
         for key, (old, new) in changes.items():
             display.say(f"Changed {key} from {old} to {new}.")
-        with recorded(config, game, run, progress, display):
-            driver = Driver(
+        with recorded(config, game, run, progress, display, time.monotonic() - schedule.began):
+            driver = (LockstepDriver if config.lockstep else Driver)(
                 config,
                 game,
                 files=files,

@@ -8,10 +8,11 @@ import pickle
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
-WARNING = "selfplay warns: "
-"""The prefix of each line of this process's output that is meant for the user."""
+WARNING, NEWS = "selfplay warns: ", "selfplay says: "
+"""The prefixes of the lines of this process's output that are meant for the user."""
 
 
 def main(run_dir: str, registration: str) -> None:
@@ -32,7 +33,7 @@ def main(run_dir: str, registration: str) -> None:
     run = RunDirectory(Path(run_dir))
     config = run.config()
     game = config.registration.make(config)
-    mirror = Mirror(run, game, make_compiler(game), _warn)
+    mirror = Mirror(run, game, make_compiler(game), partial(_tell, WARNING), partial(_tell, NEWS))
     mirror.start()
     closing.wait()
     mirror.finish()
@@ -47,5 +48,5 @@ def _listen(closing: threading.Event) -> None:
         os._exit(1)  # At once: the next invocation's mirror may be about to start.
 
 
-def _warn(text: str) -> None:
-    os.write(sys.stdout.fileno(), f"\n{WARNING}{text}\n".encode(errors="replace"))
+def _tell(prefix: str, text: str) -> None:
+    os.write(sys.stdout.fileno(), f"\n{prefix}{text}\n".encode(errors="replace"))

@@ -1,46 +1,56 @@
 """Mirrors a run's journal to MLflow, from a thread that training never waits for.
 
-How far the mirror has got is a tag on the MLflow run itself. So whatever MLflow missed is sent
-when it is back, and a new store receives the run from its beginning.
+The journal is read twice: for the numbers, and for the files and model versions, which often go to
+another store and must not hold the numbers up. How far each has got is a tag on the MLflow run
+itself. So whatever MLflow missed is sent when it is back, and a new store receives the run from its
+beginning.
 """
 
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from actors.game import Compiler, Game
 from cluster.run import ladder
-from cluster.run.directory import RunDirectory
+from cluster.run.directory import CONFIG_FILE, RunDirectory
 from cluster.run.journal import Event
+from cluster.tracking.experiments import open_run, origin_tags
 from cluster.tracking.registry import register
-from cluster.tracking.store import (
-    FINISH_SECONDS,
-    connect,
-    describe_failure,
-    mirrored_run,
-    sqlite_path,
-    tracking_uri,
-)
+from cluster.tracking.store import FINISH_SECONDS, connect, describe_failure, link_to, tracking_uri
 
 POLL_SECONDS = 10.0
 HURRIED_SECONDS = 4.0
 """The wait for the store at the end of a run that was stopped, or whose store is failing."""
 BATCH = 900
 BEHIND = "MLflow is behind; it will catch up when this run is resumed"
-_STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+NUMBERS, FILES = "selfplay.offset", "selfplay.files_offset"
+STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED", "crashed": "FAILED"}
+_WAITING = {
+    NUMBERS: "its data waits in the run directory",
+    FILES: "its metrics are sent, but its files and models wait in the run directory",
+}
+_FORBIDDEN = "; tracking.experiment and tracking.registered_name choose names of your own"
 
 
 class Mirror:
     def __init__(
-        self, run: RunDirectory, game: Game, compiler: Compiler, warn: Callable[[str], None]
+        self,
+        run: RunDirectory,
+        game: Game,
+        compiler: Compiler,
+        warn: Callable[[str], None],
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._run, self._game, self._compiler, self._warn = run, game, compiler, warn
+        self._run, self._game, self._compiler = run, game, compiler
+        self._warn, self._say = warn, say
         self.uri = tracking_uri()
         self._client: Any = None
-        self._run_id, self._offset = "", 0
-        self._failing = False
+        self._run_id, self._offsets = "", dict[str, int]()
+        self._sending, self._failing = NUMBERS, ""
+        """The part that is being sent, and the one that failed last time, if any."""
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
@@ -52,7 +62,7 @@ class Mirror:
         if not self._thread.is_alive():
             return
         self._closing.set()
-        self._thread.join(HURRIED_SECONDS if hurry or self._failing else FINISH_SECONDS)
+        self._thread.join(HURRIED_SECONDS if hurry or self._failing == NUMBERS else FINISH_SECONDS)
         if self._failing or self._thread.is_alive():
             self._warn(BEHIND)
 
@@ -61,99 +71,120 @@ class Mirror:
             last = self._closing.is_set()
             try:
                 self.catch_up()
-                self._failing = False
+                self._failing = ""
             except Exception as error:  # No fault of tracking may end the training.
-                if not self._failing:
+                if self._failing != self._sending:
                     cause = describe_failure(self.uri, error)
-                    self._warn(f"{cause}; its data waits in the run directory")
-                self._failing, self._client = True, None
-                last = self._closing.is_set()
+                    forbidden = re.search(r"\b403\b|PERMISSION_DENIED", cause)
+                    self._warn(f"{cause}; {_WAITING[self._sending]}{_FORBIDDEN * bool(forbidden)}")
+                self._failing, self._client = self._sending, None
+                last |= self._closing.is_set() and self._failing == NUMBERS
             if last:
                 return
             self._closing.wait(POLL_SECONDS)
 
     def catch_up(self) -> None:
         """Send every event that the store lacks. Sending one twice changes nothing."""
+        self._sending = NUMBERS
         if self._client is None:
             self._attach()
-        metrics, offset = [], self._offset
-        for event, offset in self._run.journal.read(self._offset):
-            metrics += _metrics(event)
-            self._send(event)
-            if len(metrics) > BATCH // 2:
-                self._commit(metrics, offset)
-                metrics = []
-        if offset > self._offset:
-            self._commit(metrics, offset)
+        self._send_numbers()
+        self._sending = FILES
+        for event, offset in self._run.journal.read(self._offsets[FILES]):
+            if event["kind"] != "metrics":
+                self._send_files(event)
+                self._reach(FILES, offset)
 
     def _attach(self) -> None:
         client, own_id = connect(self.uri), self._run.description()["id"]
-        experiment_id = self._experiment(client)
-        found = mirrored_run(client, [experiment_id], own_id)
-        tags, name = {"selfplay.id": own_id}, self._run.path.resolve().name
-        run = found or client.create_run(experiment_id, tags=tags, run_name=name)
-        self._run_id, self._offset = run.info.run_id, int(run.data.tags.get("selfplay.offset", 0))
-        self._client = client
+        first: Event = next((event for event, _ in self._run.journal.read()), {})
+        run = open_run(
+            client,
+            own_id,
+            self._run.config().tracking,
+            game=self._game.name,
+            name=self._run.path.resolve().name,
+            began=first.get("began") or first.get("time") or time.time(),
+            tags=origin_tags(first.get("origin", {})) | {FILES: "0"},
+        )
+        if run.info.run_id != self._run_id:
+            self._say(f"In MLflow this is runs:/{run.info.run_id}, at {link_to(self.uri, run)}")
+        self._client, self._run_id = client, run.info.run_id
+        self._offsets[NUMBERS] = int(run.data.tags.get(NUMBERS, 0))
+        # Release 0.1 sent both parts together.
+        self._reach(FILES, int(run.data.tags.get(FILES, self._offsets[NUMBERS])))
 
-    def _experiment(self, client: Any) -> str:
-        name, place = self._game.name, None
-        if experiment := client.get_experiment_by_name(name):
-            if experiment.lifecycle_stage == "deleted":  # Its name stays taken.
-                client.restore_experiment(experiment.experiment_id)
-            return str(experiment.experiment_id)
-        if database := sqlite_path(self.uri):
-            # The files would otherwise go under whichever folder the store was first used from.
-            place = (database.absolute().with_name("mlruns") / name).as_uri()
-        return str(client.create_experiment(name, place))
+    def _reach(self, part: str, offset: int) -> None:
+        self._client.set_tag(self._run_id, part, offset)
+        self._offsets[part] = offset
+
+    def _send_numbers(self) -> None:
+        metrics, offset = [], self._offsets[NUMBERS]
+        for event, offset in self._run.journal.read(self._offsets[NUMBERS]):
+            metrics += _metrics(event)
+            if event["kind"] == "start":
+                self._send_start(event)
+            elif event["kind"] == "promotion":
+                metrics += _metrics(event | {"values": self._rating(event["number"])})
+            elif event["kind"] == "stop":
+                self._send_stop(event)
+            if len(metrics) > BATCH // 2:
+                self._commit(metrics, offset)
+                metrics = []
+        if offset > self._offsets[NUMBERS]:
+            self._commit(metrics, offset)
 
     def _commit(self, metrics: list[Any], offset: int) -> None:
         self._client.log_batch(self._run_id, metrics)
-        self._client.set_tag(self._run_id, "selfplay.offset", offset)
-        self._offset = offset
+        self._reach(NUMBERS, offset)
 
-    def _send(self, event: Event) -> None:
+    def _send_start(self, event: Event) -> None:
         from mlflow.entities import Param
 
+        client, run_id, config = self._client, self._run_id, event["config"]
+        client.update_run(run_id, "RUNNING", config.get("tracking.run_name"))
+        if not client.get_run(run_id).data.params:  # MLflow refuses to change a parameter.
+            client.log_batch(run_id, params=[Param(key, str(config[key])) for key in config])
+        tags = dict(config.get("tracking.tags", {}))
+        if event["changes"]:
+            tags[f"changes.{event['invocation']}"] = json.dumps(event["changes"])
+        if event["invocation"] > 1 and "origin" in event:
+            tags[f"origin.{event['invocation']}"] = json.dumps(event["origin"])
+        for name, value in tags.items():
+            client.set_tag(run_id, name, value)
+
+    def _send_stop(self, event: Event) -> None:
+        if machines := event.get("machines"):
+            sizes = [{key: one[key] for key in ("address", "cpus", "gpus")} for one in machines]
+            self._client.set_tag(self._run_id, "selfplay.nodes", json.dumps(sizes))
+        learnt_nothing = event["state"] == "finished" and event.get("steps") == 0
+        state = STATES["failed" if learnt_nothing else event["state"]]
+        self._client.set_terminated(self._run_id, state, int(1000 * event["time"]))
+
+    def _rating(self, number: int) -> dict[str, float]:
+        """A champion's rating as it was first fitted, by the names of its metrics."""
+        if not (own := ladder.ratings(self._run, number).get(ladder.champion_name(number))):
+            return {}
+        elo, error = own.elo, own.margin_of_error
+        values = {"ladder/elo": elo, "ladder/low": elo - error, "ladder/high": elo + error}
+        return {name: round(value, 1) for name, value in values.items()}
+
+    def _send_files(self, event: Event) -> None:
         client, run_id, kind = self._client, self._run_id, event["kind"]
+        config = self._run.config()
         if kind == "start":
-            client.update_run(run_id, "RUNNING")
             client.log_dict(run_id, event["config"], f"config/{event['invocation']}.json")
-            if not client.get_run(run_id).data.params:  # MLflow refuses to change a parameter.
-                client.log_batch(
-                    run_id,
-                    params=[Param(key, str(value)) for key, value in event["config"].items()],
-                )
-            if event["changes"]:
-                client.set_tag(
-                    run_id, f"changes.{event['invocation']}", json.dumps(event["changes"])
-                )
+            client.log_text(run_id, config.as_toml(), CONFIG_FILE)
         elif kind == "gate":
             client.log_dict(run_id, event, f"gate/{event['steps']:09}.json")
         elif kind == "promotion":
-            register(
-                client,
-                run_id,
-                self._game,
-                self._compiler,
-                self._run.promotion(event["number"]),
-                event,
-            )
-            self._send_ladder(event)
-        elif kind == "stop":
-            client.set_terminated(run_id, _STATES[event["state"]])
-        elif kind != "metrics" and (mirror_event := self._run.config().registration.mirror_event):
+            folder = self._run.promotion(event["number"])
+            register(client, run_id, self._game, self._compiler, folder, event, config, self._warn)
+            if ratings := ladder.ratings(self._run, event["number"]):
+                table = [{"player": name, **rating._asdict()} for name, rating in ratings.items()]
+                client.log_dict(run_id, {"ratings": table}, "ladder.json")
+        elif kind != "stop" and (mirror_event := config.registration.mirror_event):
             mirror_event(client, run_id, event)
-
-    def _send_ladder(self, promotion: Event) -> None:
-        """The whole ladder as it stood then, and the new champion's rating as metrics."""
-        ratings = ladder.ratings(self._run, promotion["number"])
-        if own := ratings.get(ladder.champion_name(promotion["number"])):
-            table = [{"player": name, **rating._asdict()} for name, rating in ratings.items()]
-            self._client.log_dict(self._run_id, {"ratings": table}, "ladder.json")
-            elo, error = own.elo, own.margin_of_error
-            values = {"ladder/elo": elo, "ladder/low": elo - error, "ladder/high": elo + error}
-            rounded = {name: round(value, 1) for name, value in values.items()}
-            self._client.log_batch(self._run_id, _metrics(promotion | {"values": rounded}))
 
 
 def _metrics(event: Event) -> list[Any]:

@@ -10,10 +10,11 @@ from contextlib import suppress
 import cloudpickle
 
 from cluster.run.directory import RunDirectory
-from cluster.tracking.child import WARNING
+from cluster.tracking.child import NEWS, WARNING
 from cluster.tracking.mirror import BEHIND, HURRIED_SECONDS, POLL_SECONDS
-from cluster.tracking.store import FINISH_SECONDS, without_password
+from cluster.tracking.store import FINISH_SECONDS
 from selfplay_common.errors import InputError
+from selfplay_common.secrets import without_secrets
 
 # The child looks for modules where this process does, and so not in the working directory.
 _PROGRAM = (
@@ -25,8 +26,13 @@ _PROGRAM = (
 class MirrorProcess:
     """Runs a `Mirror` in a child process. The run must have begun before `start` is called."""
 
-    def __init__(self, run: RunDirectory, warn: Callable[[str], None]) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: RunDirectory,
+        warn: Callable[[str], None],
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._run, self._say = run, say
         self._warn, self._warned = warn, set[str]()
         self._child: subprocess.Popen[bytes] | None = None
         self._closing, self._abandoned = threading.Event(), False
@@ -91,8 +97,10 @@ class MirrorProcess:
                     self._warn_once(BEHIND)
                 elif line.startswith(WARNING):
                     self._warn(line.removeprefix(WARNING))
+                elif line.startswith(NEWS):
+                    self._say(line.removeprefix(NEWS))
                 elif line:
-                    last_words = without_password(line)
+                    last_words = without_secrets(line)
         code = child.wait()
         with self._lock:
             child.stdin.close()

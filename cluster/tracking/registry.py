@@ -1,40 +1,63 @@
 """MLflow's model registry: a version for each promotion, and the alias of the strongest."""
 
+import json
 import re
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from actors.game import Compiler, Game
+from cluster.run.config import Config
 from cluster.run.journal import Event
+from cluster.tracking.experiments import unless_it_exists
+from cluster.tracking.packaging import servable
 from gate.match import play_match
-from selfplay_common.errors import InputError, OtherRulesError
+from selfplay_common.errors import InputError
+from selfplay_common.secrets import without_secrets
 
 ALIAS = "champion"
 CHALLENGE_PAIRS = 512
+LOCK_SECONDS = 30.0
+"""The alias is locked for two requests, so a lock that stays this long has lost its owner."""
 
 
 def register(
-    client: Any, run_id: str, game: Game, compiler: Compiler, folder: Path, facts: Event
+    client: Any,
+    run_id: str,
+    game: Game,
+    compiler: Compiler,
+    folder: Path,
+    facts: Event,
+    config: Config | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Make the promotion in `folder` a version, once, and move the alias if that is due."""
-    from mlflow.exceptions import MlflowException
-
-    try:
-        client.create_registered_model(game.name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    number = str(facts["number"])
-    version = promoted_version(client, run_id, facts["number"])
-    if version is None:
-        source = _upload(client, run_id, game, folder)
-        tags = {"promotion": number, "steps": str(facts["steps"]), "score": str(facts["score"])}
-        version = client.create_model_version(game.name, source, run_id, tags=tags)
-    if _deserves_alias(client, version, game, compiler, (folder / game.weights_file).read_bytes()):
-        client.set_registered_model_alias(game.name, ALIAS, version.version)
+    config = config or Config()
+    name = config.tracking.registered_name or game.name
+    with unless_it_exists():
+        client.create_registered_model(name)
+    if (version := promoted_version(client, run_id, facts["number"])) is None:
+        place = f"promotions/{folder.name}"
+        tags = {"promotion": str(facts["number"])} | {
+            key: str(facts[key]) for key in ("steps", "score")
+        }
+        with servable(game, folder, config) as model:
+            client.log_artifacts(run_id, str(model), place)
+            source = f"{client.get_run(run_id).info.artifact_uri}/{place}"
+            version = client.create_model_version(name, source, run_id, tags=tags)
+            _list_in_experiment(client, version, model, facts)
+    if config.tracking.take_alias:
+        data = (folder / game.weights_file).read_bytes()
+        try:
+            _claim_alias(client, version, partial(_beats, client, game, compiler, version, data))
+        except _NoMatch as error:
+            warn(f"version {version.version} of {version.name} does not take @{ALIAS}: {error}")
 
 
 def promoted_version(client: Any, run_id: str, number: int) -> Any:
@@ -43,47 +66,83 @@ def promoted_version(client: Any, run_id: str, number: int) -> Any:
     return next((one for one in own if one.tags.get("promotion") == str(number)), None)
 
 
-def _upload(client: Any, run_id: str, game: Game, folder: Path) -> str:
-    """Log the exported files, with the description that makes them a `pyfunc` model."""
-    from mlflow.models import Model
-    from mlflow.pyfunc import add_to_model
+def _list_in_experiment(client: Any, version: Any, folder: Path, facts: Event) -> None:
+    """Make it a *logged model* too, which is what an experiment's Models tab lists."""
+    from mlflow.entities import LoggedModelOutput
+    from mlflow.exceptions import MlflowException
 
-    model, place = Model(run_id=run_id), f"promotions/{folder.name}"
-    add_to_model(model, loader_module=game.serving_module, data=game.weights_file)
-    client.log_artifacts(run_id, str(folder), place)
-    client.log_text(run_id, model.to_yaml(), f"{place}/MLmodel")
-    return f"{client.get_run(run_id).info.artifact_uri}/{place}"
+    with suppress(MlflowException):  # A server of MLflow 2 has no such tab.
+        run = client.get_run(version.run_id).info
+        registered = json.dumps([{"name": version.name, "version": version.version}])
+        model = client.create_logged_model(
+            run.experiment_id,
+            f"champion-{facts['number']}",
+            run.run_id,
+            tags={"mlflow.modelVersions": registered},
+        )
+        client.log_model_artifacts(model.model_id, str(folder))
+        client.log_outputs(run.run_id, [LoggedModelOutput(model.model_id, facts["steps"])])
+        client.finalize_logged_model(model.model_id, "READY")
 
 
-def _deserves_alias(client: Any, version: Any, game: Game, compiler: Compiler, data: bytes) -> bool:
-    """Whether `version` should take the `champion` alias from the version that holds it.
+class _NoMatch(Exception):
+    """The holder of the alias cannot be played, so it cannot be shown to be weaker."""
 
-    Within a run the gate has decided, so the later one wins. Scores of different runs cannot be
-    compared, so their models play a match.
-    """
-    held = client.get_registered_model(game.name).aliases.get(ALIAS)
-    if held is None:
-        return True
-    holder = client.get_model_version(game.name, held)
+
+def _claim_alias(client: Any, version: Any, beats: Callable[[Any], bool]) -> None:
+    """Take the alias from a holder that `version` beats, provided that it still is the holder."""
+
+    def holder() -> str | None:
+        return client.get_registered_model(version.name).aliases.get(ALIAS)
+
+    held = holder()
+    while held is None or beats(client.get_model_version(version.name, held)):
+        with _locked(client, version.name):
+            if (now := holder()) == held:
+                client.set_registered_model_alias(version.name, ALIAS, version.version)
+                return
+        held = now
+
+
+@contextmanager
+def _locked(client: Any, name: str) -> Iterator[None]:
+    """Keep other runs, on any machine, from the alias. Only a name can be had exclusively there."""
+    lock, deadline = f"{name}-alias-lock", time.monotonic() + LOCK_SECONDS
+    while True:
+        with unless_it_exists():
+            client.create_registered_model(lock)
+            break
+        time.sleep(0.2)
+        if time.monotonic() > deadline:
+            client.delete_registered_model(lock)
+    try:
+        yield
+    finally:
+        client.delete_registered_model(lock)
+
+
+def _beats(
+    client: Any, game: Game, compiler: Compiler, version: Any, data: bytes, holder: Any
+) -> bool:
+    """Within a run the gate's match has decided. The models of different runs play one here."""
     if holder.run_id == version.run_id:
         return int(version.version) > int(holder.version)
     try:
-        held_weights = game.load(download(client, holder, game.weights_file)[0])
-    except (FileNotFoundError, OtherRulesError):
-        return True  # The holder's files are gone, or the game is no longer the one it plays.
-    except InputError:
-        return False  # It cannot be run here, so it cannot be shown to be weaker.
-    challenger, incumbent = (
-        game.contender(compiler(one)) for one in (game.load(data), held_weights)
-    )
-    rng = np.random.default_rng(0)
+        incumbent = game.contender(
+            compiler(game.load(download(client, holder, game.weights_file)[0]))
+        )
+    except Exception as error:  # Each kind of artifact store has its own.
+        raise _NoMatch(
+            f"version {holder.version}, which holds it, cannot be played "
+            f"({without_secrets(str(error)):.200}). Delete the alias to let it go"
+        ) from error
+    challenger, rng = game.contender(compiler(game.load(data))), np.random.default_rng(0)
     openings = game.openings(CHALLENGE_PAIRS, rng)
     match = play_match(
         game, challenger, incumbent, openings, rng, round_pairs=128, false_promotions=0.05
     )
-    client.set_model_version_tag(
-        game.name, version.version, f"against_{held}", f"{match.score:.3f}"
-    )
+    tag = f"against_{holder.version}", f"{match.score:.3f}"
+    client.set_model_version_tag(version.name, version.version, *tag)
     return match.passed
 
 

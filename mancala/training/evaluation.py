@@ -7,6 +7,7 @@ import numpy as np
 
 from cluster.display import building
 from cluster.games import make_compiler, read_opponents
+from cluster.models import find_opponent
 from cluster.run.config import Config
 from gate.gate import Gate
 from gate.match import score_pairs
@@ -27,14 +28,13 @@ def evaluate(
     game, found = game_of(model, config.kalah), dict[str, Any]()
     compiler = make_compiler(game, config.cluster.precision)
     evaluator = compiler(dict(model.arrays)) if model.version == 2 else evaluator_of(model)
-    files = read_opponents(game, [against] if against else [])
+    opponent = None if against is None else find_opponent(game, against, compiler)
     if suite is not None:
         # The client's own precision, whatever the config asks of the fast path.
         network = runnable(model, make_compiler(game, "float32"))
         found |= _suite_scores(model, network, suite, depth)
-    if against is not None:
-        rng = np.random.default_rng(config.seed)
-        player, opponent = game.contender(evaluator), game.opponent(against, files, compiler)
+    if opponent is not None:
+        player, rng = game.contender(evaluator), np.random.default_rng(config.seed)
         found |= {"against": against, **score_pairs(game, player, opponent, pairs, rng)}
     if suite is None and against is None:
         battery = list(filter(game.suits, config.gate.battery))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
@@ -34,6 +34,16 @@ NAMES = (
     "or puct:N:MODEL"
 )
 _LARGEST = {"minimax": 12, "rollouts": 10_000, "value": 4, "alphabeta": DEEPEST, "puct": 10_000}
+_MANNERS = {
+    "random": "at random",
+    "greedy": "the move that banks most",
+    "minimax": "by alpha-beta on the stores, depth {}",
+    "rollouts": "by {:,} random playouts",
+    "policy": "its policy's favourite move, with no search",
+    "value": "by minimax over its network's value, depth {}",
+    "alphabeta": "by the client's alpha-beta, depth {}",
+    "puct": "by the client's PUCT, {:,} simulations",
+}
 _ROOTS_AT_ONCE = 64
 
 
@@ -52,6 +62,7 @@ class Opponent:
 
     variant: Variant
     score: Callable[[Positions, Generator], np.ndarray]
+    manner: str = ""
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         actions = best_actions(self.score(positions, rng), positions, rng)
@@ -90,6 +101,13 @@ def make_opponent(
 ) -> Opponent:
     """`files` holds the contents of weights files by path, and `run` makes a model runnable."""
     choice = parse_opponent(name)
+    manner = _MANNERS[choice.kind].format(choice.effort)
+    return replace(_opponent(choice, variant, files, run), manner=manner)
+
+
+def _opponent(
+    choice: Choice, variant: Variant, files: Mapping[str, bytes], run: Callable[[Model], Network]
+) -> Opponent:
     if choice.model is not None:
         with naming(choice.model):
             return _with_model(choice, _model(choice.model, variant, files), run)

@@ -117,6 +117,7 @@ class Contender:
     def __init__(self, network: Network, settings: KalahSettings) -> None:
         self._variant = variant = settings.variant
         self._simulations = settings.search.gate_simulations
+        self.manner = f"by our search, {self._simulations:,} simulations"
         utility = utilities(variant, settings.labels.margin_weight)
         self._search = Search(network, variant, open_table(variant, 0), utility, PLAY_TO_WIN)
 

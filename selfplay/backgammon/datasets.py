@@ -5,9 +5,9 @@ import threading
 from backgammon.importing import import_dataset
 from backgammon.importing.report import Report
 from backgammon.training.evaluation import describe_scores, on_dataset
+from cluster.apart import call_apart
 from cluster.display import Display
 from cluster.run.directory import usual_folder
-from selfplay._apart import call_apart
 from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text
 from selfplay.backgammon.model import load_backgammon
 from selfplay.models import Evaluation, Model

@@ -33,6 +33,7 @@ from cluster.registration import registration
 from cluster.run.config import Config, load_config
 from selfplay._arguments import PathLike, as_path, check_whole, environment_kept
 from selfplay.models import Evaluation, Model, Prediction
+from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
 
 
@@ -161,6 +162,11 @@ class BackgammonModel(Model):
     def _setting(self, settings: list[str]) -> tuple[Config, Game]:
         config = load_config("backgammon", ["backgammon.plies=0", *settings])
         return config, Backgammon(config.backgammon)
+
+    def _network(self, config: Config, game: Game) -> Evaluator:
+        if not (isinstance(self.weights, Weights) and self.weights.kind == "value"):
+            raise InputError(f"{self.source} only ranks moves, so it cannot play as in self-play")
+        return make_compiler(game, config.cluster.precision)(dict(self.weights.arrays))
 
     def _player(self, config: Config, game: Game) -> Player:
         compiler = make_compiler(game, config.cluster.precision)

@@ -10,6 +10,7 @@ import typer
 import selfplay
 from cluster.registration import registrations
 from selfplay.cli.analyse import analyse
+from selfplay.cli.experiments import games, match, sweep
 from selfplay.cli.models import convert, evaluate
 from selfplay.cli.play import play
 from selfplay.cli.report import report
@@ -25,7 +26,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, status, doctor, evaluate, convert, play, report, analyse):
+for command in (
+    train,
+    status,
+    doctor,
+    sweep,
+    evaluate,
+    match,
+    games,
+    convert,
+    play,
+    report,
+    analyse,
+):
     app.command()(command)
 for game in registrations():
     if game.commands:

@@ -20,7 +20,7 @@ def evaluate(
     ] = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or a weights file."),
+        typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or any model."),
     ] = None,
     pairs: Pairs = 200,
     depth: Annotated[

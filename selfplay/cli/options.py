@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from selfplay_rules.settings import MOST_SIMULATIONS
+
 
 def positive(value: float | None) -> float | None:
     if value is not None and not (value > 0 and math.isfinite(value)):
@@ -18,7 +20,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         metavar="MODEL",
-        help="A weights file, a run directory or models:/NAME@ALIAS. Default: the shipped model.",
+        help="A weights file, a run, a checkpoint or models:/NAME@ALIAS. Default: the shipped one.",
     ),
 ]
 Rules = Annotated[
@@ -30,7 +32,8 @@ Rules = Annotated[
     ),
 ]
 Simulations = Annotated[
-    int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="Of the search for a move.")
+    int | None,
+    typer.Option(min=1, max=MOST_SIMULATIONS, metavar="N", help="Of the search for a move."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
 Overrides = Annotated[

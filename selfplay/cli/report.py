@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import selfplay
+from selfplay.cli.options import Rules
 
 
 def _html(path: Path | None) -> Path | None:
@@ -17,7 +18,7 @@ def _html(path: Path | None) -> Path | None:
 
 def report(
     directories: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Run directories. Several are overlaid.")
+        list[Path], typer.Argument(metavar="DIR...", help="Run directories. Several are compared.")
     ],
     out: Annotated[
         Path | None,
@@ -27,11 +28,15 @@ def report(
             help="Default: report.html in DIR, or comparison.html in the first of several.",
         ),
     ] = None,
+    pairs: Annotated[
+        int, typer.Option(min=1, max=20_000, help="Pairs of games for each champion of several.")
+    ] = 500,
+    rules: Rules = None,
 ) -> None:
     """Write one HTML page of plots about a run, and log it to MLflow."""
     from cluster.display import Display
 
-    written, display = selfplay.report(*directories, out=out), Display()
+    written, display = selfplay.report(*directories, out=out, pairs=pairs, rules=rules), Display()
     display.say(f"Wrote {written.path}")
     for warning in written.warnings:
         display.warn(warning)

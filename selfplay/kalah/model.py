@@ -9,10 +9,10 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from actors.game import Game, Player
+from actors.game import Game
 from cluster.games import make_compiler
 from cluster.run.config import Config, load_config
-from mancala.client.forward import forward
+from mancala.client.forward import evaluator_of, forward
 from mancala.client.model import Model as Weights
 from mancala.engine.endgames import built_table
 from mancala.engine.features import features
@@ -25,14 +25,14 @@ from mancala.serving import Predictor
 from mancala.settings import KalahSettings
 from mancala.training.evaluation import evaluate
 from mancala.training.game import runnable
-from mancala.training.players import Contender
 from selfplay._arguments import PathLike, as_path, check_positive, check_whole, seat_and_level
 from selfplay.models import Evaluation, Model, Prediction, load_model
+from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
+from selfplay_rules.settings import MOST_SIMULATIONS
 
 Board = str | Sequence[int] | np.ndarray
 """Side 0's pits and store, then side 1's, as numbers or as text. The side to move may follow."""
-MOST_SIMULATIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class Analysis(Study):
 
 class KalahModel(Model):
     """One thread at a time may `analyse` with it."""
+
+    _simulations_key = "kalah.search.gate_simulations"
 
     def __init__(self, source: str | Weights, *, check: bool = True) -> None:
         if isinstance(source, Weights):
@@ -165,9 +167,10 @@ class KalahModel(Model):
         config = load_config("default", settings)
         return config, game_of(self.weights, config.kalah)
 
-    def _player(self, config: Config, game: Game) -> Player:
-        network = runnable(self.weights, make_compiler(game, config.cluster.precision))
-        return Contender(network, game_of(self.weights, config.kalah).settings)
+    def _network(self, config: Config, game: Game) -> Evaluator:
+        if self.weights.version != 2:  # Only these have the fast path.
+            return evaluator_of(self.weights)
+        return make_compiler(game, config.cluster.precision)(dict(self.weights.arrays))
 
 
 def load_kalah(source: Model | PathLike | None) -> KalahModel:

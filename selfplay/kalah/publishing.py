@@ -1,7 +1,9 @@
 """Publishing a model to a checkout of the game client, and recording that in MLflow."""
 
 import warnings
+from pathlib import Path
 
+from cluster.run.directory import RunDirectory
 from mancala.client import install
 from mancala.client.checks import CLIENT
 from mancala.client.install import Publication
@@ -44,7 +46,9 @@ def roll_back(to: PathLike, *, dry_run: bool = False, record: bool = True) -> Pu
 @environment_kept()
 def record_in_registry(done: Publication, source: str | None) -> str | None:
     """The URI of the registered version that is now published, if any. Raises RunError."""
-    return record_in_store(CLIENT.name, done.version, done.directory, source)
+    run = RunDirectory.holding(Path(source)) if source else None
+    name = (run and run.config().tracking.registered_name) or CLIENT.name
+    return record_in_store(name, done.version, done.directory, source)
 
 
 def _record_or_warn(done: Publication, source: str | None) -> None:

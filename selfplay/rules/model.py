@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from actors.game import Game, Player
+from actors.game import Game
 from cluster.games import make_compiler, make_game, read_opponents
-from cluster.models import fetch, fetch_beside
+from cluster.models import fetch, fetch_beside, find_opponent
 from cluster.run.config import Config, config_from
 from gate.gate import Gate
 from gate.match import score_pairs
@@ -68,7 +68,7 @@ class Analysis:
 class RulesModel(Model):
     """One thread at a time may `analyse` with it. Its rules are run only when they are needed."""
 
-    _simulations_key = "rules.gate_simulations"
+    _simulations_key, _searches_suites = "rules.gate_simulations", True
 
     def __init__(self, source: str, *, check: bool = True) -> None:
         with naming(source):
@@ -161,7 +161,7 @@ class RulesModel(Model):
             found |= {"rows": len(solved.states), "simulations": config.rules.gate_simulations}
             found |= solved.mistakes(game.contender(evaluator).actions(solved.states, rng))
         if against is not None:
-            opponent = game.opponent(against, read_opponents(game, [against]), compiler)
+            opponent = find_opponent(game, against, compiler)
             found |= {"against": against}
             found |= score_pairs(game, game.contender(evaluator), opponent, pairs, rng)
         if suite is None and against is None:
@@ -179,6 +179,7 @@ class RulesModel(Model):
         assert isinstance(game, RulesGame)
         return config, game
 
-    def _player(self, config: Config, game: Game) -> Player:
+    def _network(self, config: Config, game: Game) -> Evaluator:
+        """The game may be another model's, whose network may be of another kind."""
         own = RulesGame(config.rules, self._code[1] if self.weights.module_digest else None)
-        return own.contender(self._runnable(own, config.cluster.precision))
+        return self._runnable(own, config.cluster.precision)

@@ -26,7 +26,7 @@ from selfplay_rules.model import (
     WEIGHTS_FILE,
     ModelFile,
 )
-from selfplay_rules.settings import RulesSettings
+from selfplay_rules.settings import OPENSPIEL, RulesSettings
 from selfplay_rules.training.opponents import Opponent, fixed_opponent, is_a_file
 from selfplay_rules.training.players import Contender, Explorer
 from selfplay_rules.training.probes import Probes
@@ -57,6 +57,7 @@ class RulesGame:
         self.layout = Layout(
             sizes.inputs, heads, least_deviation=0.25, shape=rules.feature_shape, module=module
         )
+        self.requirements = ("open_spiel",) * str(settings.source).startswith(OPENSPIEL)
         self.bytes_a_game = 200 * (sizes.board_bytes + 4 * sizes.actions)
 
     def prepare(self, progress: Callable[[int, int], None]) -> None:

@@ -24,6 +24,7 @@ class Opponent:
 
     engine: Engine
     score: Callable[[States, Generator], ArrayLike]
+    manner: str
 
     def decide(self, positions: States, rng: Generator) -> Decisions:
         actions = self.engine.best_actions(positions, self.score(positions, rng), rng)
@@ -37,7 +38,7 @@ def is_a_file(name: str) -> bool:
 def fixed_opponent(engine: Engine, name: str) -> Opponent:
     """An opponent that needs no network."""
     if name == "random":
-        return Opponent(engine, lambda positions, rng: 0)
+        return Opponent(engine, lambda positions, rng: 0, "at random")
     if not (match := re.fullmatch(r"(minimax|rollouts):([0-9]{1,9})", name)):
         raise InputError(
             f"unknown opponent {name!r}: use random, minimax:DEPTH, rollouts:N or a weights file"
@@ -46,5 +47,7 @@ def fixed_opponent(engine: Engine, name: str) -> Opponent:
     if not 1 <= effort <= _LARGEST[kind]:
         raise InputError(f"in the opponent {name!r}, the number must be 1 to {_LARGEST[kind]}")
     if kind == "minimax":
-        return Opponent(engine, lambda positions, rng: minimax(engine, positions, effort))
-    return Opponent(engine, lambda positions, rng: rollouts(engine, positions, effort, rng))
+        manner = f"by alpha-beta, depth {effort}"
+        return Opponent(engine, lambda positions, rng: minimax(engine, positions, effort), manner)
+    manner = f"by {effort:,} random playouts"
+    return Opponent(engine, lambda positions, rng: rollouts(engine, positions, effort, rng), manner)

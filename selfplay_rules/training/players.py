@@ -23,18 +23,18 @@ _CACHED_NUMBERS = 2**21
 
 @cache
 def note_type(actions: int) -> np.dtype:
-    """What the learning side's search found, from the mover's view. Other players leave zeros.
+    """What the learning side's search found, for the mover. Others leave only their `action`.
 
     `policy` is the target for the policy. `value` is the best move's, and `expected` that of the
     move played, or NaN if that was never tried. `proven` says that `value` is exact.
     """
-    return np.dtype(
-        [("policy", "f4", (actions,)), ("value", "f4"), ("expected", "f4"), ("proven", "?")]
-    )
+    found = ("policy", "f4", (actions,)), ("value", "f4"), ("expected", "f4"), ("proven", "?")
+    return np.dtype([*found, ("action", "i4")])
 
 
 def decisions(engine: Engine, states: States, actions: NDArray[np.int64]) -> Decisions:
     notes = np.zeros(len(states), note_type(engine.rules.actions))
+    notes["action"] = actions
     return Decisions(engine.play(states, actions), notes)
 
 
@@ -112,6 +112,7 @@ class Contender:
     def __init__(self, engine: Engine, evaluator: Evaluator, simulations: int) -> None:
         self._engine, self._simulations = engine, simulations
         self._search = Search(engine, evaluator)
+        self.manner = f"by our search, {simulations:,} simulations"
 
     def actions(self, positions: States, rng: Generator) -> NDArray[np.int64]:
         found = self._search.search(positions, self._simulations)

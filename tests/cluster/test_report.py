@@ -1,4 +1,5 @@
 import base64
+import html
 import json
 import re
 import socket
@@ -21,7 +22,6 @@ from cluster.run.config import checked
 from cluster.run.directory import RunDirectory
 from cluster.run.progress import Counters, Progress
 from cluster.tracking.mirror import Mirror
-from cluster.tracking.store import connect
 from selfplay.cli.report import report
 from selfplay_common.errors import InputError
 
@@ -58,7 +58,8 @@ def run_of(path, *events):
 
 
 def words(page):
-    return " ".join(re.sub(r"<style>.*</style>|<[^>]*>", " ", page, flags=re.DOTALL).split())
+    text = re.sub(r"<style>.*</style>|<[^>]*>", " ", page.replace("<wbr>", ""), flags=re.DOTALL)
+    return " ".join(html.unescape(text).split())
 
 
 def test_time_leaves_out_the_gaps_and_a_crash_loses_steps_but_no_cpu_time(tmp_path):
@@ -71,10 +72,11 @@ def test_time_leaves_out_the_gaps_and_a_crash_loses_steps_but_no_cpu_time(tmp_pa
     history = History(run, "run")
     (losses,) = Plots([history]).losses()
     assert losses.x_label == "seconds" and losses.rules == [20, 40]
-    assert losses.lines[0].points[:, 0].tolist() == [10, 30, 40, 50, 60]
+    np.testing.assert_equal(losses.lines[0].points[:, 0], [10, np.nan, 30, 40, np.nan, 50, 60])
     assert history.cpu_seconds == {"learner": 80} and history.totals["steps"] == 310
     assert [(one.seconds, one.kind) for one in history.incidents] == [
-        *((20, "stop"), (20, "resume"), (40, "crash"), (40, "resume"), (50, "rollback"))
+        *((20, "stop"), (20, "resume"), (40, "crash"), (40, "resume"), (50, "rollback")),
+        (60, "crash"),
     ]
     text = words(render([run]))
     assert "changed seed from 0 to 1" in text and "from step 300 to about 210" in text
@@ -89,7 +91,9 @@ def test_a_run_that_has_barely_started_is_shown_live_and_then_crashed(tmp_path):
     status = json.loads((tmp_path / "status.json").read_text())
     status["driver"]["began"] = 0
     (tmp_path / "status.json").write_text(json.dumps(status))
-    assert "State crashed" in words(render([run]))
+    text = words(render([run]))
+    assert "State crashed" in text and "crash the driver ended without stopping" in text
+    assert "Strength" not in text and "Rating ladder" not in text
 
 
 def test_damaged_lines_and_nan_losses_are_passed_over(tmp_path):
@@ -129,6 +133,38 @@ def test_the_page_gives_each_decision_and_the_champions_results_for_any_game(tmp
     np.testing.assert_allclose(earlier.points, [[50, 0.6], [100, 0.5]])
     promoted, refused = plots.matches()[0].lines
     assert promoted.points.tolist() == [[50, 0.55, 0.03]] and refused.marks == "hollow"
+
+
+def test_the_headline_says_what_it_is_made_of_and_rows_have_the_champions_numbers(tmp_path):
+    found = {"score": 0.85, "agreement/value": 0.9, "battery/random/seat_0": 0.5, "tactics/a": 0.8}
+    promotion = {"kind": "promotion", "time": 20, "number": 7, "steps": 20}
+    text = words(render([run_of(tmp_path, start(12) | {"began": 0}, promotion, gate(20, found))]))
+    assert "90.0% agreement with the solver (weight 0.8), 50.0% of the points against" in text
+    assert "Running time 20 s" in text and "20 s 20 champion 7 no match" in text
+
+
+def test_a_game_with_stakes_is_reported_in_points_per_game_alone(tmp_path):
+    found = {"score": 0.836, "points/pubeval/mean": -1.86, "points/pubeval/error": 0.2}
+    found |= {"battery/pubeval/seat_0": 0.19}
+    begun = start(0) | {"game": "backgammon", "stakes": 3}
+    text = words(render([run_of(tmp_path, begun, gate(9, found, True, "it won", MATCH))]))
+    assert "Against pubeval -1.86 ± 0.20" in text and "+0.12 to +0.48" in text
+    assert "pubeval -1.86" in text.partition("Results by")[2] and "83.6" not in text
+    assert "%" not in text.replace("95%", "") and "Solver agreement" not in text
+
+
+def test_runs_share_a_chart_only_if_they_share_its_scale(tmp_path):
+    def history(name, seed):
+        events = start(0, {"seed": seed}), metrics(1, 1), gate(2, {"score": 0.5}, match=MATCH)
+        return History(run_of(tmp_path / name, *events), name)
+
+    plots = Plots([history("a", 0), history("b", 1), history("c", 0)])
+    assert [one.title for one in plots.strength()] == [
+        "Composite score: a, c",
+        "Composite score: b",
+    ]
+    assert len(plots.matches()) == 3 and [len(one.lines) for one in plots.losses()] == [3]
+    assert "Champion's score" not in words(render([RunDirectory(tmp_path / name) for name in "ab"]))
 
 
 def test_a_run_of_days_is_thinned_and_keeps_its_shape_and_every_decision(tmp_path):
@@ -196,7 +232,7 @@ def test_hostile_text_stays_text_and_the_page_asks_for_nothing_and_fits_a_phone(
         assert (console_errors(browser), loads, asked) == ([], [], ["/report.html"])
     for place in ("key", "opponent", "theme", "part", "reason", "fault"):
         assert place + HOSTILE in text
-    assert name in text and scripts == 0 and pictures == [True] * 6 and width == 360
+    assert name in text and scripts == 0 and pictures == [True] * 7 and width == 360
 
 
 def test_the_command_writes_the_page_and_makes_no_store(tmp_path):
@@ -216,13 +252,12 @@ def test_bad_input_is_refused(tmp_path):
         report([run], run / "run.json" / "page.html")
 
 
-def test_the_page_is_logged_to_the_runs_that_the_store_has(kalah, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/mlflow.db")
+def test_the_page_is_logged_to_the_runs_that_the_store_has(kalah, tmp_path, sqlite_store):
     unknown, known, warnings = run_of(tmp_path / "unknown"), run_of(tmp_path / "known"), []
     Mirror(known, kalah, make_compiler(kalah), pytest.fail).catch_up()
     assert upload("<p>é", "page.html", [unknown, known], warnings.append) == [known]
     assert len(warnings) == 1 and str(unknown.path) in warnings[0]
-    client = connect(uri)
+    client = sqlite_store
     (logged,) = client.search_runs([client.get_experiment_by_name(kalah.name).experiment_id])
     client.download_artifacts(logged.info.run_id, "page.html", str(tmp_path))
     assert (tmp_path / "page.html").read_text("utf-8") == "<p>é"

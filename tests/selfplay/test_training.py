@@ -84,6 +84,9 @@ async def resume():
 
 run = asyncio.run(resume())
 assert state() == before and run.status().steps > first.steps > 0
+assert selfplay.match(run, run.champion, pairs=9).score == 0.5
+assert selfplay.match(run, "random", "timid", pairs=9).games == 54
+assert selfplay.games(run, count=2, out="a.parquet").rows > 8 and "result" in run.buffer()
 print(json.dumps([first.state, run.status().state, os.listdir("mlruns/")]))
 """
     paths = ":".join([str(TESTS / "support"), str(TESTS.parent)])

@@ -5,7 +5,7 @@ import numpy as np
 from actors.buffer import ReplayBuffer
 from cluster.run.config import Config
 from cluster.runtime.actors.storage import SavedState, State
-from cluster.runtime.parcels import opened
+from cluster.runtime.parcels import Parcel, opened
 
 BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
@@ -22,6 +22,14 @@ class BufferRole:
 
     def sample(self, count: int) -> np.ndarray | None:
         return self._buffer.sample(count)
+
+    def collect(self, job: tuple[int, ...], records: Parcel[np.ndarray], most: int) -> None:
+        """In lockstep, add up to `most` of the records that a worker has left."""
+        self._buffer.add(job, records.open()[:most])
+
+    def draw(self, count: int, seeds: list[list[int]]) -> list[np.ndarray]:
+        """In lockstep, draw `count` records for each seed."""
+        return [self._buffer.draw(count, np.random.default_rng(seed)) for seed in seeds]
 
     def size(self) -> int:
         return self._buffer.size

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from cluster.games import make_compiler
@@ -18,7 +19,9 @@ class GateRole:
     def start(self, config: Config, files: Files) -> None:
         game = warmed_up(config)
         compiler = make_compiler(game, config.cluster.precision)
-        self._gate, self._counted = Gate(game, config.gate, config.seed, files, compiler), 0.0
+        self._new_gate = partial(Gate, game, config.gate, config.seed, files, compiler)
+        # In lockstep, a verdict must not depend on whether the gate has given others.
+        self._gate, self._counted = None if config.lockstep else self._new_gate(), 0.0
 
     def judge(
         self,
@@ -33,11 +36,11 @@ class GateRole:
         Returns the verdict, the ladder results, and the CPU seconds used since the last call. The
         first call counts the actor's start-up too.
         """
-        deadline = time.monotonic() + seconds
-        verdict = self._gate.judge(candidate, champion, provenance, seconds)
+        deadline, gate = time.monotonic() + seconds, self._gate or self._new_gate()
+        verdict = gate.judge(candidate, champion, provenance, seconds)
         pairings = []
         if verdict.promoted:
-            pairings = self._gate.place(candidate, verdict, rung, deadline - time.monotonic())
+            pairings = gate.place(candidate, verdict, rung, deadline - time.monotonic())
         spent, self._counted = time.process_time() - self._counted, time.process_time()
         return verdict, pairings, spent
 

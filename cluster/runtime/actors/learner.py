@@ -17,13 +17,15 @@ from cluster.run.config import Config
 from cluster.runtime.actors.buffer import BUFFER_SECONDS
 from cluster.runtime.actors.setup import warmed_up
 from cluster.runtime.actors.storage import SavedState, State
-from cluster.runtime.parcels import opened
+from cluster.runtime.parcels import Parcel, opened
 from selfplay_common.arrays import Weights
 from selfplay_common.seam import Batch, Candidate
 
 Result = TypeVar("Result")
 BURST_SECONDS = 0.2
 """The length of a burst of training. Between bursts, the learner's thread serves requests."""
+LOCKSTEP_SHARDS = 4
+"""The parts of a batch in lockstep, and so the most threads that derive its gradients."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,9 @@ class LearnerRole:
                 seconds=config.cluster.timeout_seconds,
             )
         average = replicas.average if rank else None
+        shards, self._seed = LOCKSTEP_SHARDS if config.lockstep else None, config.seed
         self._trainer = Trainer(
-            self._game.layout, config.network, config.learner, config.seed, threads, average
+            self._game.layout, config.network, config.learner, config.seed, threads, average, shards
         )
         if saved is not None:
             self._trainer.restore(saved)
@@ -181,6 +184,22 @@ class LearnerRole:
     ) -> tuple[LearnerReport, Weights | None]:
         report = self.train(buffer, 0, progress, pace, with_weights and self._is_first)
         return replace(report, weights=None), report.weights
+
+    def take_steps(self, buffer: Any, last: int, whole: int) -> LearnerReport:
+        """In lockstep, train for about a second, up to step `last` of the run's `whole`."""
+        from learner.learner import seeded_steps
+
+        def draw(count: int, seeds: list[list[int]]) -> list[np.ndarray]:
+            return Parcel(buffer.draw.remote(count, seeds), BUFFER_SECONDS).open()
+
+        steps = range(self._trainer.steps, last)
+        self._unreported += seeded_steps(
+            self._trainer, draw, self._game.batch, steps, whole=whole, seed=self._seed
+        )
+        return self._report(with_weights=False)
+
+    def send_weights(self) -> tuple[None, Weights]:
+        return None, self._between_steps(self._trainer.network.weights)
 
     def send_candidate(self) -> tuple[int | None, Candidate | None]:
         """Return the candidate's step count, for the driver, and the candidate itself."""

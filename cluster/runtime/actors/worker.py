@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import ray
 from ray.exceptions import RayError, RayTaskError
 
@@ -31,7 +33,8 @@ class WorkerRole:
         game, precision = warmed_up(config), worker_precision(config)
         device = "cuda" if config.cluster.worker_gpus else "cpu"
         compiler = make_compiler(game, precision, device)
-        self._worker = Worker(game, config.selfplay, config.seed, files, compiler)
+        self._new_worker = partial(Worker, game, config.selfplay, config.seed, files, compiler)
+        self._worker = self._new_worker()
         return str(worker_path(config, device))
 
     def play(
@@ -52,3 +55,13 @@ class WorkerRole:
         except RayError:
             pass  # The driver is replacing the buffer.
         return replace(delivery, games={}, records=0)
+
+    def send_records(
+        self, job: Job, weights: Parcel[Weights], champion: Parcel[Weights] | None
+    ) -> tuple[Delivery, np.ndarray]:
+        """In lockstep, play a job with new players: what old ones remember could sway a move."""
+        began = time.process_time()
+        records, games = self._new_worker().play(
+            job, weights.open(), champion.open() if champion else None
+        )
+        return Delivery(games, len(records), time.process_time() - began), records

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cluster.run.progress import Counters
@@ -27,7 +27,8 @@ class Checkpointing:
         """`counters` are those of the checkpoint that the run resumes from, if any."""
         self._actors, self._counters, self._warn = actors, counters, warn
         self._folder = actors.checkpoints = folder.absolute()
-        self._saved_steps = counters.steps
+        self._saved = replace(counters)
+        """The counters of the last checkpoint."""
         self._taking = asyncio.Lock()
         self._diverged_at: list[int] = []
 
@@ -47,9 +48,9 @@ class Checkpointing:
         """Halt the learner, and save it as it then is."""
         with suppress(TimeoutError):
             if await within(seconds, self.save(halt=True)):
-                self._counters.steps = self._saved_steps  # It has gone on since its last report.
+                self._counters.steps = self._saved.steps  # It has gone on since its last report.
                 return
-        if self._counters.steps > self._saved_steps:
+        if self._counters.steps > self._saved.steps:
             self._warn("no last checkpoint could be taken; the one before it stands")
 
     async def save(self, halt: bool = False) -> bool:
@@ -65,13 +66,13 @@ class Checkpointing:
                 )
                 if steps is None or actors.buffer.ready is not buffer:
                     return False
-                counters = asdict(self._counters) | {"steps": steps}
+                counters = replace(self._counters, steps=steps)
                 stored = await actors.storage.call(
-                    StorageRole.save, self._folder, learner, records, counters
+                    StorageRole.save, self._folder, learner, records, asdict(counters)
                 )
             except Lost:
                 return False
-            self._saved_steps = steps
+            self._saved = counters
             if actors.buffer.ready is buffer:
                 actors.stored = stored
             return True
@@ -82,17 +83,23 @@ class Checkpointing:
         The buffer is emptied, since its records may be the cause.
         """
         actors = self._actors
-        if self._diverged_at and self._saved_steps > max(self._diverged_at):
+        if self._diverged_at and self._saved.steps > max(self._diverged_at):
             self._diverged_at.clear()
         self._diverged_at.append(steps)
         if len(self._diverged_at) > MOST_DIVERGENCES:
             raise RunError(
                 f"the loss became NaN {len(self._diverged_at)} times from step "
-                f"{self._saved_steps:,}; resume with a lower learner.learning_rate"
+                f"{self._saved.steps:,}; resume with a lower learner.learning_rate"
             )
         actors.stored = None
         actors.learner.dismiss()
         actors.buffer.dismiss()
+
+    def go_back(self) -> None:
+        """Return the learner, the buffer and the counts of work done to the last checkpoint."""
+        self._actors.learner.dismiss()
+        self._actors.buffer.dismiss()
+        self._counters.go_back_to(self._saved)
 
     def _losses(self) -> int:
         return (

@@ -1,7 +1,10 @@
 """Taking candidates from the learner to the gate, and its verdicts to the run directory."""
 
 import asyncio
+import math
 import time
+from itertools import islice
+from typing import Any
 
 from actors.game import Game
 from actors.worker import PAST_CHAMPION
@@ -37,9 +40,9 @@ class Gating:
         self._weights_file, self._actors = game.weights_file, actors
         self._run = RunDirectory(run.path.absolute())  # The actors work in other folders.
         self._progress, self._schedule, self._display = progress, schedule, display
-        self._longest_match = config.cluster.timeout_seconds / 2
+        self._longest_match = math.inf if config.lockstep else config.cluster.timeout_seconds / 2
         self._plays_champions = bool(config.selfplay.opponents.get(PAST_CHAMPION))
-        self._newest_in_mix = 0
+        self._in_mix: dict[int, Parcel[Weights]] = {}
         self.past: list[Parcel[Weights]] = []
         """The latest champions' weights, if workers play them."""
         self._note_champion()
@@ -53,11 +56,17 @@ class Gating:
 
     async def judge(self, seconds: float) -> None:
         """Put the learner's present weights to the gate, whose match may take `seconds`."""
+        began = time.monotonic()
+        steps, candidate = await self._actors.learner.hand_over(LearnerRole.send_candidate)
+        if steps is not None:
+            await self.decide(steps, candidate, seconds - (time.monotonic() - began))
+            self._schedule.note_gate(time.monotonic() - began)
+            await persist(self.follow_promotions)
+
+    async def decide(self, steps: int, candidate: Parcel[Any], seconds: float = math.inf) -> None:
+        """Have the gate judge a candidate, and record the verdict."""
         began, counters, actors = time.monotonic(), self._progress.counters, self._actors
         _, rivals = await actors.storage.hand_over(StorageRole.send_rivals, self._run.path)
-        steps, candidate = await actors.learner.hand_over(LearnerRole.send_candidate)
-        if steps is None:
-            return
         facts = {"steps": steps, "games": counters.games, "records": counters.records}
         provenance = {f"training_{name}": str(count) for name, count in facts.items()}
         # A close match must not last so long that the gate is taken to have hung.
@@ -70,20 +79,24 @@ class Gating:
             StorageRole.record, self._run.path, judgement, facts
         )
         counters.candidates += 1
-        self._schedule.note_gate(time.monotonic() - began)
         self._progress.gate = verdict.measurements
         decision = f"promoted as champion {number}" if number else "not promoted"
         self._display.say(f"Step {steps:,} {decision}: {verdict.reason}.")
-        await persist(self.follow_promotions)
-
-    async def follow_promotions(self) -> None:
-        """Take note of the champions on disk, and put the new ones in the opponent mix."""
         self._note_champion()
-        for number in self._run.promotions()[-PAST_CHAMPIONS:] if self._plays_champions else ():
-            if number > self._newest_in_mix:
-                path = self._run.promotion(number) / self._weights_file
-                _, weights = await self._actors.storage.hand_over(StorageRole.send_champion, path)
-                self.past[:], self._newest_in_mix = [*self.past, weights][-PAST_CHAMPIONS:], number
+
+    async def follow_promotions(self, before: float = math.inf) -> None:
+        """Take note of the champions on disk, and have workers play the last `before` that step."""
+        self._note_champion()
+        numbers = reversed(self._run.promotions() if self._plays_champions else [])
+        early = (one for one in numbers if self._run.promotion_facts(one)["steps"] < before)
+        mix = {}
+        for number in sorted(islice(early, PAST_CHAMPIONS)):
+            mix[number] = self._in_mix.get(number) or await self._weights_of(number)
+        self._in_mix, self.past[:] = mix, mix.values()
+
+    async def _weights_of(self, number: int) -> Parcel[Weights]:
+        path = self._run.promotion(number) / self._weights_file
+        return (await self._actors.storage.hand_over(StorageRole.send_champion, path))[1]
 
     def _note_champion(self) -> None:
         if numbers := self._run.promotions():

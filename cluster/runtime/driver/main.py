@@ -43,6 +43,10 @@ GRACE_SECONDS = 30.0
 
 
 class Driver:
+    """Lets self-play, the learner and the gate each run at their own pace."""
+
+    _pool = WorkerPool
+
     def __init__(
         self,
         config: Config,
@@ -80,7 +84,7 @@ class Driver:
             schedule=schedule,
             display=display,
         )
-        self._workers = WorkerPool(
+        self._workers = self._pool(
             config, invocation=invocation, actors=actors, progress=progress, past=self._gating.past
         )
         self._checkpointing = Checkpointing(
@@ -99,9 +103,12 @@ class Driver:
         meanwhile = self._follow_nodes(), self._report(), self._follower.follow()
         await race(self._live(), stop.wait(), *meanwhile)
         if stop.is_set():
-            self._display.say("Stopping: saving a checkpoint.")
-            await self._checkpointing.at_last(SAVE_SECONDS)
-        self._progress.state = "interrupted" if stop.is_set() else "finished"
+            await self._stop()
+
+    async def _stop(self) -> None:
+        self._display.say("Stopping: saving a checkpoint.")
+        await self._checkpointing.at_last(SAVE_SECONDS)
+        self._progress.state = "interrupted"
 
     async def _live(self) -> None:
         progress, steps = self._progress, self._progress.counters.steps
@@ -116,6 +123,7 @@ class Driver:
         else:
             await self._gating.judge_last(self._closing_seconds())
         await self._follower.caught_up()
+        progress.state = "finished"
 
     def _closing_seconds(self) -> float:
         return (
@@ -130,10 +138,13 @@ class Driver:
             if self._progress.state == "starting" and self._actors.nodes.preparing:
                 self._schedule.extend(time.monotonic() - began)
 
-    async def _train(self) -> None:
+    async def _start_actors(self) -> None:
         actors = self._actors
         starts = actors.learner.wake, actors.gate.wake, self._gating.follow_promotions
         await asyncio.gather(*map(persist, starts), self._workers.first_worker.wait())
+
+    async def _train(self) -> None:
+        await self._start_actors()
         if self._config.init and self._progress.champion is None:
             # The first champion is the model itself, which later ones must then beat.
             await persist(lambda: self._gating.judge(self._schedule.training_left))
@@ -157,21 +168,24 @@ class Driver:
                 await asyncio.sleep(STRETCH_SECONDS)
 
     def _take(self, reports: list[LearnerReport], weights: Parcel[Any] | None) -> None:
-        progress, counters, first = self._progress, self._progress.counters, reports[0]
-        for warning in dict.fromkeys(text for report in reports for text in report.warnings):
-            self._note_problem(warning)
-        if first.diverged:
+        if (first := reports[0]).diverged:
             self._checkpointing.roll_back(first.steps)
             self._workers.withdraw_weights()
             self._note_loss("the loss became NaN, so the learner goes back to the last checkpoint")
             return
         self._workers.hear(first, weights)
+        self._count(reports)
+        waiting = first.waited / max(first.seconds, 1e-3)
+        self._progress.note_learner(waiting, rationed=any(report.rationed for report in reports))
+
+    def _count(self, reports: list[LearnerReport]) -> None:
+        progress, counters, first = self._progress, self._progress.counters, reports[0]
+        for warning in dict.fromkeys(text for report in reports for text in report.warnings):
+            self._note_problem(warning)
         counters.steps, counters.samples = first.steps, counters.samples + first.samples
         counters.add_cpu("learner", sum(report.cpu_seconds for report in reports))
         progress.losses = first.losses or progress.losses
         progress.training, progress.replicas = first.path, len(reports)
-        waiting = first.waited / max(first.seconds, 1e-3)
-        progress.note_learner(waiting, rationed=any(report.rationed for report in reports))
 
     async def _judge(self) -> None:
         interval = self._config.gate.interval_seconds
@@ -219,17 +233,19 @@ class Driver:
 
     async def _move_learner(self) -> None:
         """Take the learner to better nodes when they come, such as the first with a GPU."""
-        actors = self._actors
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
-            if actors.learner_is_misplaced and await self._checkpointing.save():
-                actors.learner.dismiss()
-                self._display.say("The cluster has changed, so the learner is placed again.")
+            if self._actors.learner_is_misplaced and await self._checkpointing.save():
+                self._place_learner_again()
+
+    def _place_learner_again(self) -> None:
+        self._actors.learner.dismiss()
+        self._display.say("The cluster has changed, so the learner is placed again.")
 
     async def _report(self) -> None:
         progress, logged = self._progress, time.monotonic()
         while True:
-            began, progress.seconds_left = time.monotonic(), max(self._schedule.left, 0)
+            began, progress.seconds_left = time.monotonic(), self._seconds_left()
             if progress.state == "training":
                 progress.note_workers(self._workers.idle_share)
             if began - logged >= METRIC_SECONDS and progress.state == "training":
@@ -242,6 +258,9 @@ class Driver:
             await asyncio.to_thread(self._run.write_status, progress.status())
             await asyncio.sleep(1)
             progress.counters.seconds += time.monotonic() - began
+
+    def _seconds_left(self) -> float:
+        return max(self._schedule.left, 0)
 
     def _note_loss(self, cause: str) -> None:
         self._progress.counters.restarts += 1

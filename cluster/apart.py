@@ -13,10 +13,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
@@ -28,31 +29,61 @@ from selfplay_common.errors import InputError, RunError
 Result = TypeVar("Result")
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from selfplay._apart import serve; serve(int(sys.argv[1]))"
+    "from cluster.apart import serve; serve(int(sys.argv[1]))"
 )
 
 
+class Flag(Protocol):
+    def is_set(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """Work, with all that it needs of the process that asks for it. Another process may make it."""
+
+    python: str
+    search_path: list[str]
+    variables: dict[str, str]
+    folder: str
+    pickled: bytes = b""
+
+    @classmethod
+    def here(cls) -> "Call":
+        return cls(sys.executable, list(sys.path), dict(os.environ), os.getcwd())
+
+    def doing(self, work: Callable[[Display], object]) -> "Call":
+        return replace(self, pickled=cloudpickle.dumps((registrations(), sys.orig_argv, work)))
+
+
 def call_apart(
-    work: Callable[[Display], Result], *, quiet: bool = False, stop: threading.Event | None = None
+    work: Callable[[Display], Result], *, quiet: bool = False, stop: Flag | None = None
 ) -> Result | None:
     """What `work` returns in a child process, whose display is shown here.
 
     KeyboardInterrupt or `stop` sends the child SIGTERM, and waits for it. The result is None if
     that ends it before `work` can return. A second KeyboardInterrupt kills it, and is raised.
     """
+    return make_call(Call.here().doing(work), Display(), quiet, stop)
+
+
+def make_call(call: Call, display: Display, quiet: bool = False, stop: Flag | None = None) -> Any:
     ours, theirs = Pipe()
-    command = [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
     with theirs:
         child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
+            [call.python, "-P", "-c", _PROGRAM, str(theirs.fileno()), *call.search_path],
+            cwd=call.folder,
+            env=call.variables,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
         )
-    display, messages = Display(), queue.SimpleQueue[tuple[str, Any]]()
+    messages = queue.SimpleQueue[tuple[str, Any]]()
     # A thread reads, so that an interrupt cannot come in the middle of a message.
     listener = threading.Thread(target=_listen, args=(ours, messages), daemon=True)
     outcome: tuple[str, Any] | None = None
     stopping = False
     try:
-        ours.send_bytes(cloudpickle.dumps((registrations(), work)))
+        ours.send_bytes(call.pickled)
         listener.start()
         while outcome is None:
             try:
@@ -123,7 +154,7 @@ def serve(descriptor: int) -> None:
     """The child's whole life."""
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
-    games, work = pickle.loads(connection.recv_bytes())
+    games, sys.orig_argv, work = pickle.loads(connection.recv_bytes())
     for game in games:
         register_game(game)
 

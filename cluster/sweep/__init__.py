@@ -1,0 +1,1 @@
+"""Sweeps: the plan of a grid of settings and seeds, running it on Ray Tune, and MLflow's record."""

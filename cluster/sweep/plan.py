@@ -1,0 +1,190 @@
+"""What a sweep is to run, checked as a whole, and the directory that remembers it."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from cluster.games import make_game
+from cluster.run.config import Config, load_config
+from cluster.run.directory import RunDirectory
+from cluster.tracking.reruns import is_a_run_uri, recorded_config
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.reading import naming
+
+MOST_TRIALS = 200
+FILE = "sweep.json"
+USUAL = ("lockstep=true", "tracking.take_alias=false")
+"""What a trial has, unless `--set` or `--vary` says otherwise."""
+_NOT_VARIED = {
+    "seed": "--seeds says how many each setting gets",
+    "minutes": "trials have a budget of records, so vary that",
+}
+_IDLE_IN_LOCKSTEP = {
+    "gate.interval_seconds": "gate.candidates",
+    "buffer.samples_per_record": "buffer.least_samples_per_record",
+}
+_FREE = ("cluster.", "tracking.")
+"""The keys that may change when a sweep is resumed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """One point of the grid."""
+
+    overrides: tuple[str, ...]
+    values: dict[str, Any]
+    """The varied keys, as the config understands them."""
+
+    @property
+    def label(self) -> str:
+        texts = (
+            value if isinstance(value, str) else json.dumps(value) for value in self.values.values()
+        )
+        return ", ".join(map("{}={}".format, self.values, texts))
+
+    @property
+    def folder_name(self) -> str:
+        name = self.label.replace(", ", ",")
+        if (safe := re.sub(r"[^a-z0-9_.,=+-]", "_", name)[:100]) != name:
+            return f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
+        return name
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    setting: Setting
+    seed: int
+    run: RunDirectory
+
+    @property
+    def name(self) -> str:
+        return f"{self.setting.label}, seed={self.seed}"
+
+    @property
+    def is_done(self) -> bool:
+        if not self.run.exists:
+            return False
+        status, budget = self.run.status(), self.run.config().records or 0
+        return (
+            status["state"] == "finished"
+            and status["records"] >= budget
+            and status["promotions"] > 0
+        )
+
+
+class _Stored(BaseModel):
+    format_version: Literal[1] = 1
+    id: str
+    began: float
+    config: dict[str, Any]
+    """What all trials share, by dotted key."""
+    records: int | None = None
+    """Each trial's budget, once it is known."""
+
+
+class Plan:
+    def __init__(
+        self,
+        source: str,
+        vary: Mapping[str, Sequence[str]],
+        seeds: int,
+        overrides: Sequence[str],
+        folder: Path,
+        warn: Callable[[str], None],
+    ) -> None:
+        """`vary` has each key's values as `--set` would take them."""
+        if (count := seeds * math.prod(map(len, vary.values()))) > MOST_TRIALS:
+            raise InputError(f"that is {count:,} trials, and the limit is {MOST_TRIALS}")
+        self.source, self.folder, self.overrides = source, folder, [*USUAL, *overrides]
+        self.config = self._load(())
+        for key in vary:
+            if key in _NOT_VARIED:
+                raise InputError(f"{key} cannot be varied: {_NOT_VARIED[key]}")
+            if self.config.lockstep and key in _IDLE_IN_LOCKSTEP:
+                warn(f"trials run in lockstep, where {_IDLE_IN_LOCKSTEP[key]} replaces {key}")
+        choices = ([f"{key}={value}" for value in values] for key, values in vary.items())
+        configs = {choice: self._load(choice) for choice in itertools.product(*choices)}
+        self.settings = [Setting(choice, _values(configs[choice], vary)) for choice in configs]
+        if len({setting.label for setting in self.settings}) * seeds < count:
+            raise InputError("--vary gives the same value twice")
+        self.game, *others = dict.fromkeys(make_game(config).name for config in configs.values())
+        if others:
+            raise InputError(f"champions of {self.game} and of {others[0]} cannot play each other")
+        # Seed by seed, so that a sweep which is cut short has tried every setting.
+        self.trials = [
+            Trial(setting, seed, RunDirectory(folder / setting.folder_name / f"seed-{seed}"))
+            for seed in range(self.config.seed, self.config.seed + seeds)
+            for setting in self.settings
+        ]
+        shared = {
+            key: value for key, value in self.config.in_use().items() if not key.startswith(_FREE)
+        }
+        self.stored = _Stored(
+            id=uuid.uuid4().hex, began=time.time(), config=json.loads(json.dumps(shared))
+        )
+
+    def _load(self, choice: Sequence[str]) -> Config:
+        if is_a_run_uri(self.source):
+            return recorded_config(self.source, [*self.overrides, *choice], lambda _: None)
+        return load_config(self.source, [*self.overrides, *choice])
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the directory against other sweeps, and take up the one that it holds, if any."""
+        path, lock = self.folder / FILE, FileLock(self.folder / ".lock", blocking=False)
+        with naming(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not path.exists() and any(one.name[0] != "." for one in self.folder.iterdir()):
+                raise InputError("holds other files and no sweep: choose another --run-dir")
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError("another `selfplay sweep` is using this directory") from None
+        try:
+            if path.exists():
+                self._take_up(path)
+            yield
+        finally:
+            lock.release()
+
+    def _take_up(self, path: Path) -> None:
+        with naming(path):
+            try:
+                before = _Stored.model_validate_json(path.read_bytes())
+            except ValidationError as error:
+                raise InputError("damaged, or written by a later release") from error
+        for key, value in self.stored.config.items():
+            if (old := before.config.get(key, value)) != value:
+                raise InputError(
+                    f"{self.folder} holds a sweep with {key} = {old}, not {value}: "
+                    "choose another --run-dir"
+                )
+        self.stored = before
+
+    def set_budget(self, records: int) -> None:
+        self.stored.records = records
+        with naming(self.folder):
+            write_atomically(self.folder / FILE, self.stored.model_dump_json(indent=2).encode())
+
+
+def _values(config: Config, keys: Iterable[str]) -> dict[str, Any]:
+    """A key may also name a section, or an entry of a table such as `selfplay.opponents`."""
+    flat, table = config.in_use(), config.model_dump(mode="json")
+    return {
+        key: flat[key] if key in flat else reduce(dict.__getitem__, key.split("."), table)
+        for key in keys
+    }

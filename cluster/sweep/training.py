@@ -1,0 +1,104 @@
+"""Training every trial of a sweep that is not done, each to the same budget of work."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+
+from cluster.apart import Call
+from cluster.display import Display
+from cluster.games import make_game
+from cluster.run.config import LONGEST_MINUTES
+from cluster.runtime.train import train
+from cluster.sweep.plan import Plan, Trial
+from cluster.sweep.tuning import connected, run_trials
+from selfplay_common.machine import cores
+
+SHARES = range(2, 9)
+"""The cores that a trial may get of a cluster, unless the config says. Lockstep can use no more."""
+MOST_AT_ONCE = 16
+"""Every trial keeps its driver and its buffer on this machine."""
+
+
+def settle_budget(plan: Plan, on_cluster: bool, display: Display) -> None:
+    """Fix each trial's records, once: the config's, or else what its minutes come to here."""
+    config = plan.config
+    if not (records := plan.stored.records or config.records):
+        from cluster.sweep.budget import records_in
+
+        with display.building("the endgame table") as report:
+            make_game(config).prepare(report)
+        display.say(
+            f"Timing this machine, to turn {config.minutes:g} minutes a trial into records."
+        )
+        usual = (
+            config.cluster.share.cpus or SHARES[0] if on_cluster else config.cluster.cpus or cores()
+        )
+        records = records_in(config.minutes, config, min(usual, SHARES[-1]))
+    plan.set_budget(records)
+
+
+def train_trials(
+    plan: Plan, address: str | None, tags: Mapping[str, str], display: Display
+) -> dict[Trial, str]:
+    """Returns why each trial that failed did. Raises Stopped on a signal."""
+    todo, failures = [trial for trial in plan.trials if not trial.is_done], {}
+    done = len(plan.trials) - len(todo)
+    display.say(
+        f"{len(plan.trials)} trials of {plan.stored.records:,} records each"
+        + (f", of which {done} are done." if done else ".")
+    )
+    if not todo:
+        return {}
+
+    def on_start(number: int) -> None:
+        display.say(f"Trial {done + number + 1} of {len(plan.trials)}: {todo[number].name}")
+
+    def on_end(number: int, failure: str | None) -> None:
+        if failure or not todo[number].is_done:
+            failures[todo[number]] = failure or "it ended before its budget, or with no champion"
+            display.warn(f"the trial {todo[number].name} failed: {failures[todo[number]]}")
+
+    # A private Ray changes variables that the trials, which start their own, must not see.
+    caller = Call.here()
+    with connected(address, plan.config, display.say) as total:
+        share = plan.config.cluster.share.cpus or min(
+            max(total // len(todo), SHARES[0]), SHARES[-1]
+        )
+        at_once = min(max(total // share, 1), MOST_AT_ONCE) if address else 1
+        common = [f"cluster.share.cpus={share}"] if address else []
+        calls = [
+            (
+                caller.doing(
+                    partial(
+                        _train, plan.source, trial, address, _overrides(plan, trial, tags, common)
+                    )
+                ),
+                trial.run.path.with_suffix(".log").absolute(),
+            )
+            for trial in todo
+        ]
+        run_trials(calls, at_once, on_start, on_end)
+    return failures
+
+
+def _overrides(plan: Plan, trial: Trial, tags: Mapping[str, str], common: list[str]) -> list[str]:
+    entries = {**plan.config.tracking.tags, **tags}.items()
+    table = ", ".join(f"{_quoted(name)} = {_quoted(value)}" for name, value in entries)
+    return [
+        *plan.overrides,
+        *common,
+        f"records={plan.stored.records}",
+        f"seed={trial.seed}",
+        f"tracking.run_name={_quoted(trial.name[:250])}",
+        f"tracking.tags={{{table}}}",
+        *trial.setting.overrides,
+    ]
+
+
+_quoted = partial(json.dumps, ensure_ascii=False)
+
+
+def _train(
+    source: str, trial: Trial, address: str | None, overrides: list[str], display: Display
+) -> None:
+    train(source, trial.run.path, LONGEST_MINUTES, address, overrides, display=display)

@@ -1,0 +1,115 @@
+"""Running a sweep's trials with Ray Tune.
+
+A trial is a whole `train`, whose driver must have the sweep's directory and the user's variables,
+and which reserves its own cores. So Tune's trial reserves next to nothing, stays on this machine,
+and makes the call in a child process. Tune's own state is thrown away: the runs say what is done.
+"""
+
+import logging
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cluster.apart import Call, make_call
+from cluster.display import Display
+from cluster.environment import changed
+from cluster.run.config import Config
+from cluster.runtime.placement import Node
+from cluster.runtime.session import joined_ray, local_ray
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.signals import Stopped, on_stop, stop_at_once
+
+_STORE_BYTES = 100_000_000
+_TUNE = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would kill the trials, which should save.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_TRAIN_ENABLE_V2_MIGRATION_WARNINGS": "0",
+}
+
+
+@dataclass(frozen=True)
+class _StopFile:
+    path: Path
+
+    def is_set(self) -> bool:
+        return self.path.exists()
+
+
+@contextmanager
+def connected(address: str | None, config: Config, say: Callable[[str], None]) -> Iterator[int]:
+    """Start a private Ray for Tune, or join a cluster. Gives the number of its cores."""
+    with joined_ray(address, config, say) if address else local_ray(Node(1), _STORE_BYTES, say):
+        import ray
+
+        yield int(ray.cluster_resources().get("CPU", 0))
+
+
+def run_trials(
+    calls: Sequence[tuple[Call, Path]],
+    at_once: int,
+    on_start: Callable[[int], None],
+    on_end: Callable[[int, str | None], None],
+) -> None:
+    """Make each call, with its output in that file. `on_end` is told why one failed, if it did.
+
+    A signal stops the trials, waits until they have saved, and raises Stopped.
+    """
+    with changed(_TUNE), tempfile.TemporaryDirectory(prefix="selfplay_sweep_") as scratch:
+        import ray
+        from ray import tune
+
+        # The calls hold the user's variables, so they stay in a private folder and out of Ray.
+        folder, stop = Path(scratch), _StopFile(Path(scratch) / "stop")
+        (folder / "calls").write_bytes(pickle.dumps(calls))
+
+        class Watcher(tune.Callback):
+            def __reduce__(self) -> tuple[type, tuple[()]]:
+                """Tune pickles its callbacks, for a restore that never comes."""
+                return tune.Callback, ()
+
+            def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+                if not stop.is_set():
+                    on_start(trial.config["number"])
+
+            def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+                if not stop.is_set():
+                    on_end(trial.config["number"], trial.last_result.get("failure") or None)
+
+            def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+                cause = str(trial.get_error()).strip().rpartition("\n")[2]
+                on_end(trial.config["number"], f"Tune's process for it failed ({cause:.200})")
+
+        here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+        on_stop(stop.path.touch)
+        tune.Tuner(
+            tune.with_resources(_trial, tune.PlacementGroupFactory([here])),
+            param_space={"number": tune.grid_search(range(len(calls))), "folder": scratch},
+            tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[Watcher()]),
+        ).fit()
+        stop_at_once()
+        if stop.is_set():
+            raise Stopped
+
+
+def _trial(choice: dict[str, Any]) -> dict[str, str]:
+    stop = _StopFile(Path(choice["folder"]) / "stop")
+    try:
+        call, log = pickle.loads((Path(choice["folder"]) / "calls").read_bytes())[choice["number"]]
+    except OSError:
+        return {"failure": "Ray on this machine runs as another user, or in another container"}
+    try:
+        if not stop.is_set():
+            log.parent.mkdir(exist_ok=True)
+            with log.open("a", encoding="utf-8") as file:
+                make_call(call, Display(file), stop=stop)
+    except (InputError, RunError, OSError) as error:
+        return {"failure": str(error)}
+    return {"failure": ""}

@@ -1,0 +1,65 @@
+"""A model of a registered game that has no `model_class`: all that the `Game` protocol allows."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from actors.game import Game
+from cluster.games import make_compiler, read_opponents
+from cluster.models import fetch, find_opponent, game_of_model
+from cluster.run.config import Config, checked
+from cluster.run.directory import RunDirectory
+from gate.gate import Gate
+from gate.match import score_pairs
+from selfplay.models import Evaluation, Model
+from selfplay_common.arrays import Evaluator
+from selfplay_common.errors import InputError
+from selfplay_common.reading import naming
+from selfplay_common.user_files import check_allowed
+
+
+class PlainModel(Model):
+    """It plays under the config of the run that holds it, or else under its game's defaults."""
+
+    def __init__(self, source: str, *, check: bool = True) -> None:
+        self.source, self._run = source, RunDirectory.holding(Path(source))
+        self._registered = game_of_model(source).name
+        with naming(source):
+            self._data, _ = fetch(source)
+
+    @cached_property
+    def game(self) -> str:
+        return self._setting([])[1].name
+
+    def _needs_a_class(self, *arguments: Any, **named: Any) -> NoReturn:
+        raise InputError(
+            f"{self.source}: the game {self._registered} has registered no model_class"
+        )
+
+    predict = analyse = save = play = _needs_a_class
+
+    def _measure(
+        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
+    ) -> Evaluation:
+        if suite is not None:
+            self._needs_a_class()
+        config, game = self._setting(settings)
+        compiler = make_compiler(game, config.cluster.precision)
+        if against is None:
+            files = read_opponents(game, config.gate.battery)
+            gate = Gate(game, config.gate, config.seed, files, compiler)
+            return Evaluation(gate.measure(self._network(config, game)))
+        players = self._player(config, game), find_opponent(game, against, compiler)
+        found = score_pairs(game, *players, pairs, np.random.default_rng(config.seed))
+        return Evaluation({"against": against} | found)
+
+    def _setting(self, settings: list[str]) -> tuple[Config, Game]:
+        table = self._run.description()["config"] if self._run else {"game": self._registered}
+        check_allowed((config := checked(table, settings)).code, self.rules)
+        return config, config.registration.make(config)
+
+    def _network(self, config: Config, game: Game) -> Evaluator:
+        with naming(self.source):
+            return make_compiler(game, config.cluster.precision)(game.load(self._data))
