@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import hosts
@@ -21,6 +22,7 @@ from cluster.sweep.plan import Plan
 from cluster.tracking.store import connect
 from selfplay.cli.experiments import read_values
 from selfplay_common.errors import InputError
+from selfplay_common.files import cache_dir
 
 TINY = shrunk({"records": 30_000, "selfplay.round_jobs": 2, "gate.candidates": 2})
 
@@ -155,6 +157,20 @@ def test_on_a_cluster_trials_run_side_by_side(swept, tmp_path):
         )
         assert process.wait(600) == 0, (site.head.home / "log").read_text()
     assert files_of(runs[0].path) == files_of(swept.runs[0])
+
+
+@pytest.mark.long
+def test_the_example_drives_a_run_from_tune(tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "tune.py"
+    variables = environment(SELFPLAY_CACHE=str(cache_dir()))
+    done = subprocess.run(
+        [sys.executable, example, tmp_path, "1"], env=variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    (run,) = (RunDirectory(path.parent) for path in tmp_path.glob("*/run.json"))
+    assert (
+        str(run.config().learner.learning_rate) in done.stdout and run.status()["records"] == 30_000
+    )
 
 
 @given(
