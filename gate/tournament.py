@@ -30,7 +30,7 @@ class Standing(NamedTuple):
 
 
 def meet(game: Game, first: Player, second: Player, pairs: int, seed: int) -> Meeting:
-    """Play about so many pairs. Every meeting with one `seed` has the same openings."""
+    """Play about so many pairs."""
     points = mirrored_points(game, first, second, pairs, np.random.default_rng(seed))
     scores, plain_win = points.mean(axis=1, dtype=float), 0.5 / game.stakes
     # A pair won and a pair lost keep the interval of a clean sweep from being a point.
@@ -47,8 +47,11 @@ class RoundRobin:
 
     @classmethod
     def play(cls, game: Game, players: Sequence[Player], pairs: int, seed: int) -> "RoundRobin":
-        couples = combinations(range(len(players)), 2)
-        return cls.of({(a, b): meet(game, players[a], players[b], pairs, seed) for a, b in couples})
+        """Each meeting has openings of its own, so that their luck is independent."""
+        couples = enumerate(combinations(range(len(players)), 2), start=seed)
+        return cls.of(
+            {(a, b): meet(game, players[a], players[b], pairs, own) for own, (a, b) in couples}
+        )
 
     @classmethod
     def of(cls, meetings: dict[tuple[int, int], Meeting]) -> "RoundRobin":

@@ -9,7 +9,7 @@ from actors.game import Player, manner_of
 from cluster.games import make_compiler, make_game
 from cluster.models import find_opponent, names_a_model
 from cluster.registration import registrations
-from cluster.run.config import load_config
+from cluster.run.config import Config, load_config
 from gate.statistics import describe
 from gate.tournament import Meeting, RoundRobin
 from selfplay._arguments import (
@@ -126,7 +126,7 @@ def match(
     the gate's, unless `simulations` or `overrides` change it. Two players give a `MatchResult`, and
     more a `Tournament`. A small game may have fewer openings than `pairs`.
 
-    `rules` is as for `load_model`. If no player is a model, `game` is a config as for `train`.
+    `rules` is as for `load_model`. Where the players do not say, `game` is a config as for `train`.
     """
     field = Field([model, opponent, *others], simulations, overrides, rules, game)
     found = field.tournament(pairs)
@@ -151,27 +151,29 @@ class Field:
             one.source if isinstance(one, Model) else str(as_text(one)) for one in entrants
         ]
         self._rules, settings = rules, as_settings(overrides)
+        named = None if game is None else load_config(str(as_text(game)), settings)
+        entrants = [_shipped_with(named, one) for one in entrants] if named else entrants
         # A name that several games ship, such as `champion`, does not say what the game is.
         models = sorted(filter(_is_a_model, entrants), key=_games_that_ship)
-        if models and game is None:
-            self._host: Model | None = load_model(models[0], rules=rules)
-            self._config, self._game = self._host._setting(
-                settings + self._host._search_of(simulations)
-            )
+        self._host = host = load_model(models[0], rules=rules) if models else None
+        if host:
+            self._config, self._game = host._setting(settings + host._search_of(simulations))
+        elif simulations:
+            raise InputError("simulations is for models, and none of these players is one")
         else:
-            if models or simulations:
-                raise InputError("game is for fixed opponents alone, and simulations for models")
-            self._host, self._config = None, load_config(as_text(game) or "default", settings)
+            self._config = named or load_config("default", settings)
             self._game = make_game(self._config)
+        if named and named.game != self._config.game:
+            raise InputError(f"the models play {self._game.name}, which is not the game of {game}")
         self._players = [self._player(one) for one in entrants]
 
     def _player(self, entrant: Entrant) -> Player:
         config, game = self._config, self._game
         if not (self._host and _is_a_model(entrant)):
             return find_opponent(game, str(entrant), make_compiler(game, config.cluster.precision))
-        if isinstance(entrant, str) and not os.path.exists(entrant):
-            entrant = config.registration.shipped_models.get(entrant, entrant)
-        if (model := load_model(entrant, rules=self._rules)).game != self._host.game:
+        if (
+            model := load_model(_shipped_with(config, entrant), rules=self._rules)
+        ).game != self._host.game:
             raise InputError(f"{model.source} plays {model.game}, not {self._host.game}")
         return model._player(config, game)
 
@@ -207,6 +209,13 @@ class Field:
             plays=tuple(manner_of(self._players[number]) for number in couple),
             stakes=self._game.stakes,
         )
+
+
+def _shipped_with(config: Config, entrant: Entrant) -> Entrant:
+    """The file that the config's game ships under this name, unless the user has their own."""
+    if isinstance(entrant, str) and not os.path.exists(entrant):
+        return config.registration.shipped_models.get(entrant, entrant)
+    return entrant
 
 
 def _is_a_model(entrant: Entrant) -> bool:

@@ -2,12 +2,13 @@
 
 import os
 import re
+from itertools import groupby
 from urllib.parse import unquote
 
 MASK = "***"
 # People leave `/`, `@` and `#` unescaped, so a password runs up to the last `@`.
 _PASSWORD = re.compile(r"(://[^/:\s]*:)(\S*)(?=@)")
-_TOKEN_AS_USER = re.compile(r"(https?://)([^/:\s]+)(?=@[^/:@\s]*(?::\d+)?(?:[/\s]|$))")
+_TOKEN_AS_USER = re.compile(r"(https?://)([^:?\s]+)(?=@)")
 _IN_QUERY = re.compile(r"(?i)([?&;]\w*(?:pass|pwd|secret|token|key|odbc_connect)\w*=)([^&\s]+)")
 _PATTERNS = _IN_QUERY, _PASSWORD, _TOKEN_AS_USER
 _ADDRESSES = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
@@ -30,7 +31,7 @@ def without_secrets(message: str) -> str:
         piece
         for secret in secrets
         for form in (secret, unquote(secret))
-        for piece in (form, *re.split(r"[/@:?#&+%\s\[\]]", form))
+        for piece in (form, *re.split(r"[/@:;=?#&+%\s\[\]]", form))
     }
     message = without_password(message)
     for piece in sorted(filter(None, pieces), key=len, reverse=True):
@@ -41,10 +42,12 @@ def without_secrets(message: str) -> str:
 
 def _masked(text: str, whole: bool = True) -> str:
     """If the text is one `whole` URI, its password may hold spaces too."""
-    masked = _joined(text) if whole else text
-    for pattern in _PATTERNS:
-        masked = pattern.sub(rf"\1{MASK}", masked)
-    return masked if MASK in masked else text
+    joined = _joined(text) if whole else text
+    spans = [found.span(2) for pattern in _PATTERNS for found in pattern.finditer(joined)]
+    hidden = {place for span in spans for place in range(*span)}  # They may overlap.
+    runs = groupby(enumerate(joined), lambda item: item[0] in hidden)
+    parts = (MASK if secret else "".join(letter for _, letter in run) for secret, run in runs)
+    return "".join(parts) if hidden else text
 
 
 def _joined(address: str) -> str:

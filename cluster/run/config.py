@@ -185,7 +185,7 @@ class Config(Settings):
 
     def as_toml(self) -> str:
         """The config as a file that `train` accepts. It holds the user's files, not their paths."""
-        table = self.model_dump(mode="json", exclude=self._other_games(), exclude_none=True)
+        table = self.model_dump(mode="json", exclude=self.other_games(), exclude_none=True)
         return tomli_w.dumps(table, multiline_strings=True)
 
     @property
@@ -194,12 +194,13 @@ class Config(Settings):
         keys = ["network.module", *self.registration.code_keys]
         return [file for file in map(self.flat().get, keys) if isinstance(file, UserFile)]
 
-    def _other_games(self) -> set[str]:
+    def other_games(self) -> set[str]:
+        """The sections that its game does not use."""
         return set(self.model_extra or ()) - {self.registration.section}
 
     def in_use(self) -> dict[str, Any]:
         """Return every setting by its dotted key, leaving out the sections of other games."""
-        others, flat = self._other_games(), self.flat()
+        others, flat = self.other_games(), self.flat()
         return {key: printed(flat[key]) for key in flat if key.split(".")[0] not in others}
 
 

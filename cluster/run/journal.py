@@ -17,6 +17,11 @@ class Journal:
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"kind": kind, "time": time.time(), **fields}) + "\n")
 
+    @property
+    def end(self) -> int:
+        """The offset that follows the last event."""
+        return self._path.stat().st_size
+
     def mend(self) -> None:
         """End a line that a crash cut short, so that it does not swallow the next event."""
         with self._path.open("ab+") as file:

@@ -19,6 +19,7 @@ from cluster.runtime.placement import local_node
 from cluster.runtime.recording import recorded
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.runtime.sizes import check_memory, store_bytes
+from cluster.tracking.process import catch_up
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
 from selfplay_common.errors import InputError
 from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
@@ -48,6 +49,20 @@ def train(
         raise InputError("--init is empty; `--set init=` begins from random weights")
     if init:
         config = config.replaced(init=init)
+    train_config(config, run, minutes, address, overrides or [], display, began)
+    return run
+
+
+def train_config(
+    config: Config,
+    run: RunDirectory,
+    minutes: float | None,
+    address: str | None,
+    overrides: list[str],
+    display: Display,
+    began: float,
+) -> None:
+    """`train`, with a config that already has the `overrides` that the user asked for."""
     if minutes:
         config = config.replaced(minutes=minutes)
     check_lockstep(config)
@@ -58,10 +73,9 @@ def train(
     with handlers_restored(), run.claimed():
         try:
             stop_at_once()
-            _invoke(config, overrides or [], run, address, schedule, display)
+            _invoke(config, overrides, run, address, schedule, display)
         except Stopped:
             display.say("Stopped before training began.")
-    return run
 
 
 def check_lockstep(config: Config) -> None:
@@ -95,6 +109,10 @@ def _invoke(
     counters = Counters(**saved.counters) if saved else Counters()
     if config.records and counters.records >= config.records:
         display.say(f"{run.path} already has its {config.records:,} records.")
+        # Lockstep saves its last records after its last gate, so only the status can be missing.
+        if run.config().lockstep and run.status()["state"] != "finished":
+            run.end(Progress(counters, "finished").status())
+        catch_up(run, display.warn)
         return
     progress = Progress(counters)
     with _ray(address, config, game, schedule, display):

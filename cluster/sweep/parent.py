@@ -10,7 +10,9 @@ from typing import Any
 from cluster.display import Display
 from cluster.run.origin import origin
 from cluster.sweep.plan import Plan, Trial
-from cluster.tracking.experiments import open_run, origin_tags
+from cluster.tracking.experiments import find_run, open_run, origin_tags
+from cluster.tracking.mirror import FILES, NUMBERS
+from cluster.tracking.process import catch_up
 from cluster.tracking.reruns import PARENT_TAG
 from cluster.tracking.store import connect, describe_failure, link_to, tracking_uri, ui_hint
 
@@ -56,6 +58,10 @@ class ParentRun:
     def _child(self, trial: Trial) -> str:
         """A trial that was refused before it began has no MLflow run, and is given one here."""
         if trial.run.exists:
+            found = find_run(self._client, trial.run.description()["id"])
+            sent = {found.data.tags.get(part) for part in (NUMBERS, FILES)} if found else set()
+            if sent != {str(trial.run.journal.end)}:
+                catch_up(trial.run, self._display.warn)
             tracking = trial.run.config().tracking
             own_id = trial.run.description()["id"]
         else:

@@ -46,6 +46,8 @@ class Setting:
     """One point of the grid."""
 
     overrides: tuple[str, ...]
+    config: Config
+    """It is read once, so that an edit of a file cannot come between two trials."""
     values: dict[str, Any]
     """The varied keys, as the config understands them."""
 
@@ -111,14 +113,20 @@ class Plan:
             raise InputError(f"that is {count:,} trials, and the limit is {MOST_TRIALS}")
         self.source, self.folder, self.overrides = source, folder, [*USUAL, *overrides]
         self.config = self._load(())
+        if self.config.publish_to:
+            warn("a sweep's trials are not published, so publish_to is left out")
         for key in vary:
             if key in _NOT_VARIED:
                 raise InputError(f"{key} cannot be varied: {_NOT_VARIED[key]}")
+            if key.partition(".")[0] in self.config.other_games():
+                raise InputError(f"{key} is a key of another game than this config's")
             if self.config.lockstep and key in _IDLE_IN_LOCKSTEP:
                 warn(f"trials run in lockstep, where {_IDLE_IN_LOCKSTEP[key]} replaces {key}")
         choices = ([f"{key}={value}" for value in values] for key, values in vary.items())
         configs = {choice: self._load(choice) for choice in itertools.product(*choices)}
-        self.settings = [Setting(choice, _values(configs[choice], vary)) for choice in configs]
+        self.settings = [
+            Setting(choice, configs[choice], _values(configs[choice], vary)) for choice in configs
+        ]
         if len({setting.label for setting in self.settings}) * seeds < count:
             raise InputError("--vary gives the same value twice")
         self.game, *others = dict.fromkeys(make_game(config).name for config in configs.values())
@@ -174,6 +182,23 @@ class Plan:
                     "choose another --run-dir"
                 )
         self.stored = before
+
+    def first_model(self, config: Config) -> str | None:
+        """A copy of the model that `init` names, made once: a run or an alias may move on."""
+        if not (config.init and (find := config.registration.find_initial)):
+            return config.init
+        name = config.registration.weights_file
+        copy = (
+            self.folder
+            / "init"
+            / hashlib.sha256(ascii(config.init).encode()).hexdigest()[:8]
+            / name
+        )
+        if not copy.exists():
+            data = find(config.init).to_bytes(name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(copy, data)
+        return str(copy)
 
     def set_budget(self, records: int) -> None:
         self.stored.records = records

@@ -1,14 +1,14 @@
 """Training every trial of a sweep that is not done, each to the same budget of work."""
 
-import json
+import time
 from collections.abc import Mapping
 from functools import partial
 
 from cluster.apart import Call
 from cluster.display import Display
 from cluster.games import make_game
-from cluster.run.config import LONGEST_MINUTES
-from cluster.runtime.train import train
+from cluster.run.config import LONGEST_MINUTES, Config, checked
+from cluster.runtime.train import train_config
 from cluster.sweep.plan import Plan, Trial
 from cluster.sweep.tuning import connected, run_trials
 from selfplay_common.machine import cores
@@ -65,40 +65,31 @@ def train_trials(
             max(total // len(todo), SHARES[0]), SHARES[-1]
         )
         at_once = min(max(total // share, 1), MOST_AT_ONCE) if address else 1
-        common = [f"cluster.share.cpus={share}"] if address else []
-        calls = [
-            (
-                caller.doing(
-                    partial(
-                        _train, plan.source, trial, address, _overrides(plan, trial, tags, common)
-                    )
-                ),
-                trial.run.path.with_suffix(".log").absolute(),
-            )
-            for trial in todo
-        ]
+        calls = []
+        for trial in todo:
+            config = _config(plan, trial, tags, share if address else None)
+            work = partial(_train, config, trial, address, plan.overrides)
+            calls.append((caller.doing(work), trial.run.path.with_suffix(".log").absolute()))
         run_trials(calls, at_once, on_start, on_end)
     return failures
 
 
-def _overrides(plan: Plan, trial: Trial, tags: Mapping[str, str], common: list[str]) -> list[str]:
-    entries = {**plan.config.tracking.tags, **tags}.items()
-    table = ", ".join(f"{_quoted(name)} = {_quoted(value)}" for name, value in entries)
-    return [
-        *plan.overrides,
-        *common,
-        f"records={plan.stored.records}",
-        f"seed={trial.seed}",
-        f"tracking.run_name={_quoted(trial.name[:250])}",
-        f"tracking.tags={{{table}}}",
-        *trial.setting.overrides,
-    ]
-
-
-_quoted = partial(json.dumps, ensure_ascii=False)
+def _config(plan: Plan, trial: Trial, tags: Mapping[str, str], share: int | None) -> Config:
+    table = (config := trial.setting.config).model_dump(mode="json")
+    table["tracking"] |= {"run_name": trial.name[:250], "tags": {**config.tracking.tags, **tags}}
+    table["cluster"]["share"]["cpus"] = config.cluster.share.cpus or share
+    table |= {
+        "seed": trial.seed,
+        "records": config.records if "records" in trial.setting.values else plan.stored.records,
+        "minutes": config.minutes if config.lockstep else LONGEST_MINUTES,
+        "init": trial.run.config().init if trial.run.exists else plan.first_model(config),
+        "publish_to": None,
+    }
+    return checked(table)
 
 
 def _train(
-    source: str, trial: Trial, address: str | None, overrides: list[str], display: Display
+    config: Config, trial: Trial, address: str | None, overrides: list[str], display: Display
 ) -> None:
-    train(source, trial.run.path, LONGEST_MINUTES, address, overrides, display=display)
+    overrides = [*overrides, *trial.setting.overrides]
+    train_config(config, trial.run, None, address, overrides, display, time.monotonic())

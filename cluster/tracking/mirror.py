@@ -1,6 +1,6 @@
-"""Mirrors a run's journal to MLflow, from a thread that training never waits for.
+"""Mirrors a run's journal to MLflow, from threads that training never waits for.
 
-The journal is read twice: for the numbers, and for the files and model versions, which often go to
+One thread sends the numbers, and another the files and model versions, which often go to
 another store and must not hold the numbers up. How far each has got is a tag on the MLflow run
 itself. So whatever MLflow missed is sent when it is back, and a new store receives the run from its
 beginning.
@@ -30,7 +30,7 @@ NUMBERS, FILES = "selfplay.offset", "selfplay.files_offset"
 STATES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED", "crashed": "FAILED"}
 _WAITING = {
     NUMBERS: "its data waits in the run directory",
-    FILES: "its metrics are sent, but its files and models wait in the run directory",
+    FILES: "its files and models wait in the run directory",
 }
 _FORBIDDEN = "; tracking.experiment and tracking.registered_name choose names of your own"
 
@@ -48,48 +48,68 @@ class Mirror:
         self._warn, self._say = warn, say
         self.uri = tracking_uri()
         self._client: Any = None
+        self._attached = False
         self._run_id, self._offsets = "", dict[str, int]()
-        self._sending, self._failing = NUMBERS, ""
-        """The part that is being sent, and the one that failed last time, if any."""
+        self._failing: set[str] = set()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._threads = [
+            threading.Thread(target=self._follow, args=[part], daemon=True) for part in _WAITING
+        ]
 
     def start(self) -> None:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def finish(self, hurry: bool = False) -> None:
         """Send the remaining events, if the store is answering."""
-        if not self._thread.is_alive():
+        if not any(thread.is_alive() for thread in self._threads):
             return
         self._closing.set()
-        self._thread.join(HURRIED_SECONDS if hurry or self._failing == NUMBERS else FINISH_SECONDS)
-        if self._failing or self._thread.is_alive():
+        hurried = hurry or NUMBERS in self._failing
+        deadline = time.monotonic() + (HURRIED_SECONDS if hurried else FINISH_SECONDS)
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        if self._failing or any(thread.is_alive() for thread in self._threads):
             self._warn(BEHIND)
 
-    def _follow(self) -> None:
+    def _follow(self, part: str) -> None:
         while True:
+            while part == FILES and not self._attached:
+                if not self._threads[0].is_alive():
+                    return
+                time.sleep(0.1)
             last = self._closing.is_set()
             try:
-                self.catch_up()
-                self._failing = ""
+                self._send(part)
+                self._failing.discard(part)
             except Exception as error:  # No fault of tracking may end the training.
-                if self._failing != self._sending:
-                    cause = describe_failure(self.uri, error)
-                    forbidden = re.search(r"\b403\b|PERMISSION_DENIED", cause)
-                    self._warn(f"{cause}; {_WAITING[self._sending]}{_FORBIDDEN * bool(forbidden)}")
-                self._failing, self._client = self._sending, None
-                last |= self._closing.is_set() and self._failing == NUMBERS
+                self._note_failure(part, error)
+                last = self._closing.is_set()
             if last:
                 return
             self._closing.wait(POLL_SECONDS)
 
+    def _note_failure(self, part: str, error: Exception) -> None:
+        news = not self._failing & {part, NUMBERS}
+        self._failing.add(part)
+        if part == NUMBERS:
+            self._attached = False  # The run may have been deleted.
+        if news:
+            cause = describe_failure(self.uri, error)
+            forbidden = re.search(r"\b403\b|PERMISSION_DENIED", cause)
+            self._warn(f"{cause}; {_WAITING[part]}{_FORBIDDEN * bool(forbidden)}")
+
     def catch_up(self) -> None:
         """Send every event that the store lacks. Sending one twice changes nothing."""
-        self._sending = NUMBERS
-        if self._client is None:
-            self._attach()
-        self._send_numbers()
-        self._sending = FILES
+        self._send(NUMBERS)
+        self._send(FILES)
+
+    def _send(self, part: str) -> None:
+        if part == NUMBERS:
+            if not self._attached:
+                self._attach()
+            self._send_numbers()
+            return
         for event, offset in self._run.journal.read(self._offsets[FILES]):
             if event["kind"] != "metrics":
                 self._send_files(event)
@@ -113,6 +133,7 @@ class Mirror:
         self._offsets[NUMBERS] = int(run.data.tags.get(NUMBERS, 0))
         # Release 0.1 sent both parts together.
         self._reach(FILES, int(run.data.tags.get(FILES, self._offsets[NUMBERS])))
+        self._attached = True
 
     def _reach(self, part: str, offset: int) -> None:
         self._client.set_tag(self._run_id, part, offset)

@@ -117,3 +117,10 @@ class MirrorProcess:
         if text not in self._warned:
             self._warned.add(text)
             self._warn(text)
+
+
+def catch_up(run: RunDirectory, warn: Callable[[str], None]) -> None:
+    """Send what MLflow lacks of a run that has ended."""
+    mirror = MirrorProcess(run, warn)
+    mirror.start()
+    mirror.finish()

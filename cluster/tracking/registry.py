@@ -56,7 +56,7 @@ def register(
         data = (folder / game.weights_file).read_bytes()
         try:
             _claim_alias(client, version, partial(_beats, client, game, compiler, version, data))
-        except _NoMatch as error:
+        except _AliasStays as error:
             warn(f"version {version.version} of {version.name} does not take @{ALIAS}: {error}")
 
 
@@ -85,8 +85,8 @@ def _list_in_experiment(client: Any, version: Any, folder: Path, facts: Event) -
         client.finalize_logged_model(model.model_id, "READY")
 
 
-class _NoMatch(Exception):
-    """The holder of the alias cannot be played, so it cannot be shown to be weaker."""
+class _AliasStays(Exception):
+    """Why the alias cannot be contested now, which is no reason to move it."""
 
 
 def _claim_alias(client: Any, version: Any, beats: Callable[[Any], bool]) -> None:
@@ -107,14 +107,20 @@ def _claim_alias(client: Any, version: Any, beats: Callable[[Any], bool]) -> Non
 @contextmanager
 def _locked(client: Any, name: str) -> Iterator[None]:
     """Keep other runs, on any machine, from the alias. Only a name can be had exclusively there."""
-    lock, deadline = f"{name}-alias-lock", time.monotonic() + LOCK_SECONDS
+    from mlflow.exceptions import MlflowException
+
+    lock, began, first_seen = f"{name}-alias-lock", time.monotonic(), dict[int, float]()
     while True:
         with unless_it_exists():
             client.create_registered_model(lock)
             break
         time.sleep(0.2)
-        if time.monotonic() > deadline:
-            client.delete_registered_model(lock)
+        if (now := time.monotonic()) - began > LOCK_SECONDS + 10:
+            raise _AliasStays(f"the registered model {lock} is in the way, and should be deleted")
+        with suppress(MlflowException):  # It may have gone, or be another user's.
+            made = client.get_registered_model(lock).creation_timestamp
+            if now - first_seen.setdefault(made, now) > LOCK_SECONDS:
+                client.delete_registered_model(lock)
     try:
         yield
     finally:
@@ -132,7 +138,7 @@ def _beats(
             compiler(game.load(download(client, holder, game.weights_file)[0]))
         )
     except Exception as error:  # Each kind of artifact store has its own.
-        raise _NoMatch(
+        raise _AliasStays(
             f"version {holder.version}, which holds it, cannot be played "
             f"({without_secrets(str(error)):.200}). Delete the alias to let it go"
         ) from error

@@ -101,7 +101,7 @@ def link_to(uri: str, run: Any) -> str:
     """The address of a run's page in the UI, without any user or password."""
     site = LOCAL_UI
     if uri.startswith(_SERVERS):
-        scheme, _, rest = uri.partition("://")
+        scheme, _, rest = without_password(uri).partition("://")
         site = f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].rstrip('/')}"
     return f"{site}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
 

@@ -79,7 +79,7 @@ def test_a_round_robin_puts_players_in_their_known_order():
 def test_fixed_opponents_play_each_other_and_a_clean_sweep_has_an_interval():
     found = selfplay.match("random", "minimax:6", pairs=5)
     assert (found.score, found.low, found.games) == (0, 0, 10) and found.high > 0.1
-    assert selfplay.match("heuristic", "random", pairs=8, game="backgammon").low > 0.5
+    assert selfplay.match("champion", "random", pairs=8, game="backgammon").low > 0.5
     assert selfplay.match("champion", "dice", pairs=4).stakes == 3
 
 

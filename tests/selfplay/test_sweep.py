@@ -105,10 +105,21 @@ def test_a_rerun_is_the_same_across_lost_actors_an_interrupt_and_fewer_cores(swe
             live.reach(lambda now, losses=losses: now["restarts"] > losses)
         live.interrupt()
     assert live.run.status()["records"] < 30_000 and live.run.config().minutes == 30
+    paused = command("train", "--run-dir", live.run.path, "--minutes", 0.01, cwd=swept.folder)
+    assert paused.returncode == 0 and live.run.status()["state"] == "interrupted"
     done = command(
         "train", live.run.path / "config.toml", "--run-dir", live.run.path, cwd=swept.folder
     )
     assert done.returncode == 0 and files_of(live.run.path) == files_of(swept.runs[0])
+
+
+@pytest.mark.long
+def test_a_finished_run_catches_up_with_a_store_that_missed_it(swept, sqlite_store):
+    store = {"MLFLOW_TRACKING_URI": sqlite_store.tracking_uri}
+    assert "already has" in command("train", "--run-dir", swept.runs[1], **store).stdout
+    assert len(sqlite_store.search_model_versions()) == len(
+        RunDirectory(swept.runs[1]).promotions()
+    )
 
 
 @pytest.mark.long
@@ -187,6 +198,7 @@ def test_values_with_commas_of_their_own_are_read_whole(values):
         ("learner.learning_rat=1,2", "did you mean learner.learning_rate"),
         ("learner.device=cpu, tpu", "tpu"),
         ("learner.learning_rate=0.01,1e-2", "same value twice"),
+        ("backgammon.plies=0,1", "another game"),
         ("seed=1,2", "--seeds"),
         ("kalah.stones=3,4", "cannot play each other"),
         ("learner.batch=" + ",".join(map(str, range(1, 202))), "the limit is 200"),

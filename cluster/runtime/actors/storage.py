@@ -54,6 +54,7 @@ class Restored(NamedTuple):
     warnings: list[str]
     stored: int = 0
     """How many of the records ever added need not be written again, as in `Checkpoint`."""
+    counters: dict[str, Any] | None = None
 
 
 class StorageRole:
@@ -78,7 +79,7 @@ class StorageRole:
         """One part of the newest checkpoint in `folder`."""
         warnings: list[str] = []
         if saved := load_checkpoint(folder, warnings.append, records=part == "buffer"):
-            return Restored(warnings, saved.stored), getattr(saved, part)
+            return Restored(warnings, saved.stored, saved.counters), getattr(saved, part)
         return Restored(warnings), None
 
     def send_champion(self, path: Path) -> tuple[None, Weights]:

@@ -101,6 +101,16 @@ class Checkpointing:
         self._actors.buffer.dismiss()
         self._counters.go_back_to(self._saved)
 
+    def count_from_restored(self) -> None:
+        """Take the counters of the checkpoint that was really read, or raise Lost if two were.
+
+        A save that seemed to fail may have been written, and one that succeeded may be damaged.
+        """
+        if (restored := self._actors.restored["learner"]) != self._actors.restored["buffer"]:
+            raise Lost("the checkpoint")
+        self._saved = restored
+        self._counters.go_back_to(restored)
+
     def _losses(self) -> int:
         return (
             self._actors.learner.losses + self._actors.buffer.losses + self._actors.storage.losses

@@ -27,7 +27,7 @@ from cluster.runtime.driver.main import Driver
 from cluster.runtime.driver.worker_pool import WorkerPool
 from cluster.runtime.parcels import Parcel
 from cluster.runtime.supervision import Lost, SupervisedActor, persist
-from cluster.runtime.tasks import all_of, race
+from cluster.runtime.tasks import all_of
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import RunError
 
@@ -81,29 +81,29 @@ class LockstepDriver(Driver):
 
     async def _live(self) -> None:
         try:
-            await race(self._train(), self._keep_time())
+            whole = await self._train_to_a_stop()
         finally:
             self._workers.arrange({})
-        if self._progress.state == "closing":
-            await self._follower.caught_up()
-            self._progress.state = "finished"
-        else:
-            await self._stop()
+        self._progress.state = "closing"
+        await self._follower.caught_up()
+        self._progress.state = "finished" if whole else "interrupted"
 
     async def _stop(self) -> None:
         self._checkpointing.go_back()
         self._progress.state = "interrupted"
         self._display.say("Stopping: the last checkpoint between two rounds stands.")
 
-    async def _train(self) -> None:
+    async def _train_to_a_stop(self) -> bool:
+        """Returns whether the records were spent, and not the minutes."""
         await self._start_actors()
         self._progress.state, counters = "training", self._progress.counters
         furthest, losses = counters.steps, 0
         while True:
             with suppress(Lost):
-                await self._rounds()
-                self._progress.state = "closing"
-                return
+                return await self._rounds()
+            with suppress(Lost):  # The learner may be the only one to have noticed its death.
+                if self._actors.buffer.ready:
+                    await self._actors.buffer.call(BufferRole.size)
             self._checkpointing.go_back()
             furthest, losses = (
                 max(furthest, counters.steps),
@@ -112,24 +112,29 @@ class LockstepDriver(Driver):
             if losses >= MOST_LOSSES:
                 raise RunError(f"an actor was lost {losses} times with no checkpoint in between")
 
-    async def _rounds(self) -> None:
-        """Train from the last checkpoint to the end. Raises Lost unless the state stays whole."""
+    async def _rounds(self) -> bool:
+        """Train from the last checkpoint to a stop. Raises Lost unless the state stays whole."""
         actors, counters, saved = self._actors, self._progress.counters, time.monotonic()
         self._holders = await asyncio.gather(
             *map(persist, (actors.learner.wake, actors.buffer.wake))
         )
+        self._checkpointing.count_from_restored()
         while counters.records < self._budget or counters.steps < self._steps_for(self._budget):
             await self._round()
             due = time.monotonic() - saved >= self._config.cluster.checkpoint_seconds
+            paused = self._schedule.training_left <= 0
             # A checkpoint with all of the records would pass for that of a finished run.
-            if (due or actors.learner_is_misplaced) and counters.records < self._budget:
+            if (due or paused or actors.learner_is_misplaced) and counters.records < self._budget:
                 await self._save()
+                if paused:
+                    return False
                 saved = time.monotonic()
                 if actors.learner_is_misplaced:
                     self._place_learner_again()
                     self._holders[0] = await persist(actors.learner.wake)
         await self._judge_once(await self._candidate())
         await self._save()
+        return True
 
     async def _round(self) -> None:
         actors, counters, began = self._actors, self._progress.counters, time.monotonic()
@@ -159,7 +164,6 @@ class LockstepDriver(Driver):
         counters, began = self._progress.counters, time.monotonic()
         last, whole = self._steps_for(counters.records), self._steps_for(self._budget)
         while counters.steps < last:
-            await self._actors.buffer.call(BufferRole.size)  # The learner cannot report its loss.
             self._check_whole()
             report = await self._actors.learner.call(
                 LearnerRole.take_steps, self._actors.buffer.ready, last, whole

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.game import Game
 from cluster.run.config import Config
-from cluster.run.progress import Progress
+from cluster.run.progress import Counters, Progress
 from cluster.runtime.actors.buffer import BUFFER_SECONDS, BufferRole
 from cluster.runtime.actors.gate import GateRole
 from cluster.runtime.actors.learner import LearnerRole, Rank
@@ -43,6 +43,8 @@ STORAGE_SECONDS = 60.0
 """The shortest timeout, in seconds, of a call on the storage. It may wait behind a long write."""
 SLOWEST_LINK = 10e6
 """The slowest transfer, in bytes a second, that is waited for before a parcel is given up."""
+LOCKSTEP_PATIENCE = 10
+"""In lockstep no clock cuts a match short, so the gate gets this many timeouts."""
 MOST_BLAMED = 2
 """The most nodes that are left out because the learner or the gate failed on them.
 
@@ -89,6 +91,8 @@ class RunActors:
         """What a learner begins from while there is no checkpoint."""
         self.stored: int | None = 0
         """How many of the records added are on disk. If it is None, a new buffer starts empty."""
+        self.restored: dict[Part, Counters] = {}
+        """The counters of the checkpoint that the learner, and the buffer, last began from."""
         self.nodes, self.plan = Nodes(config, local, self._lose_node, on_problem), Plan()
         # The run directory is on the driver's machine, the one that the run cannot outlive.
         self.storage: SupervisedActor | StorageInDriver = self._supervised(
@@ -101,8 +105,9 @@ class RunActors:
             "the learner", LearnerRole, self._learners_places, self._start_learner
         )
         # The gate gets the longest timeout: its matches vary, and training does not wait for them.
+        longest = self._timeout * (LOCKSTEP_PATIENCE if config.lockstep else 1)
         self.gate = self._supervised(
-            "the gate", GateRole, self._gates_place, self._start_gate, self._timeout
+            "the gate", GateRole, self._gates_place, self._start_gate, longest, longest
         )
 
     async def survey(self) -> None:
@@ -162,6 +167,7 @@ class RunActors:
         places: Callable[[], Sequence[Place]],
         start: Callable[[Any], Awaitable[None]],
         least_timeout: float | None = None,
+        most_timeout: float | None = None,
     ) -> SupervisedGroup:
         async def launch() -> tuple[Any, Node]:
             while not (found := await self._options(places())):
@@ -183,7 +189,7 @@ class RunActors:
             name,
             launch=launch,
             start=start,
-            timeouts=(least, self._timeout),
+            timeouts=(least, most_timeout or self._timeout),
             on_loss=self._on_loss,
             on_give_up=give_up,
             delivery_seconds=self._delivery_seconds,
@@ -237,6 +243,7 @@ class RunActors:
         restored, state = await persist(
             lambda: self.storage.hand_over(StorageRole.send_state, folder, part)
         )
+        self.restored[part] = Counters(**restored.counters or {})
         for warning in restored.warnings:
             self._on_problem(warning)
         return restored, state

@@ -222,7 +222,7 @@ def test_files_that_cannot_be_uploaded_hold_up_no_metric(
     failing.finish()
     found = logged(sqlite_store, run)
     assert len(sqlite_store.get_metric_history(found.info.run_id, "loss/value")) == 2
-    assert found.info.status == "FINISHED" and "its metrics are sent" in warnings[0]
+    assert found.info.status == "FINISHED" and "its files and models wait" in warnings[0]
 
 
 def test_an_idle_run_and_a_killed_one_fail_and_a_copy_reports_nothing(
@@ -269,9 +269,9 @@ def test_the_default_store_moves_with_a_folder_of_any_name(
 
 @given(
     st.sampled_from(
-        ["postgresql://me:{}@db/x", "http://a@b.example:{}@host:80", "mysql://db/x?password={}"]
+        ["postgresql://me:{}@db/x", "http://a@b.example:{}@host:80", "https://host?password={}"]
     ),
-    st.lists(st.sampled_from("/+@:#?% ["), max_size=3),
+    st.lists(st.sampled_from([*"/+@:#?% [", ";key="]), max_size=3),
 )
 def test_no_piece_of_a_password_is_printed(form, marks):
     uri = form.format("".join(f"Zq{number}{mark}" for number, mark in enumerate(marks)) + "Zq")
