@@ -14,7 +14,7 @@ from cluster.tracking.experiments import find_run, open_run, origin_tags
 from cluster.tracking.mirror import FILES, NUMBERS
 from cluster.tracking.process import catch_up
 from cluster.tracking.reruns import PARENT_TAG
-from cluster.tracking.store import connect, describe_failure, link_to, tracking_uri, ui_hint
+from cluster.tracking.store import connect, describe_failure, links_to, tracking_uri, ui_hint
 
 
 class ParentRun:
@@ -90,7 +90,7 @@ class ParentRun:
         self._client.log_param(run.info.run_id, "records", plan.stored.records)
         self._info = run.info
         self._display.say(ui_hint(self._uri))
-        self._display.say(f"In MLflow this sweep is at {link_to(self._uri, run)}")
+        self._display.say(f"In MLflow this sweep is at {links_to(self._uri, run)[0]}")
 
     @contextmanager
     def _tolerating(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from cluster.tracking.store import mirrored_run, sqlite_path
 from selfplay_common.errors import InputError
 
 _KIND = "mlflow.experimentKind", "custom_model_development"
-"""Without this tag, the UI opens an experiment on its traces, and not on its runs."""
+"""It has the UI open an experiment on its runs, in the releases that have no switch for that."""
 
 
 def find_run(client: Any, own_id: str) -> Any:

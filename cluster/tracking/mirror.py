@@ -19,7 +19,7 @@ from cluster.run.directory import CONFIG_FILE, RunDirectory
 from cluster.run.journal import Event
 from cluster.tracking.experiments import open_run, origin_tags
 from cluster.tracking.registry import register
-from cluster.tracking.store import FINISH_SECONDS, connect, describe_failure, link_to, tracking_uri
+from cluster.tracking.store import FINISH_SECONDS, connect, describe_failure, links_to, tracking_uri
 
 POLL_SECONDS = 10.0
 HURRIED_SECONDS = 4.0
@@ -128,7 +128,9 @@ class Mirror:
             tags=origin_tags(first.get("origin", {})) | {FILES: "0"},
         )
         if run.info.run_id != self._run_id:
-            self._say(f"In MLflow this is runs:/{run.info.run_id}, at {link_to(self.uri, run)}")
+            own_page, all_runs = links_to(self.uri, run)
+            self._say(f"In MLflow this is runs:/{run.info.run_id}, at {own_page}")
+            self._say(f"Its experiment's runs are at {all_runs}")
         self._client, self._run_id = client, run.info.run_id
         self._offsets[NUMBERS] = int(run.data.tags.get(NUMBERS, 0))
         # Release 0.1 sent both parts together.

@@ -97,13 +97,18 @@ def ui_hint(uri: str) -> str:
     return f"Open MLflow's UI with: {settings} {shlex.join(words)} --backend-store-uri {store}"
 
 
-def link_to(uri: str, run: Any) -> str:
-    """The address of a run's page in the UI, without any user or password."""
+def links_to(uri: str, run: Any) -> tuple[str, str]:
+    """The UI's page for a run, and its experiment's list of runs, without any user or password."""
     site = LOCAL_UI
     if uri.startswith(_SERVERS):
         scheme, _, rest = without_password(uri).partition("://")
         site = f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].rstrip('/')}"
-    return f"{site}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
+    # Without this, a browser that has not chosen "Model training" shows the menu for traces.
+    runs, menu = (
+        f"{site}/#/experiments/{run.info.experiment_id}/runs",
+        "?workflowType=machine_learning",
+    )
+    return f"{runs}/{run.info.run_id}{menu}", runs + menu
 
 
 def connect(uri: str) -> Any:

@@ -26,7 +26,14 @@ from cluster.run.progress import Counters, Progress
 from cluster.tracking import registry
 from cluster.tracking.experiments import find_run
 from cluster.tracking.reruns import recorded_config
-from cluster.tracking.store import connect, describe_failure, link_to, tracking_uri, ui_hint
+from cluster.tracking.store import (
+    LOCAL_UI,
+    connect,
+    describe_failure,
+    links_to,
+    tracking_uri,
+    ui_hint,
+)
 from mancala.client.forward import forward
 from selfplay_common.errors import InputError
 
@@ -39,7 +46,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "auth.ini").write_text(
         f"[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///{folder}/auth.db\n"
-        f"admin_username = admin\nadmin_password = {PASSWORD}\n"
+        f"admin_username = admin\nadmin_password = {PASSWORD}\nauth_cache_ttl_seconds = 3600\n"
     )
     options = "--workers", "1", "--app-name", "basic-auth", "--backend-store-uri", "sqlite:///s.db"
     secrets = {"MLFLOW_AUTH_CONFIG_PATH": "auth.ini", "MLFLOW_FLASK_SERVER_SECRET_KEY": PASSWORD}
@@ -169,13 +176,13 @@ def test_a_run_has_its_names_its_origin_its_duration_and_its_models(
     assert info.status == "FINISHED" and 57_000 <= info.end_time - info.start_time < 90_000
     assert tags["selfplay.version"] == selfplay.__version__ and "python" in tags["selfplay.command"]
     assert tags["mlflow.user"] == tags["selfplay.user"] and "cores" in tags["selfplay.hardware"]
-    assert said[0].endswith(f"/#/experiments/{info.experiment_id}/runs/{info.run_id}")
+    assert f"/#/experiments/{info.experiment_id}/runs/{info.run_id}" in said[0]
     (model,) = client.search_logged_models([info.experiment_id])
     assert (model.source_run_id, str(model.status)) == (info.run_id, "READY")
 
     monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")  # A resumed run stays where it is.
     mirror(kalah, run, say=said.append).catch_up()
-    assert said[1] == said[0]
+    assert said[2] == said[0]
 
 
 def test_the_recorded_config_is_the_runs_own(kalah, client, begin, networks, name):
@@ -278,7 +285,7 @@ def test_no_piece_of_a_password_is_printed(form, marks):
     run = SimpleNamespace(info=SimpleNamespace(experiment_id=1, run_id=2))
     with changed({"MLFLOW_TRACKING_URI": uri}):
         error = OSError(f"{uri!r} has no host {uri[uri.rindex('Zq') :].lower()}")
-        printed = [ui_hint(uri), link_to(uri, run), describe_failure(uri, error)]
+        printed = [ui_hint(uri), *links_to(uri, run), describe_failure(uri, error)]
     assert "zq" not in " ".join(printed).lower()
 
 
@@ -306,13 +313,18 @@ def test_a_second_user_is_told_to_choose_names_and_then_can(
 
 
 @pytest.mark.long
-def test_the_ui_opens_on_the_runs_and_lists_the_models(
+def test_the_printed_links_open_on_the_runs_and_their_models(
     kalah, sqlite_store, begin, networks, tmp_path
 ):
-    mirror(kalah, run := begin(networks.weak, run_name="the-run")).catch_up()
+    mirror(kalah, begin(networks.weak, run_name="the-run"), say=(said := []).append).catch_up()
     options = "--workers", "1", "--backend-store-uri", tracking_uri()
     with mlflow_serving("ui", *options, cwd=tmp_path) as address, chromium(1400) as browser:
-        page = f"{address}/#/experiments/{logged(sqlite_store, run).info.experiment_id}"
-        for tab, wanted in (("", "the-run"), ("/models", "champion-1")):
-            browser.get(page + tab)
-            wait_for(lambda text=wanted: text in browser.find_element("tag name", "body").text, 90)
+
+        def shows(text):
+            return wait_for(lambda: text in browser.find_element("tag name", "body").text, 40)
+
+        for line in said:
+            browser.get(address + line.partition(LOCAL_UI)[2])
+            assert shows("the-run")
+        browser.find_element("link text", "Models").click()
+        assert shows("Source run") and shows("champion-1")

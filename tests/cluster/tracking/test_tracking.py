@@ -65,7 +65,7 @@ from cluster.run.progress import Counters, Progress
 from cluster.runtime.recording import recorded
 from cluster.run.directory import RunDirectory
 
-config, run, progress = checked({}), RunDirectory(Path("run")), Progress(Counters())
+config, run, progress = checked({}), RunDirectory(Path("run")), Progress(Counters(steps=1))
 with run.claimed(), recorded(config, make_game(config), run, progress, Display()):
     progress.state = input()
 assert "mlflow" not in sys.modules
