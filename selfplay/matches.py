@@ -77,7 +77,8 @@ class Tournament:
     @property
     def verdict(self) -> str:
         best = self.ratings[0].player
-        return f"{best} is the strongest." if self.clear else f"{best} leads, but not clearly."
+        rank = "the strongest" if self.ratings[2:] else "stronger"
+        return f"{best} is {rank}." if self.clear else f"{best} leads, but not clearly."
 
     def __str__(self) -> str:
         width = max(len(one.player) for one in self.ratings)
