@@ -43,6 +43,7 @@ def script(folder, program, **variables):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+@pytest.mark.long
 def test_the_example_notebook_runs_and_shows_its_progress(tmp_path, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     notebook = nbformat.read(TESTS.parent / "examples" / "first_run.ipynb", 4)

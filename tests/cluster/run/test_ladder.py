@@ -75,4 +75,4 @@ def test_champions_and_fixed_opponents_are_ranked_by_their_games(kalah, tmp_path
     (run.promotion(1) / ladder.FILE).write_text("{")
     assert set(ladder.ratings(run)) == set(found)
     (run.promotion(2) / ladder.FILE).unlink()
-    assert ladder.ratings(run) == {} and "Rating ladder" in render([run])
+    assert ladder.ratings(run) == {} and "Rating ladder" not in render([run])

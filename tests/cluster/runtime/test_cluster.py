@@ -45,6 +45,8 @@ def cluster(tmp_path_factory, kalah):
         site.join(first, cpus=2)
         live = runs.enter_context(site.training(*COMMAND))
         live.reach(lambda status: machine(status, first).get("state") == "ready")
+        site.join(second, cpus=3)
+        live.reach(lambda status: machine(status, second).get("workers") == 3)
         yield SimpleNamespace(site=site, first=first, second=second, live=live, runs=runs)
 
 
@@ -67,9 +69,7 @@ def mirrored(site, live):
 
 
 def test_a_node_that_joins_builds_its_own_table_and_is_put_to_work(cluster):
-    cluster.site.join(cluster.second, cpus=3)
-    status = cluster.live.reach(lambda status: machine(status, cluster.second).get("workers") == 3)
-    cluster.live.goes_on()
+    status = cluster.live.goes_on()
     assert status["nodes"] == 3 and status["restarts"] == 0
     assert len(actors(cluster.second.processes(), "Worker")) == 3
     assert actors(cluster.first.processes(), "Learner")
@@ -78,6 +78,7 @@ def test_a_node_that_joins_builds_its_own_table_and_is_put_to_work(cluster):
     assert tables == [GAME == "kalah"] * 2
 
 
+@pytest.mark.long
 def test_weights_cross_the_network_once_a_node_and_version(cluster):
     live, host = cluster.live, cluster.second
     live.reach(lambda status: status["promotions"])
@@ -92,6 +93,7 @@ def test_weights_cross_the_network_once_a_node_and_version(cluster):
     assert size < received < size * (1.2 * versions + 2 + min(live.status()["promotions"], 4))
 
 
+@pytest.mark.long
 def test_a_node_without_a_dependency_is_named_and_the_rest_go_on(cluster):
     broken = cluster.site.host()
     (broken.home / "sitecustomize.py").write_text("import sys; sys.modules['numba'] = None")
@@ -115,6 +117,7 @@ def test_a_wrong_token_is_refused(cluster):
     assert done.returncode and "RAY_AUTH_TOKEN" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.long
 def test_training_goes_on_while_mlflow_is_down_or_silent(cluster):
     site, live = cluster.site, cluster.live
     assert "waits in the run directory" in live.output
@@ -139,6 +142,7 @@ def test_when_the_learners_node_dies_the_rest_go_on_and_a_useless_gpu_is_named(c
     assert live.goes_on()["steps"] > saved
 
 
+@pytest.mark.long
 def test_when_a_link_is_cut_the_rest_go_on(cluster):
     live, nodes = cluster.live, (cluster.first, cluster.second)
     other, learners = sorted(nodes, key=lambda host: len(actors(host.processes(), "Learner")))
@@ -153,9 +157,6 @@ def test_when_a_link_is_cut_the_rest_go_on(cluster):
 @pytest.mark.long
 def test_without_its_head_a_run_stops_and_then_resumes_as_the_same_mlflow_run(cluster):
     site, live = cluster.site, cluster.live
-    if not site.tracker.processes():  # The tests before it were left out.
-        site.start_mlflow()
-        live.reach(lambda status: status["promotions"] and live.events("metrics"))
     for process in set(site.head.processes()) - set(live.family()):
         process.kill()
     assert live.process.wait(240) == 1
