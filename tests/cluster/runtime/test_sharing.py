@@ -34,7 +34,7 @@ def command(**settings):
 def cpus(site):
     """The cluster's, and how many of them are free, as Ray itself tells."""
     done = wait_for(lambda: site.head.run(sys.executable, "-c", RESOURCES, site.address).stdout)
-    return json.loads(done.splitlines()[-1])
+    return json.loads(next(line for line in done.splitlines() if line.startswith("[")))
 
 
 def reserved(status):
