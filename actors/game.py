@@ -5,14 +5,14 @@ and the seed of any dice. A *seat* is 0 or 1. A *record* is one fixed-size item 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Evaluator, Floats, Weights
-from selfplay_common.seam import Batch, Decisions, Layout, Trace
+from selfplay_common.seam import Batch, Branches, Decisions, Layout, Trace
 
 Compiler = Callable[[Weights], Evaluator]
 """A function that turns weights into an evaluator, so a game needs no torch for fast inference."""
@@ -136,3 +136,24 @@ class Game(Protocol):
 
     def reference(self, data: bytes) -> Evaluator:
         """Evaluate an exported `weights_file` by a forward pass independent of the learner's."""
+
+
+@runtime_checkable
+class Branching(Protocol):
+    """What a game with no dice may add, so that its games can begin where the network goes wrong.
+
+    Its layout has a `tanh` head named `value`, and a head named `policy` with a logit an action.
+    """
+
+    def first_position(self) -> np.ndarray:
+        """One row: the position that people start from."""
+
+    def branches(self, positions: np.ndarray) -> Branches:
+        """Every legal move of some unfinished positions."""
+
+    def positions_of(self, records: np.ndarray) -> np.ndarray:
+        """The position that each record was made from."""
+
+
+class BranchingGame(Game, Branching, Protocol):
+    pass

@@ -1,15 +1,19 @@
 """The self-play worker: short jobs of whole games against a mix of opponents."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
+from numpy.random import Generator
 from pydantic import Field, field_validator
 
-from actors.game import Compiler, Game, Player
+from actors.game import Branching, BranchingGame, Compiler, Game, Player
 from actors.loop import play_games
-from selfplay_common.arrays import Weights
+from actors.mistakes import adversary_starts, disagreement, in_proportion
+from selfplay_common.arrays import Evaluator, Floats, Weights
+from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
 SELF, PAST_CHAMPION = "self", "champions"
@@ -24,6 +28,14 @@ class SelfPlaySettings(Settings):
     """Positions to begin games from, such as those that `review --save-starts` writes."""
     start_share: float = Field(default=0.1, ge=0, le=1)
     """The share of the games that begin from a position of `start_file`, if that is set."""
+    adversary_share: float = Field(default=0, ge=0, le=0.5)
+    """The share of the games that begin on a line along which an adversary beats the network."""
+    revisit_share: float = Field(default=0, ge=0, le=0.5)
+    """The share that begin where the labels of the job's other games most surprise the network."""
+    focus: float = Field(default=0, ge=0, le=2)
+    """Records reach the buffer in proportion to the network's error on them, to this power."""
+    kept_share: float = Field(default=1, gt=0, le=1)
+    """How many records reach the buffer, repeats included, for each one that is made."""
     round_jobs: int = Field(default=4, ge=1, le=1024)
     """The jobs in a round of lockstep, and so the most workers that it keeps busy."""
 
@@ -38,6 +50,13 @@ class SelfPlaySettings(Settings):
     def fixed_opponents(self) -> list[str]:
         names = [name for name, share in self.opponents.items() if share]
         return [name for name in names if name not in (SELF, PAST_CHAMPION)]
+
+    def check_suits(self, game: Game) -> None:
+        if (self.adversary_share or self.revisit_share) and not isinstance(game, Branching):
+            raise InputError(
+                "selfplay.adversary_share and selfplay.revisit_share need a game whose moves can "
+                f"be listed, which {game.name} is not"
+            )
 
 
 @dataclass(frozen=True)
@@ -73,29 +92,61 @@ class Worker:
             name: game.opponent(name, files, compiler) for name in settings.fixed_opponents
         }
         self._given = game.read_starts(files[settings.start_file]) if settings.start_file else None
-        self._explorer: tuple[int, Player] | None = None
+        self._learning: tuple[int, Evaluator, Player] | None = None
 
     def play(self, job: Job, weights: Weights, champion: Weights | None = None) -> Played:
         """Play one job's games. With no `champion`, its share of them is pure self-play."""
+        game, settings = self._game, self._settings
         rng = np.random.default_rng([self._seed, *job.id])
-        if self._explorer is None or self._explorer[0] != job.version:
-            self._explorer = job.version, self._game.explorer(self._compiler(weights))
-        players = {SELF: self._explorer[1], **self._fixed}
-        if champion is not None and self._settings.opponents.get(PAST_CHAMPION):
-            players[PAST_CHAMPION] = self._game.contender(self._compiler(champion))
+        if self._learning is None or self._learning[0] != job.version:
+            evaluator = self._compiler(weights)
+            self._learning = job.version, evaluator, game.explorer(evaluator)
+        _, evaluator, explorer = self._learning
+        players = {SELF: explorer, **self._fixed}
+        if champion is not None and settings.opponents.get(PAST_CHAMPION):
+            players[PAST_CHAMPION] = game.contender(self._compiler(champion))
         seating = self._seating(list(players), rng)
-        starts = self._game.starts(len(seating), rng)
-        if self._given is not None:
-            games = np.flatnonzero(rng.random(len(starts)) < self._settings.start_share)
-            starts[games] = rng.choice(self._given, len(games))
-            # It is the learning side that has something to learn there, so it takes the move.
-            theirs = games[seating[games, self._game.movers(starts[games])] != 0]
-            seating[theirs] = seating[theirs, ::-1]
-        trace = play_games(self._game, starts, list(players.values()), seating, rng)
-        counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
-        return Played(self._game.records(trace, rng), dict(zip(players, counts, strict=True)))
+        usual = settings.games - int(settings.revisit_share * settings.games)
 
-    def _seating(self, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
+        def records_from(starts: np.ndarray, seats: np.ndarray) -> np.ndarray:
+            return game.records(play_games(game, starts, [*players.values()], seats, rng), rng)
+
+        def errors_in(records: np.ndarray) -> Floats:
+            return disagreement(game.layout, evaluator, game.batch(records, rng))
+
+        records = records_from(self._starts(seating[:usual], evaluator, rng), seating[:usual])
+        if len(again := seating[usual:]):
+            positions = cast(Branching, game).positions_of(records)
+            going = ~game.finished(positions)
+            hardest = in_proportion(errors_in(records)[going] ** 2, len(again), rng)
+            self._hand_the_move_to_the_learner(starts := positions[going][hardest], again)
+            records = np.concatenate([records, records_from(starts, again)])
+        if len(records) and (settings.focus or settings.kept_share < 1):
+            count = math.ceil(settings.kept_share * len(records))
+            records = records[in_proportion(errors_in(records) ** settings.focus, count, rng)]
+        counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
+        return Played(records, dict(zip(players, counts, strict=True)))
+
+    def _starts(self, seating: np.ndarray, evaluator: Evaluator, rng: Generator) -> np.ndarray:
+        game, settings = self._game, self._settings
+        starts, chosen = game.starts(len(seating), rng), np.zeros(len(seating), np.bool_)
+        if count := int(settings.adversary_share * settings.games):
+            starts[:count] = adversary_starts(cast(BranchingGame, game), evaluator, count, rng)
+            chosen[:count] = True
+        if self._given is not None:
+            games = np.flatnonzero(rng.random(len(starts)) < settings.start_share)
+            starts[games], chosen[games] = rng.choice(self._given, len(games)), True
+        self._hand_the_move_to_the_learner(starts, seating, chosen)
+        return starts
+
+    def _hand_the_move_to_the_learner(
+        self, starts: np.ndarray, seating: np.ndarray, chosen: np.ndarray | bool = True
+    ) -> None:
+        """A start that was chosen for its lesson is of no use if an opponent moves there."""
+        theirs = chosen & (seating[np.arange(len(starts)), self._game.movers(starts)] != 0)
+        seating[theirs] = seating[theirs, ::-1]
+
+    def _seating(self, names: Sequence[str], rng: Generator) -> np.ndarray:
         """Return (games, 2) indices into `names`, which say who takes each seat of each game.
 
         The learning side takes a random seat, and an opponent drawn from the mix takes the other.

@@ -22,6 +22,7 @@ def make_game(config: Config) -> Game:
         raise InputError(f"{config.game} is trained by `{command}`, not by self-play")
     game = config.registration.make(config)
     config.network.check_suits(game.layout)
+    config.selfplay.check_suits(game)
     return game
 
 

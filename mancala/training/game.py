@@ -25,7 +25,7 @@ from mancala.training.starts import decode_starts
 from mancala.training.transfer import transferred
 from selfplay_common import formats
 from selfplay_common.arrays import Evaluator, Floats, Weights
-from selfplay_common.seam import Batch, Head, Layout, Trace
+from selfplay_common.seam import Batch, Branches, Head, Layout, Trace
 
 FILE_STEM = "mancala_weights"
 
@@ -68,6 +68,16 @@ class Kalah:
 
     def openings(self, count: int, rng: Generator) -> Positions:
         return balanced_openings(self.variant, count, rng)
+
+    def first_position(self) -> Positions:
+        return self.variant.start()
+
+    def branches(self, positions: Positions) -> Branches:
+        rows, actions = np.nonzero(rules.legal(positions))
+        return Branches(rows, actions, rules.play(positions[rows], actions, self.variant))
+
+    def positions_of(self, records: np.ndarray) -> Positions:
+        return records["position"]
 
     def movers(self, positions: Positions) -> NDArray[np.uint8]:
         return positions[:, -1]

@@ -13,7 +13,7 @@ from selfplay_common import formats
 from selfplay_common.arrays import Evaluator, Floats, Weights
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming
-from selfplay_common.seam import Batch, Head, Layout, Trace
+from selfplay_common.seam import Batch, Branches, Head, Layout, Trace
 from selfplay_common.user_files import UserFile
 from selfplay_rules.engine.engine import engine_for
 from selfplay_rules.engine.states import MOVER, OVER, States
@@ -84,6 +84,16 @@ class RulesGame:
             if len(found) >= count:
                 break
         return np.array([*found.values()][:count])
+
+    def first_position(self) -> States:
+        return self.engine.start()
+
+    def branches(self, positions: States) -> Branches:
+        rows, actions = np.nonzero(self.engine.fields(positions)["legal"])
+        return Branches(rows, actions, self.engine.play(positions[rows], actions))
+
+    def positions_of(self, records: np.ndarray) -> States:
+        return records["state"]
 
     def movers(self, positions: States) -> NDArray[np.uint8]:
         return positions[:, MOVER]
