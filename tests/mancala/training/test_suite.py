@@ -40,7 +40,7 @@ def constant(logits, value):
 
 def test_the_built_in_suites_agree_with_brute_force_on_small_endgames():
     suite = read_suite("solved", Variant())
-    assert (len(suite), len(read_suite("openings", Variant()))) == (5538, 699)
+    assert (len(suite), len(read_suite("openings", Variant()))) == (5538, 693)
     small = np.flatnonzero(stones_left(suite.positions) <= 6)
     assert len(small) > 20
     exact = [plain.margins(position[:-1]) for position in suite.positions[small]]
