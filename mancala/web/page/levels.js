@@ -5,12 +5,13 @@ import { legalActions } from "./rules.js";
 /**
  * A level with a `temperature` draws its move from a softmax of the moves' values, so it makes
  * small mistakes more often than large ones. `simulations` follow one look at each move.
+ * Only Full has a time limit, so only its strength depends on the device and on earlier searches.
  */
 export const LEVELS = {
-  beginner: { milliseconds: 600, simulations: 0, temperature: 0.7 },
-  casual: { milliseconds: 600, simulations: 0, temperature: 0.35 },
-  club: { milliseconds: 600, simulations: 8, temperature: 0.12 },
-  expert: { milliseconds: 600, simulations: 64 },
+  beginner: { simulations: 0, temperature: 0.7 },
+  casual: { simulations: 0, temperature: 0.35 },
+  club: { simulations: 8, temperature: 0.12 },
+  expert: { simulations: 64 },
   full: { milliseconds: 600 },
 };
 

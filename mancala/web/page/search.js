@@ -1,9 +1,9 @@
 // PUCT over a graph of boards, with the solver for what is small enough to prove.
 //
-// A board has one node however it is reached, and nodes outlive a move, so the graph is also the
-// cache of network results. Kalah has no cycles. Each node holds proven bounds on its final
-// margin, which climb the graph and rule moves out (Cazenave and Saffidine, "Score Bounded
-// Monte-Carlo Tree Search", 2010). Every value and bound of a node is its own mover's.
+// A board has one node however it is reached, so the graph is also the cache of network results.
+// Kalah has no cycles. Each node holds proven bounds on its final margin, which climb the graph
+// and rule moves out (Cazenave and Saffidine, "Score Bounded Monte-Carlo Tree Search", 2010).
+// Every value and bound of a node is its own mover's.
 
 import { legalActions, marginOf, PASSED, sow, stonesInPlay, turnRound } from "./rules.js";
 import { Solver } from "./solver.js";
@@ -114,7 +114,9 @@ export function bestEdge({ edges, low, high }) {
 }
 
 export class Search {
-  #nodes = new Map();
+  /** The graph that searches against the clock hand on to each other. */
+  #keptNodes = new Map();
+  #nodes = null;
   #deadline = 0;
 
   constructor(network, variant) {
@@ -127,9 +129,11 @@ export class Search {
    * Search an unfinished board, until either limit or until it is solved. The result has the best
    * `action`, the number of `simulations`, the mover's `value` from -1 to 1, proven bounds `low`
    * and `high` on its final margin, and `moves`: the `action`, `value` and bounds of each.
+   * With no time limit it begins from an empty graph, so that no earlier search affects it.
    */
-  think(board, { milliseconds, simulations = Infinity }) {
+  think(board, { milliseconds = Infinity, simulations = Infinity }) {
     this.#deadline = performance.now() + milliseconds;
+    this.#nodes = milliseconds === Infinity ? new Map() : this.#keptNodes;
     if (this.#nodes.size > MOST_NODES) this.#nodes.clear();
     const root = this.#node(board.slice());
     if (!root.edges) this.#expand(root);
