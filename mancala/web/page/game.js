@@ -1,6 +1,7 @@
 // One game between a person and the computer: its moves, taking them back, and its log.
 
 import { isFinished, legalActions, play, startPosition, winnerOf } from "./rules.js";
+import { variantName } from "./variant.js";
 
 /** In the form that the browser client gives it. */
 const newId = () => `${new Date().toISOString()}-${Math.floor(Math.random() * 1e6)}`;
@@ -58,6 +59,7 @@ export class Game {
       ai_model: "mancala_weights.bin",
       timestamp: this.#ended,
       game_id: this.id,
+      variant: variantName(this.variant),
     };
     return `${JSON.stringify(entry)}\n`;
   }

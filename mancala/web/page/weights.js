@@ -1,20 +1,42 @@
 // Fetching and reading the client's .bin container. docs/reference/formats.md gives its layout.
 
+import { readVariant } from "./variant.js";
+
 const MAGIC = "WLCM";
 const CONTAINER_VERSION = 1;
 
-/** The `arrays` and `strings` of a weights file, as Maps, and its `variant`. */
-export async function fetchWeights(url) {
+/**
+ * The `arrays` and `strings` of a weights file, as Maps, and its `variant`. `onProgress` is told
+ * the bytes `received` so far and their `total`, which is 0 if it is not known.
+ */
+export async function fetchWeights(url, onProgress = () => {}) {
   const response = await fetch(url, { cache: "no-cache" });
   if (!response.ok) throw new Error(`the host answered ${response.status}`);
-  let bytes = new Uint8Array(await response.arrayBuffer());
+  let bytes = await receive(response, onProgress);
   // A host that sends Content-Encoding has had the browser unpack the file already.
   if (bytes[0] === 0x1f && bytes[1] === 0x8b) bytes = await gunzip(bytes);
   return readWeights(bytes);
 }
 
-async function gunzip(bytes) {
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+function receive({ headers, body }, onProgress) {
+  // Under Content-Encoding, the length counts packed bytes while unpacked ones arrive.
+  const total = headers.has("Content-Encoding") ? 0 : Number(headers.get("Content-Length"));
+  let received = 0;
+  const counter = new TransformStream({
+    transform(chunk, output) {
+      received += chunk.length;
+      onProgress({ received, total });
+      output.enqueue(chunk);
+    },
+  });
+  return bytesOf(body.pipeThrough(counter));
+}
+
+function gunzip(bytes) {
+  return bytesOf(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+async function bytesOf(stream) {
   try {
     return new Uint8Array(await new Response(stream).arrayBuffer());
   } catch {
@@ -47,10 +69,4 @@ export function readWeights(bytes) {
   const format = strings.get("format_version") ?? "1";
   if (format !== "1") throw new Error(`its format_version is ${format}, and this page reads 1`);
   return { arrays, strings, variant: readVariant(strings.get("variant") ?? "kalah-6-4") };
-}
-
-function readVariant(name) {
-  const match = /^kalah-([4-8])-([1-8])(-empty)?$/.exec(name);
-  if (!match) throw new Error(`this page does not play ${name}`);
-  return { pits: Number(match[1]), stones: Number(match[2]), emptyCapture: Boolean(match[3]) };
 }
