@@ -30,7 +30,10 @@ THINK = """
     const [weights, board, milliseconds] = args;
     const worker = new Worker("worker.js", { type: "module" });
     const ask = (message) => new Promise((resolve, reject) => {
-        worker.onmessage = ({ data }) => (data.error ? reject(data.error) : resolve(data.result));
+        worker.onmessage = ({ data }) => {
+            if (data.error) reject(data.error);
+            if (data.result) resolve(data.result);
+        };
         worker.postMessage(message);
     });
     const { simd } = await ask({ url: weights });

@@ -68,6 +68,8 @@ class Pocket {
 export class BoardView {
   #board = null;
   #flights = new Set();
+  /** The action under the pointer, unless the keyboard has been used since it came there. */
+  #hovered = null;
 
   /** `onPick(action)` is called when the person chooses a pit that may be played. */
   constructor(element, { pits, stones }, onPick) {
@@ -81,10 +83,11 @@ export class BoardView {
     }
     this.buttons.forEach((button, action) => {
       button.onclick = () => this.#playable(action) && onPick(action);
-      button.onpointerenter = (event) => event.pointerType !== "touch" && this.#preview(action);
-      button.onfocus = () => button.matches(":focus-visible") && this.#preview(action);
-      button.onpointerleave = button.onblur = () => this.mark("landing", null);
-      button.onkeydown = (event) => this.#moveFocus(event, action);
+      button.onpointerenter = (event) => event.pointerType !== "touch" && this.#hover(action);
+      button.onpointerleave = () => this.#hover(null);
+      button.onfocus = () => button.matches(":focus-visible") && this.#hover(null);
+      button.onblur = () => this.#markLanding();
+      button.onkeydown = (event) => this.#onKey(event, action);
     });
   }
 
@@ -105,7 +108,11 @@ export class BoardView {
     this.buttons.forEach((button, action) => {
       button.setAttribute("aria-disabled", !(enabled && this.#board[action] > 0));
     });
-    this.mark("landing", null);
+    this.#markLanding();
+  }
+
+  focus() {
+    this.buttons[0].focus({ preventScroll: true });
   }
 
   /** Give one pocket the class `name`, or none if `index` is null. */
@@ -196,14 +203,22 @@ export class BoardView {
   }
 
   #playable(action) {
-    return this.buttons[action].getAttribute("aria-disabled") === "false";
+    return this.buttons[action]?.getAttribute("aria-disabled") === "false";
   }
 
-  #preview(action) {
+  #hover(action) {
+    this.#hovered = action;
+    this.#markLanding();
+  }
+
+  #markLanding() {
+    const action = this.#hovered ?? this.buttons.findIndex((pit) => pit.matches(":focus-visible"));
     this.mark("landing", this.#playable(action) ? lastPocket(this.#board, action) : null);
   }
 
-  #moveFocus(event, action) {
+  #onKey(event, action) {
+    // The Enter that began a game may still be down when the focus arrives here.
+    if (event.key === "Enter" && event.repeat) event.preventDefault();
     const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();

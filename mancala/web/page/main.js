@@ -2,11 +2,11 @@
 
 import { BoardView } from "./board.js";
 import { Engine } from "./engine.js";
-import { Game } from "./game.js";
+import { History } from "./history.js";
 import { LEVELS } from "./levels.js";
 import { marginOf, viewOf } from "./rules.js";
 import { recall, remember } from "./storage.js";
-import { headline, lastTurn, outlook } from "./words.js";
+import { detail, downloaded, headline, outlook } from "./words.js";
 
 const WEIGHTS = "mancala_weights.bin.gz";
 const LOG_FILE = "mancala_games.jsonl";
@@ -16,7 +16,7 @@ const PAUSE_MS = 300;
 const $ = (id) => document.getElementById(id);
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-let engine, view, game;
+let engine, view, games;
 /** Stands for the position in play. Work begun for an earlier one is dropped when it ends. */
 let turn = null;
 
@@ -25,24 +25,24 @@ const levelName = () => document.querySelector("[name=level]:checked").value;
 /** The state is one of loading, human, sowing, computer, over and failed. */
 function setState(state) {
   document.body.dataset.state = state;
-  view?.enable(state === "human");
-  const available = { hint: state === "human", undo: game?.canUndo, download: state === "over" };
+  view.enable(state === "human");
+  const available = { hint: state === "human", undo: games.canUndo, download: state === "over" };
   for (const [id, can] of Object.entries(available)) $(id).setAttribute("aria-disabled", !can);
 }
 
-function say(title, detail) {
+function say(title, text) {
   $("headline").textContent = title;
-  $("detail").textContent = detail;
+  $("detail").textContent = text;
 }
 
-function fail(title, error) {
+function fail(error) {
   turn = null;
   setState("failed");
-  say(title, error.message);
+  say("Something went wrong", error.message);
 }
 
 function save() {
-  remember({ game, level: levelName(), evaluation: $("show-evaluation").checked });
+  remember({ ...games.toJSON(), level: levelName(), evaluation: $("show-evaluation").checked });
 }
 
 /** `value` is the person's, from -1 to 1. */
@@ -55,13 +55,15 @@ function showEvaluation(value, text) {
 }
 
 function showAnalysis({ value, low, high }) {
-  const own = game.humanToMove ? { value, low, high } : { value: -value, low: -high, high: -low };
+  const { humanToMove } = games.game;
+  const own = humanToMove ? { value, low, high } : { value: -value, low: -high, high: -low };
   showEvaluation(own.value, outlook(own));
 }
 
 /** Take up the game's position, after acting out the `move` that led to it. */
 async function advance(move = null) {
   const current = (turn = {});
+  const { game } = games;
   const { position, human } = game;
   save();
   view.mark("hinted", null);
@@ -80,7 +82,7 @@ async function advance(move = null) {
 
   const board = viewOf(position, human);
   view.show(board);
-  say(headline(game), lastTurn(game) || (game.humanToMove ? "Choose a pit to sow." : ""));
+  say(headline(game), detail(game));
   if (game.finished) {
     setState("over");
     showEvaluation(Math.sign(marginOf(board)), "Game over");
@@ -94,7 +96,7 @@ async function advance(move = null) {
 }
 
 function proceed(move) {
-  advance(move).catch((error) => fail("Something went wrong", error));
+  advance(move).catch(fail);
 }
 
 async function hint() {
@@ -102,23 +104,26 @@ async function hint() {
   const analysis = await current.analysis;
   if (turn !== current) return;
   view.mark("hinted", analysis.action);
-  say(headline(game), `Hint: sow pit ${analysis.action + 1}.`);
+  say(headline(games.game), `Hint: sow pit ${analysis.action + 1}.`);
 }
 
 function undo() {
-  game.undo();
+  games.undo();
   proceed();
 }
 
 function download() {
-  const url = URL.createObjectURL(new Blob([game.logLine()], { type: "application/jsonl" }));
+  const log = new Blob([games.game.logLine()], { type: "application/jsonl" });
+  const url = URL.createObjectURL(log);
   Object.assign(document.createElement("a"), { href: url, download: LOG_FILE }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }
 
 function newGame(human) {
-  game = new Game(game.variant, human);
+  games.begin(human);
   proceed();
+  view.focus();
+  $("table").scrollIntoView({ block: "nearest" });
 }
 
 function applyEvaluationChoice() {
@@ -134,7 +139,14 @@ function onKey(event) {
 }
 
 function connectControls() {
-  const actions = { hint, undo, download, first: () => newGame(0), second: () => newGame(1) };
+  const actions = {
+    hint,
+    undo,
+    download,
+    first: () => newGame(0),
+    second: () => newGame(1),
+    again: () => newGame(games.game.human),
+  };
   for (const [id, action] of Object.entries(actions)) {
     $(id).onclick = () => $(id).getAttribute("aria-disabled") !== "true" && action();
   }
@@ -145,10 +157,14 @@ function connectControls() {
   document.onkeydown = onKey;
 }
 
-async function start() {
-  $("unstarted").remove();
+function showProgress({ received, total }) {
+  if (total) $("progress").value = received / total;
+  $("downloaded").textContent = downloaded({ received, total });
+}
+
+export async function start() {
   engine = new Engine();
-  const { variant, shape } = await engine.load(new URL(WEIGHTS, import.meta.url));
+  const { variant, shape } = await engine.load(WEIGHTS, showProgress);
   $("about").textContent = `A ${shape} network, running in your browser`;
   $("pit-keys").textContent = `1–${variant.pits}`;
   $("empty-capture").hidden = !variant.emptyCapture;
@@ -159,10 +175,8 @@ async function start() {
   }
   $("show-evaluation").checked = saved.evaluation !== false;
   applyEvaluationChoice();
-  game = Game.restore(variant, saved.game) ?? new Game(variant, 0);
-  view = new BoardView($("board"), variant, (action) => proceed(game.play(action)));
+  games = new History(variant, saved);
+  view = new BoardView($("board"), variant, (action) => proceed(games.game.play(action)));
   connectControls();
   proceed();
 }
-
-start().catch((error) => fail(`Cannot load ${WEIGHTS}`, error));

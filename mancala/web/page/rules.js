@@ -41,7 +41,8 @@ export function turnRound(board) {
 
 /**
  * Play a legal action of a variant in place, keeping the view. Returns PASSED, AGAIN or OVER.
- * `story`, if given, receives the pockets `sown` in order and the stones `captured`.
+ * `story`, if given, receives the pockets `sown` in order, the stones `captured` and, at the end of
+ * the game, the stones `banked` from the `own` row and the `other`.
  */
 export function sow(board, action, { emptyCapture }, story = null) {
   const pits = pitsOf(board);
@@ -62,6 +63,7 @@ export function sow(board, action, { emptyCapture }, story = null) {
   const own = rowStones(board, 0);
   const other = rowStones(board, pits + 1);
   if (own > 0 && other > 0) return last === pits ? AGAIN : PASSED;
+  if (story) story.banked = { own, other };
   board[pits] += own;
   board[2 * pits + 1] += other;
   for (let pit = 0; pit < pits; pit++) board[pit] = board[pits + 1 + pit] = 0;
@@ -75,12 +77,12 @@ export function startPosition({ pits, stones }) {
 }
 
 /**
- * A move and what came of it: the position `after` it, what `follows`, the pockets `sown` in the
- * mover's view and the stones `captured`. A finished board stays in the last mover's view.
+ * A move and what came of it: the position `after` it, what `follows`, and the story that `sow`
+ * tells, in the mover's view. A finished board stays in the last mover's view.
  */
 export function play({ board, side }, action, variant) {
   const after = { board: board.slice(), side };
-  const move = { side, action, after, sown: [], captured: 0 };
+  const move = { side, action, after, sown: [], captured: 0, banked: { own: 0, other: 0 } };
   move.follows = sow(after.board, action, variant, move);
   if (move.follows === PASSED) {
     turnRound(after.board);

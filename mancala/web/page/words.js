@@ -4,15 +4,36 @@ import { AGAIN, marginOf, pitsOf, viewOf } from "./rules.js";
 
 export const stones = (count) => `${count} ${count === 1 ? "stone" : "stones"}`;
 
-/** The moves of the latest turn, as a sentence. */
-export function lastTurn({ moves, human }) {
+const player = (isHuman) => (isHuman ? "You" : "The computer");
+
+/** What has just happened in the game, or what to do if nothing has. */
+export function detail(game) {
+  if (game.moves.length === 0) return game.humanToMove ? "Choose a pit to sow." : "";
+  return [lastTurn(game), lastStones(game)].filter(Boolean).join(" ");
+}
+
+function lastTurn({ moves, human }) {
   const last = moves.at(-1);
-  if (!last) return "";
   const turn = moves.slice(moves.findLastIndex(({ side }) => side !== last.side) + 1);
-  const who = last.side === human ? "You" : "The computer";
+  const who = player(last.side === human);
   const pits = turn.map(({ action }) => action + 1).join(", then ");
   if (last.captured) return `${who} sowed pit ${pits}, and captured ${stones(last.captured)}.`;
   return `${who} sowed pit ${pits}${last.follows === AGAIN ? ", ending in the store" : ""}.`;
+}
+
+/** A game ends when a row is empty, so at most one side has stones left to bank. */
+function lastStones({ moves, human }) {
+  const { side, banked } = moves.at(-1);
+  const count = banked.own + banked.other;
+  if (count === 0) return "";
+  const banker = banked.own > 0 ? side : 1 - side;
+  return `${player(banker === human)} banked the last ${count === 1 ? "stone" : stones(count)}.`;
+}
+
+/** How much of a file has arrived, in bytes. The `total` is 0 if it is not known. */
+export function downloaded({ received, total }) {
+  const megabytes = (bytes) => (bytes / 1e6).toFixed(1);
+  return `${megabytes(received)}${total ? ` of ${megabytes(total)}` : ""} MB`;
 }
 
 export function headline(game) {
