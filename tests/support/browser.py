@@ -1,7 +1,8 @@
-"""A headless Chromium, driven by Selenium."""
+"""A headless Chromium or Firefox, driven by Selenium."""
 
 import os
 import shutil
+import socket
 from contextlib import contextmanager
 
 import pytest
@@ -19,6 +20,24 @@ FLAGS = (
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 )
+FIREFOX_PREFERENCES = {
+    "app.normandy.enabled": False,
+    "app.update.disabledForTesting": True,
+    "browser.safebrowsing.downloads.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disabled": True,
+    "network.proxy.allow_bypass": False,
+    "network.proxy.failover_direct": False,
+    "network.trr.mode": 5,  # No DNS over HTTPS.
+    "toolkit.telemetry.enabled": False,
+}
+OFFLINE = {"SE_OFFLINE": "true", "SE_AVOID_STATS": "true"}
+"""Keeps Selenium Manager from downloading or reporting anything."""
 
 
 @contextmanager
@@ -28,7 +47,7 @@ def chromium(width=1100, height=800):
     driver = shutil.which("chromedriver")
     if not (binary and driver):
         pytest.skip("needs chromium and chromedriver on PATH (Debian: chromium, chromium-driver)")
-    os.environ.update(SE_OFFLINE="true", SE_AVOID_STATS="true")
+    os.environ.update(OFFLINE)
     options = webdriver.ChromeOptions()
     options.binary_location = binary
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
@@ -40,8 +59,32 @@ def chromium(width=1100, height=800):
         yield browser
 
 
+@contextmanager
+def firefox(preferences):
+    """As `chromium`, with these preferences besides."""
+    binary = shutil.which("firefox-esr") or shutil.which("firefox")
+    driver = shutil.which("geckodriver")
+    if not (binary and driver):
+        pytest.skip("needs firefox and geckodriver on PATH (docs/guides/page.md says from where)")
+    os.environ.update(OFFLINE)
+    options = webdriver.FirefoxOptions()
+    options.binary_location = binary
+    options.add_argument("--headless")
+    # Whatever is not for loopback goes to a proxy whose port is held but never listens.
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        host, port = dead.getsockname()
+        proxy = {"network.proxy.type": 1}
+        for scheme in ("http", "ssl"):
+            proxy |= {f"network.proxy.{scheme}": host, f"network.proxy.{scheme}_port": port}
+        for name, value in (FIREFOX_PREFERENCES | proxy | preferences).items():
+            options.set_preference(name, value)
+        with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
+            yield browser
+
+
 def console_errors(browser):
-    """Script errors, failed loads and policy violations since the last call."""
+    """Chromium's script errors, failed loads and policy violations since the last call."""
     return [entry["message"] for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
 
 

@@ -1,0 +1,201 @@
+"""The Kalah page as a person meets it, and the sites that it is tested on."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from functools import cache
+
+import client_data
+import numpy as np
+import plain
+from browser import run_script
+from selenium.webdriver import ActionChains
+
+from mancala.client import layout
+from mancala.client.model import Model
+from mancala.training.opponents import shipped_path
+from mancala.web.site import site_files
+
+START = (4, 4, 4, 4, 4, 4, 0) * 2
+CHAMPION = "champion.gz"
+HURRY = """{
+    const wait = setTimeout;
+    window.setTimeout = (then, delay) => wait(then, delay < 1000 ? delay / 20 : delay);
+}"""
+"""Shortens the pauses that are there for a person's eyes."""
+
+
+@cache
+def champion_files():
+    return site_files(Model.load(shipped_path("champion")))
+
+
+@cache
+def small_files():
+    """For tests of the page alone: it loads sooner, and weighs up the person's turns briefly."""
+    files, full = site_files(client_data.model()), b"full: { milliseconds: %d }"
+    assert full % 600 in files["levels.js"]
+    return files | {"levels.js": files["levels.js"].replace(full % 600, full % 30)}
+
+
+def random_model(variant):
+    """Its width is odd, so that rows need padding."""
+    rng = np.random.default_rng(0)
+    shapes = layout.v2_shapes(variant.pits, 13, 1)
+    return Model.from_weights({name: rng.normal(0, 0.3, shape) for name, shape in shapes}, variant)
+
+
+def random_game(seed):
+    """The actions of a whole game, and the mover's side and board before each."""
+    rng, board, side, actions, positions = np.random.default_rng(seed), START, 0, [], []
+    while plain.actions(board):
+        positions.append((side, board))
+        actions.append(int(rng.choice(plain.actions(board))))
+        board, follows = plain.sow(board, actions[-1])
+        if follows == plain.PASSED:
+            board, side = plain.turned(board), 1 - side
+    return actions, positions
+
+
+@contextmanager
+def running(server):
+    """The server's URL."""
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with server:
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/"
+        finally:
+            server.shutdown()
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+class Page:
+    """What a person can do and see in any browser."""
+
+    def __init__(self, browser):
+        self.browser = browser
+
+    def run(self, body, *arguments):
+        return run_script(self.browser, body, *arguments)
+
+    def state(self):
+        return self.run("return document.body.dataset.state")
+
+    def wait(self, *states):
+        return until(lambda: (state := self.state()) in states and state)
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def pit(self, action):
+        return self.find(f"#board button:nth-of-type({action + 1})")
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def board(self):
+        """In the person's view. Stones, numbers and labels must agree."""
+        pockets = self.run("""
+            return [...document.querySelectorAll(".pocket")].map((pocket) => [
+                pocket.querySelectorAll(".stone").length,
+                Number(pocket.querySelector(".count").textContent),
+                Number(pocket.ariaLabel.match(/(\\d+) stones?$/)[1]),
+            ]);
+        """)
+        assert all(len(set(counts)) == 1 for counts in pockets), pockets
+        return tuple(counts[0] for counts in pockets)
+
+    def play_out(self, move):
+        """Play the fullest pit to the end. Returns each board met, with the action chosen."""
+        turns = []
+        while self.wait("human", "over", "failed") == "human":
+            board = self.board()
+            turns.append((board, max(plain.actions(board), key=board.__getitem__)))
+            move(turns[-1][1])
+        assert self.state() == "over"
+        return turns
+
+    def download(self, folder):
+        """The log of the game, which the browser must have been told to save in `folder`."""
+        self.find("#download").click()
+        path = folder / "mancala_games.jsonl"
+        (line,) = until(lambda: path.exists() and path.read_text()).splitlines()
+        return json.loads(line)
+
+
+class ChromiumPage(Page):
+    """With what only Chromium's developer tools can arrange."""
+
+    def devtools(self, command, parameters):
+        return self.browser.execute_cdp_cmd(command, parameters)
+
+    def prefer(self, *, motion=False, scheme="dark"):
+        features = [
+            {"name": "prefers-reduced-motion", "value": "" if motion else "reduce"},
+            {"name": "prefers-color-scheme", "value": scheme},
+        ]
+        self.devtools("Emulation.setEmulatedMedia", {"features": features})
+
+    def open(self, url, *, motion=False, saved=None, hurried=True):
+        """`saved` is what an earlier visit left in the tab."""
+        self.prefer(motion=motion)
+        source = f"sessionStorage.setItem('kalah /', JSON.stringify({json.dumps(saved)}))"
+        once = self.devtools(
+            "Page.addScriptToEvaluateOnNewDocument", {"source": f"{source};{HURRY * hurried}"}
+        )
+        self.browser.get(url)
+        self.devtools("Page.removeScriptToEvaluateOnNewDocument", once)
+        return self.wait("human", "over", "failed")
+
+    def resume(self, url, actions, human=0):
+        game = {
+            "variant": {"pits": 6, "stones": 4, "emptyCapture": False},
+            "human": human,
+            "actions": actions,
+        }
+        return self.open(url, saved={"game": game})
+
+    @contextmanager
+    def phone(self, width, height):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": True}
+        self.devtools("Emulation.setDeviceMetricsOverride", screen)
+        try:
+            yield
+        finally:
+            self.devtools("Emulation.clearDeviceMetricsOverride", {})
+
+    def tap(self, selector):
+        """With a finger, at its middle, after scrolling to it if need be."""
+        body = """
+            const element = document.querySelector(args[0]);
+            element.scrollIntoView({ block: "nearest" });
+            await new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)));
+            const { x, y, width, height } = element.getBoundingClientRect();
+            return { x: x + width / 2, y: y + height / 2 };
+        """
+        for kind, points in (("touchStart", [self.run(body, selector)]), ("touchEnd", [])):
+            self.devtools("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def click_pit(self, action):
+        """With the mouse, at its middle. Selenium's own click takes several times as long."""
+        body = """
+            const pit = document.querySelectorAll("#board button")[args[0]];
+            const { x, y, width, height } = pit.getBoundingClientRect();
+            return { x: x + width / 2, y: y + height / 2 };
+        """
+        click = self.run(body, action) | {"button": "left", "clickCount": 1}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.devtools("Input.dispatchMouseEvent", click | {"type": kind})
+
+    def download(self, folder):
+        behaviour = {"behavior": "allow", "downloadPath": str(folder)}
+        self.devtools("Browser.setDownloadBehavior", behaviour)
+        return super().download(folder)
