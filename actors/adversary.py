@@ -3,7 +3,7 @@
 That player is the *victim*, and every value here is from its side.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,24 +39,21 @@ class Adversary:
     floor: float
     """A value at or below which the victim counts as beaten."""
 
-    def attack(
-        self, starts: np.ndarray, seats: Indices, width: int, going: Callable[[], bool] = lambda: True
-    ) -> list[Front]:
+    def attack(self, starts: np.ndarray, seats: Indices, width: int) -> Iterator[Front]:
         """Try every reply to the victim, and follow the `width` lines that look worst for it.
 
-        Returns the starts, and a front for each move made until the lines end or `going` is false.
+        Yields the starts, and then a front for each move until the lines have all ended.
         """
-        fronts = [self._front(starts, seats, np.zeros(len(starts), np.int64), len(starts))]
-        while going() and len(rows := np.flatnonzero(~fronts[-1].beaten)):
-            positions, seats = fronts[-1][:2]
+        yield (front := self._front(starts, seats, np.zeros(len(starts), np.int64), len(starts)))
+        while len(rows := np.flatnonzero(~front.beaten)):
+            positions, seats = front.positions, front.seats
             to_answer = self.game.movers(positions[rows]) == seats[rows]
             theirs, ours = rows[to_answer], rows[~to_answer]
             replies = self.game.branches(positions[ours])
             answers = self.victim(positions[theirs]) if len(theirs) else positions[:0]
             parents = np.concatenate([theirs, ours[replies.rows]])
             after = np.concatenate([answers, replies.positions])
-            fronts.append(self._front(after, seats[parents], parents, width))
-        return fronts
+            yield (front := self._front(after, seats[parents], parents, width))
 
     def _front(self, positions: np.ndarray, seats: Indices, parents: Indices, width: int) -> Front:
         keys = np.column_stack([positions.view(np.uint8), seats.astype(np.uint8)])

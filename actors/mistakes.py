@@ -79,7 +79,8 @@ def adversary_starts(
     roots = np.concatenate([first, game.branches(first).positions])
     roots = roots[~game.finished(roots)]
     seats = (judge(roots, np.zeros(len(roots), np.int64)) < 0).astype(np.int64)
-    fronts = Adversary(game, favourites, judge, BEATEN).attack(roots, seats, ADVERSARY_WIDTH)
+    adversary = Adversary(game, favourites, judge, BEATEN)
+    fronts = list(adversary.attack(roots, seats, ADVERSARY_WIDTH))
     positions = np.concatenate([front.positions for front in fronts])
     weights = np.concatenate(falls(fronts)) ** 2 + _TINY
     going = ~game.finished(positions)

@@ -39,7 +39,7 @@ def _publish_promotions(
 ) -> PromotionFollower:
     from mancala.client.auto_publish import AutoPublisher
 
-    return AutoPublisher(config.publish_to, run, progress, display)
+    return AutoPublisher(config.publish_to, run, progress, display, config.kalah.client)
 
 
 def _mirror_event(client: Any, run_id: str, event: "Event") -> None:

@@ -1,10 +1,11 @@
 """Kalah's part of the config. It does not import Numba."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mancala.engine.variant import PITS, STONES, Variant
+from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
 
@@ -56,6 +57,41 @@ class LabelSettings(Settings):
     """The weight of the value's loss, beside 1 for the policy's."""
 
 
+class ClientSearch(Settings):
+    """How the game client is set to search. A limit with no time means that no clock stops it."""
+
+    search: Literal["alphabeta", "puct", "none"] | None = None
+    """If unset, it is PUCT where `simulations` is set, and otherwise alpha-beta."""
+    milliseconds: float | None = Field(default=None, gt=0, le=60_000)
+    """The time for a move. With no limit either, it is the client's default of 600."""
+    depth: int | None = Field(default=None, ge=1, le=8)
+    """The depth limit of alpha-beta. If unset, it is the client's default of 6."""
+    simulations: int | None = Field(default=None, ge=1, le=100_000)
+    """The most simulations of PUCT."""
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.depth and self.kind != "alphabeta":
+            raise InputError("a depth is for the search alphabeta")
+        if self.simulations and self.kind != "puct":
+            raise InputError("simulations are for the search puct")
+        if self.milliseconds and self.kind == "none":
+            raise InputError("a time is for the searches alphabeta and puct")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.search or ("puct" if self.simulations else "alphabeta")
+
+    @property
+    def given(self) -> dict[str, str | float]:
+        """The keys that are set."""
+        return self.model_dump(exclude_none=True)
+
+    def otherwise(self, usual: "ClientSearch") -> "ClientSearch":
+        return self if self.given else usual
+
+
 class KalahSettings(Settings):
     pits: int = Field(default=6, ge=PITS[0], le=PITS[-1])
     stones: int = Field(default=4, ge=STONES[0], le=STONES[-1])
@@ -68,6 +104,7 @@ class KalahSettings(Settings):
     """Self-play starts after up to this many moves by shallow players that slip at random."""
     search: SearchSettings = SearchSettings()
     labels: LabelSettings = LabelSettings()
+    client: ClientSearch = ClientSearch()
 
     @property
     def variant(self) -> Variant:

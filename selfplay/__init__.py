@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cluster.doctor.diagnosis import Diagnosis
     from cluster.registration import Registration, register_game
     from selfplay import backgammon, kalah
+    from selfplay.kalah.audits import audit
     from selfplay.kalah.publishing import publish, roll_back
     from selfplay.matches import MatchResult, Tournament, match
     from selfplay.models import Evaluation, Model, Prediction, convert, evaluate, load_model
@@ -43,6 +44,7 @@ __all__ = [
     "Status",
     "SweepResult",
     "Tournament",
+    "audit",
     "backgammon",
     "convert",
     "doctor",

@@ -99,6 +99,9 @@ def match(
     overrides: Overrides | None = ...,
     rules: PathLike | None = ...,
     game: PathLike | None = ...,
+    search: str | None = ...,
+    milliseconds: float | None = ...,
+    depth: int | None = ...,
 ) -> MatchResult: ...
 @overload
 def match(
@@ -110,6 +113,9 @@ def match(
     overrides: Overrides | None = ...,
     rules: PathLike | None = ...,
     game: PathLike | None = ...,
+    search: str | None = ...,
+    milliseconds: float | None = ...,
+    depth: int | None = ...,
 ) -> MatchResult | Tournament: ...
 def match(
     model: Entrant,
@@ -120,6 +126,9 @@ def match(
     overrides: Overrides | None = None,
     rules: PathLike | None = None,
     game: PathLike | None = None,
+    search: str | None = None,
+    milliseconds: float | None = None,
+    depth: int | None = None,
 ) -> MatchResult | Tournament:
     """Have every two players play each of `pairs` balanced openings from both seats.
 
@@ -127,9 +136,18 @@ def match(
     the gate's, unless `simulations` or `overrides` change it. Two players give a `MatchResult`, and
     more a `Tournament`. A small game may have fewer openings than `pairs`.
 
+    Given `search`, `milliseconds` or `depth`, Kalah's models play as they would in the client.
+
     `rules` is as for `load_model`. Where the players do not say, `game` is a config as for `train`.
     """
-    field = Field([model, opponent, *others], simulations, overrides, rules, game)
+    field = Field(
+        [model, opponent, *others],
+        simulations,
+        overrides,
+        rules,
+        game,
+        (search, milliseconds, depth),
+    )
     found = field.tournament(pairs)
     return found if others else found.matches[0]
 
@@ -145,6 +163,7 @@ class Field:
         overrides: Overrides | None = None,
         rules: PathLike | None = None,
         game: PathLike | None = None,
+        client: tuple[str | None, float | None, int | None] = (None, None, None),
     ) -> None:
         if len(entrants) > MOST_PLAYERS:
             raise InputError(f"there are {len(entrants)} players, and the limit is {MOST_PLAYERS}")
@@ -158,9 +177,12 @@ class Field:
         models = sorted(filter(_is_a_model, entrants), key=_games_that_ship)
         self._host = host = load_model(models[0], rules=rules) if models else None
         if host:
-            self._config, self._game = host._setting(settings + host._search_of(simulations))
-        elif simulations:
-            raise InputError("simulations is for models, and none of these players is one")
+            settings += host._search_of(simulations, *client)
+            self._config, self._game = host._setting(settings)
+        elif simulations or any(client):
+            raise InputError(
+                "a search or its simulations are for models, and none of these players is one"
+            )
         else:
             self._config = named or load_config("default", settings)
             self._game = make_game(self._config)

@@ -121,8 +121,16 @@ class Model(ABC):
         """Write its web page as static files."""
         raise InputError(f"{self.game} has no web page")
 
-    def _search_of(self, simulations: int | None) -> list[str]:
-        """The overrides that give its search in a match so many simulations."""
+    def _search_of(
+        self,
+        simulations: int | None,
+        search: str | None = None,
+        milliseconds: float | None = None,
+        depth: int | None = None,
+    ) -> list[str]:
+        """The overrides that give it this search in a match."""
+        if (search, milliseconds, depth) != (None, None, None):
+            raise InputError(f"search, milliseconds and depth are for Kalah, and not {self.game}")
         if simulations is None:
             return []
         if not self._simulations_key:
@@ -184,28 +192,36 @@ def evaluate(
     suite: PathLike | None = None,
     against: Model | PathLike | None = None,
     pairs: int = 200,
-    depth: int = 2,
+    depth: int | None = None,
     simulations: int | None = None,
     overrides: Overrides | None = None,
+    search: str | None = None,
+    milliseconds: float | None = None,
 ) -> Evaluation:
     """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
 
     With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
-    is one of a Kalah suite's scores. `simulations` is the model's own search.
+    is one of a Kalah suite's scores, by default 2. `simulations` is the model's own search.
+
+    Given `search` or `milliseconds`, a Kalah model plays as in the client, within `depth` or
+    `simulations`. A suite then has that score too, as `client`.
 
     Only the model searches so: a model `against` it plays as an opponent of that name does, which
     in Kalah is with no search. `match` gives both the same search.
     """
     check_whole("pairs", pairs, 1, MOST_PAIRS)
-    check_whole("depth", depth, 1, 8)
+    check_whole("depth", 2 if depth is None else depth, 1, 8)
     against = against.source if isinstance(against, Model) else against
     found, settings = load_model(model), as_settings(overrides)
-    if simulations and suite and not (against or found._searches_suites):
-        raise InputError(f"simulations does not apply to a suite of {found.game}")
+    if search is None and milliseconds is None:
+        if simulations and suite and not (against or found._searches_suites):
+            raise InputError(f"simulations does not apply to a suite of {found.game}")
+        settings += found._search_of(simulations)
+    elif suite is None and against is None:
+        raise InputError("the client's search is for a suite, or a match against an opponent")
+    else:
+        settings += found._search_of(simulations, search, milliseconds, depth)
+        depth = None
     return found._measure(
-        settings + found._search_of(simulations),
-        suite=as_text(suite),
-        against=as_text(against),
-        pairs=pairs,
-        depth=depth,
+        settings, suite=as_text(suite), against=as_text(against), pairs=pairs, depth=depth or 2
     )

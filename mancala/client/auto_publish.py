@@ -10,6 +10,7 @@ from cluster.display import Display
 from cluster.registration import PromotionFollower
 from cluster.run.directory import RunDirectory
 from cluster.run.progress import Progress
+from mancala.settings import ClientSearch
 
 POLL_SECONDS = 0.5
 CATCH_UP_SECONDS = 240.0
@@ -24,8 +25,15 @@ class AutoPublisher(PromotionFollower):
     """
 
     def __init__(
-        self, directory: str | None, run: RunDirectory, progress: Progress, display: Display
+        self,
+        directory: str | None,
+        run: RunDirectory,
+        progress: Progress,
+        display: Display,
+        search: ClientSearch | None = None,
     ) -> None:
+        given = search.given if search else {}
+        self._search = [f"--{key}={value}" for key, value in given.items()]
         self._directory, self._run = directory, run
         self._progress, self._display = progress, display
         published = (
@@ -62,7 +70,9 @@ class AutoPublisher(PromotionFollower):
         # A process of its own, because its match would hold the driver's interpreter lock.
         options = f"--model={self._run.promotion(number)}", f"--to={self._directory}", "--json"
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "selfplay", "publish", "--no-record", *options),
+            *(sys.executable, "-P", "-m", "selfplay", "publish", "--no-record", "--if-better"),
+            *options,
+            *self._search,
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=PIPE,
@@ -78,9 +88,12 @@ class AutoPublisher(PromotionFollower):
             outcome = {"refusal": cause or f"exit status {process.returncode}"}
             self._display.warn(f"champion {number} is not published: {outcome['refusal']}")
         else:
-            outcome = {key: json.loads(output)[key] for key in ("version", "directory")}
+            outcome = {key: json.loads(output)[key] for key in ("version", "replaced", "directory")}
+            version = outcome["version"]
             self._display.say(
-                f"Champion {number} is published as {outcome['version']}: rebuild the client."
+                f"Champion {number} is in the client already, as {version}."
+                if version == outcome["replaced"]
+                else f"Champion {number} is published as {version}: rebuild the client."
             )
         self._run.journal.append("publication", promotion=number, to=self._directory, **outcome)
 

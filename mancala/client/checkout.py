@@ -112,6 +112,10 @@ class Checkout:
         change = self._state().unfinished
         return self._on_disk() if change is None else self._stored(change.after)
 
+    @property
+    def has_history(self) -> bool:
+        return bool(self._state().kept)
+
     def previous(self) -> Files:
         """The set that `roll_back` would restore."""
         if not (kept := self._state().kept):
@@ -129,10 +133,11 @@ class Checkout:
         state.kept = kept[:1] + kept[1:][-RECENT_SETS:]
         self._change(state, before, files, rollback=False)
 
-    def roll_back(self) -> None:
+    def roll_back(self, after: Files | None = None) -> None:
+        """Restore the `previous` set, or with no history one that was kept somewhere else."""
         self.repair()
-        state, before, after = self._state(), self._on_disk(), self.previous()
-        state.kept.pop()
+        state, before = self._state(), self._on_disk()
+        after, state.kept = self.previous() if after is None else after, state.kept[:-1]
         state.displace(before)
         self._change(state, before, after, rollback=True)
 

@@ -3,23 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
 from cluster.games import make_compiler
 from gate.match import play_pairs
 from gate.statistics import evidence, summarise
+from mancala.client import layout
 from mancala.client.alphabeta import DEEPEST, client_alphabeta
 from mancala.client.checkout import PLACES, Files
-from mancala.client.clock import timed_moves
+from mancala.client.clock import DEFAULT_MILLISECONDS, timed_moves
 from mancala.client.forward import Network
 from mancala.client.model import Model
+from mancala.client.player import ClientPlayer
 from mancala.engine import rules
-from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.settings import KalahSettings
+from mancala.settings import ClientSearch, KalahSettings
 from mancala.training.game import Kalah, runnable
-from mancala.training.opponents import Opponent
-from mancala.training.positions import undecided
 from selfplay_common.errors import InputError
 
 CLIENT = Variant(6, 4)
@@ -31,8 +29,11 @@ REGRESSION_ACTIONS, REGRESSION_DEPTH, REGRESSION_MILLISECONDS = (3, 5), 6, 2000
 """The client's own tests search this position twice: to a depth, and for a time."""
 
 MATCH_DEPTH, MOST_PAIRS, ROUND_PAIRS = 2, 128, 32
+USUAL_SEARCH = ClientSearch(milliseconds=DEFAULT_MILLISECONDS, depth=MATCH_DEPTH)
 CLEAR = 100
 """The `evidence` for either side that ends the match early. Equal models reach it 1 time in 100."""
+ROUNDING = 1e-4
+"""The most that a weight changes when a run takes up a model and exports it with no training."""
 
 
 class Comparison(NamedTuple):
@@ -44,6 +45,10 @@ class Comparison(NamedTuple):
     @property
     def weaker(self) -> bool:
         return self.score + self.margin_of_error < 0.5
+
+    @property
+    def stronger(self) -> bool:
+        return self.score - self.margin_of_error > 0.5
 
     def __str__(self) -> str:
         error = 100 * self.margin_of_error
@@ -80,10 +85,20 @@ def _check_choice(action: int, depth: int) -> None:
         )
 
 
-def compare(model: Model, installed: Model) -> Comparison:
+def same_weights(model: Model, other: Model) -> bool:
+    """Whether two models are one network, whatever their files say of where they came from."""
+    ours, theirs = (layout.shapes(one.arrays, CLIENT.pits) for one in (model, other))
+    return (
+        (shapes := list(ours)) == list(theirs)
+        and model.strings.get("activation") == other.strings.get("activation")
+        and all(np.allclose(model.arrays[n], other.arrays[n], 0, ROUNDING) for n, _ in shapes)
+    )
+
+
+def compare(model: Model, installed: Model, search: ClientSearch = USUAL_SEARCH) -> Comparison:
     """A paired match in which each model searches as far as its size lets it in the client."""
     game, rng = Kalah(KalahSettings()), np.random.default_rng(0)
-    players, scores = (_player(model), _player(installed)), np.empty(0)
+    players, scores = (match_player(model, search), match_player(installed, search)), np.empty(0)
     for openings in np.split(game.openings(MOST_PAIRS, rng), MOST_PAIRS // ROUND_PAIRS):
         scores = np.append(scores, play_pairs(game, *players, openings, rng).mean(axis=1))
         if max(evidence(scores), evidence(1 - scores)) >= CLEAR:
@@ -91,21 +106,10 @@ def compare(model: Model, installed: Model) -> Comparison:
     return Comparison(len(scores), *summarise(scores))
 
 
+def match_player(model: Model, search: ClientSearch) -> ClientPlayer:
+    # The gate's arithmetic, int8 where it can be: in float32 the largest networks take minutes.
+    return ClientPlayer(model, _network(model, "auto"), search)
+
+
 def _network(model: Model, precision: str) -> Network:
     return runnable(model, make_compiler(Kalah(KalahSettings()), precision))
-
-
-def _player(model: Model) -> Opponent:
-    # The gate's arithmetic, int8 where it can be: in float32 the largest networks take minutes.
-    network = _network(model, "auto")
-
-    def score(positions: Positions, _: Generator) -> np.ndarray:
-        # No search can change a forced move, or a game that a store has already won.
-        rows = np.flatnonzero(undecided(positions, CLIENT) & (rules.legal(positions).sum(1) > 1))
-        scores = np.zeros((len(positions), CLIENT.pits))
-        if len(rows):
-            chosen = timed_moves(model, network, positions[rows], deepest=MATCH_DEPTH).actions
-            scores[rows, chosen] = 1
-        return scores
-
-    return Opponent(CLIENT, score)

@@ -1,16 +1,28 @@
 """Installing a model in a checkout of the client, and taking it out again."""
 
+import gzip
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from mancala.client.checkout import PLACES, Checkout, Files, client_version
-from mancala.client.checks import CLIENT, Comparison, check_regression, client_files, compare
+from mancala.client.checks import (
+    CLIENT,
+    USUAL_SEARCH,
+    Comparison,
+    check_regression,
+    client_files,
+    compare,
+    match_player,
+    same_weights,
+)
 from mancala.client.model import Model
+from mancala.settings import ClientSearch
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.formats import MAGIC, SIZE_LIMIT
 from selfplay_common.reading import gunzip
@@ -37,6 +49,8 @@ class Publication:
     """Why a publish played no match."""
     repaired: str | None = None
     """The interrupted "publish" or "rollback" that was finished first."""
+    plays: str | None = None
+    """How the new model chose its moves in the match."""
 
 
 def check_client(directory: Path | str, game: str = CLIENT.name) -> None:
@@ -47,7 +61,13 @@ def check_client(directory: Path | str, game: str = CLIENT.name) -> None:
 
 
 def publish_model(
-    model: Model, directory: Path | str, *, force: bool = False, dry_run: bool = False
+    model: Model,
+    directory: Path | str,
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+    if_better: bool = False,
+    search: ClientSearch = USUAL_SEARCH,
 ) -> Publication:
     """Check `model` and install it. A refusal is an InputError, and a failed write a RunError."""
     checkout = _checkout(directory)
@@ -57,40 +77,58 @@ def publish_model(
         if not dry_run:
             _attempt(checkout, checkout.repair)
         before = checkout.installed()
+        rival = _rival(before, force)
+        if isinstance(rival, Model) and same_weights(model, rival):
+            # Its bytes stay, or every browser would download the same network again.
+            files = {**client_files(rival), ".bin": _played(before)}
+            files[".bin.gz"] = gzip.compress(files[".bin"], mtime=0)
+            rival = "the installed model is the same"
         plan = replace(_plan("publish", checkout, before, files), repaired=repaired)
         if _is_complete(before, files):
             return replace(plan, action="none", written=(), kept=None)
         check_regression(model)
-        rival = "--force was given" if force else _rival(before, files)
-        if isinstance(rival, str):
-            plan = replace(plan, unmatched=rival)
-        elif (match := compare(model, rival)).weaker:
-            raise InputError(
-                f"the model is weaker than the one installed: {match}; "
-                "publish --force installs it anyway"
-            )
+        if force or isinstance(rival, str):
+            plan = replace(plan, unmatched="--force was given" if force else str(rival))
         else:
-            plan = replace(plan, match=match)
+            match, plays = compare(model, rival, search), match_player(model, search).manner
+            if match.weaker or (if_better and not match.stronger):
+                raise InputError(
+                    f"the model is {'weaker' if match.weaker else 'not clearly stronger'} than the "
+                    f"one installed: {match}, playing {plays}; publish --force installs it anyway"
+                )
+            plan = replace(plan, match=match, plays=plays)
         if not dry_run:
             _attempt(checkout, lambda: checkout.install(files))
     return plan
 
 
-def roll_back(directory: Path | str, *, dry_run: bool = False) -> Publication:
-    """Restore, byte for byte, what the last publish replaced."""
+def roll_back(
+    directory: Path | str,
+    *,
+    dry_run: bool = False,
+    replaced_by: Callable[[str], Model] | None = None,
+) -> Publication:
+    """Restore, byte for byte, what the last publish replaced.
+
+    For a checkout with no history, `replaced_by` gives the model that a client's version replaced.
+    """
     checkout = _checkout(directory)
     with checkout.locked():
         repaired, before = checkout.interrupted(), checkout.installed()
+        change: Callable[[], None]
         # Whoever repeats an interrupted rollback means that one, and not another after it.
         if repaired == "rollback":
-            plan = replace(_plan("rollback", checkout, {}, before), repaired=repaired)
-            change = checkout.repair
+            plan, change = _plan("rollback", checkout, {}, before), checkout.repair
         else:
-            plan = _plan("rollback", checkout, before, checkout.previous())
-            plan, change = replace(plan, repaired=repaired), checkout.roll_back
+            if replaced_by and not checkout.has_history and (data := _played(before)):
+                after = client_files(replaced_by(client_version(data)))
+            else:
+                after = checkout.previous()
+            plan = _plan("rollback", checkout, before, after)
+            change = partial(checkout.roll_back, after)
         if not dry_run:
             _attempt(checkout, change)
-    return plan
+    return replace(plan, repaired=repaired)
 
 
 def _checkout(directory: Path | str) -> Checkout:
@@ -126,7 +164,7 @@ def _attempt(checkout: Checkout, change: Callable[[], None]) -> None:
 
 def _plan(action: str, checkout: Checkout, before: Files, after: Files) -> Publication:
     replaced, version = (
-        client_version(files[".bin"]) if ".bin" in files else None for files in (before, after)
+        client_version(data) if (data := _played(files)) else None for files in (before, after)
     )
     return Publication(
         action,
@@ -141,35 +179,39 @@ def _plan(action: str, checkout: Checkout, before: Files, after: Files) -> Publi
 
 def _is_complete(found: Files, files: Files) -> bool:
     """Whether `found` equals `files`. The client rebuilds the `.gz`, so only its content counts."""
-    if found.keys() != files.keys() or any(found[one] != files[one] for one in (".bin", ".npz")):
+    if found.keys() != files.keys() or found[".bin"] != files[".bin"]:
         return False
     try:
-        return gunzip(found[".bin.gz"], SIZE_LIMIT) == files[".bin"]
+        sources = (Model.from_bytes(one[".npz"], ".npz") for one in (found, files))
+        return gunzip(found[".bin.gz"], SIZE_LIMIT) == files[".bin"] and same_weights(*sources)
     except InputError:
         return False
 
 
-def _rival(found: Files, files: Files) -> Model | str:
+def _played(found: Files) -> bytes:
+    """The model's bytes as the client would load them. They are empty if it has none."""
+    if ".bin" not in found and ".bin.gz" in found:
+        with suppress(InputError):
+            return gunzip(found[".bin.gz"], SIZE_LIMIT)
+    return found.get(".bin", found.get(".bin.gz", b""))
+
+
+def _rival(found: Files, force: bool) -> Model | str:
     """The model that the client plays now, or else why there is none to play against.
 
-    Raises InputError if the client may be playing one that cannot be matched here.
+    Without `force`, raises InputError if the client may be playing one that cannot be matched here.
     """
-    suffix = next((one for one in (".bin", ".bin.gz") if one in found), None)
-    if suffix is None:
+    if not found.keys() & {".bin", ".bin.gz"}:
         return "no model is installed"
-    data = found[suffix]
-    if suffix == ".bin.gz":
-        with suppress(InputError):
-            data = gunzip(data, SIZE_LIMIT)
     try:
-        rival = Model.from_bytes(data, ".bin")
+        rival = Model.from_bytes(data := _played(found), ".bin")
         if rival.variant != CLIENT:
             raise InputError(f"it is for {rival.variant.name}")
     except InputError as error:
-        if not data.startswith(MAGIC):
+        if force or not data.startswith(MAGIC):
             return f"the installed model cannot be loaded ({error})"
         raise InputError(
             f"no match can be played against the installed model ({error}), which may be the "
             "stronger; publish --force replaces it anyway"
         ) from error
-    return "the installed model is the same" if rival.to_bytes(".bin") == files[".bin"] else rival
+    return rival

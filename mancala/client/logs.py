@@ -8,8 +8,9 @@ they may come run together or as one array. An entry that is not a whole, legal 
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, product, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from mancala.engine import rules
 from mancala.engine.rules import Positions
-from mancala.engine.variant import Variant
+from mancala.engine.variant import PITS, STONES, Variant
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 
@@ -28,9 +29,12 @@ ENTRY_LIMIT = 2**14
 """The most characters in one game's JSON object."""
 MOST_PROBLEMS = 50_000
 """A file with more bad entries than this is refused, which bounds the work on a wrong file."""
+MOST_RETRIED = 100
+"""The most illegal games that are tried in the other variants."""
 DRAW = -1
 """The client's `winner` of a drawn game."""
 
+_JUDGES = {Variant(6, 4): "champion", Variant(6, 6): "kalah66"}
 _TELEMETRY = "this is the client's search telemetry, not a game"
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
 # After a broken entry: the next object, or the next line that is not the inside of an indented one.
@@ -80,6 +84,17 @@ class Log:
     """The positions of each game in turn: the one before every move, then the finished board."""
     bounds: NDArray[np.int64]
     """Game `g` has the rows from `bounds[g]` up to `bounds[g + 1]`."""
+    game_files: Sequence[str] = ()
+    problem_files: Sequence[str] = ()
+    """With `game_files`, the file that each came from, where several were read."""
+
+
+class OtherVariantError(InputError):
+    """The games record another variant, for which `model` is shipped."""
+
+    def __init__(self, message: str, model: str = "") -> None:
+        super().__init__(message)
+        self.model = model
 
 
 def read_log(path: Path, variant: Variant) -> Log:
@@ -89,33 +104,91 @@ def read_log(path: Path, variant: Variant) -> Log:
 
 def parse_log(data: bytes, variant: Variant) -> Log:
     """Read and replay the games of a log. Raises InputError if `data` holds no game at all."""
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+    return parse_logs({"": data}, variant)
+
+
+def parse_logs(files: Mapping[str, bytes], variant: Variant) -> Log:
+    """As `parse_log`, for the contents of files by name. One that holds no game is one problem."""
+    games, problems = list[tuple[str, LoggedGame]](), list[tuple[str, Problem]]()
+    several = len(files) > 1
+    source = (
+        f"the set of {len(files):,} files: "
+        if several
+        else "".join(f"{name}: " for name in files if name)
+    )
+    for name, data in files.items():
+        found, faults = _read(data, variant)
+        if len(faults) > MOST_PROBLEMS and not several:
+            raise _refusal(source, f"over {MOST_PROBLEMS:,} entries are not games", faults)
+        if several and (not found or len(faults) > MOST_PROBLEMS):
+            found, faults = [], faults[:1] or [Problem(Place(1, 1), "the file is empty")]
+        games += [(name, game) for game in found]
+        problems += [(name, problem) for problem in faults]
+    positions, lengths, broken = _replay([game for _, game in games], variant)
+    fitting = _other_variants({number: games[number][1] for number in broken}, variant)
+    for number, cause in broken.items():
+        if other := fitting.get(number):
+            cause = f"its moves make a whole game of {other.name}, so {_advice(other)}"
+        problems.append((games[number][0], Problem(games[number][1].place, cause)))
+    problems.sort()
+    whole = np.isin(np.arange(len(games)), list(broken), invert=True)
+    games = [game for game, kept in zip(games, whole, strict=True) if kept]
+    if not games:
+        raise _refusal(
+            source, f"holds no game of {variant.name}", [problem for _, problem in problems]
+        )
+    return Log(
+        [game for _, game in games],
+        [problem for _, problem in problems],
+        positions[np.repeat(whole, lengths)],
+        np.cumsum([0, *lengths[whole]]),
+        [name for name, _ in games if several],
+        [name for name, _ in problems if several],
+    )
+
+
+def _read(data: bytes, variant: Variant) -> tuple[list[LoggedGame], list[Problem]]:
+    """The entries that have the form of a game, and the others until they are too many."""
     games, problems = list[LoggedGame](), list[Problem]()
-    for place, entry in _entries(text):
+    for place, entry in _entries(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()):
         try:
             games.append(_game(place, entry, variant))
         except InputError as error:
             problems.append(Problem(place, str(error)))
             if len(problems) > MOST_PROBLEMS:
-                raise _refusal(f"over {MOST_PROBLEMS:,} entries are not games", problems) from error
-    lengths = np.array([len(game.moves) + 1 for game in games], np.int64)
-    positions, faults = _replay(games, lengths, variant)
-    problems = sorted(problems + [Problem(games[game].place, faults[game]) for game in faults])
-    whole = np.isin(np.arange(len(games)), list(faults), invert=True)
-    if not whole.any():
-        raise _refusal(f"holds no game of {variant.name}", problems)
-    return Log(
-        [game for game, kept in zip(games, whole, strict=True) if kept],
-        problems,
-        positions[np.repeat(whole, lengths)],
-        np.cumsum([0, *lengths[whole]]),
-    )
+                break
+    return games, problems
 
 
-def _refusal(cause: str, problems: list[Problem]) -> InputError:
-    if any(problem.cause == _TELEMETRY for problem in problems):
-        return InputError(f"{_TELEMETRY} log: the games are in mancala_games.jsonl")
-    return InputError(f"{cause} ({problems[0]})" if problems else cause)
+def _refusal(source: str, cause: str, problems: list[Problem]) -> InputError:
+    causes = {problem.cause for problem in problems}
+    message = source + (f"{cause} ({problems[0]})" if problems else cause)
+    for variant, model in _JUDGES.items():
+        if _recorded_as(variant) in causes:
+            return OtherVariantError(message, model)
+    if _TELEMETRY in causes:
+        return InputError(f"{source}{_TELEMETRY} log: the games are in mancala_games.jsonl")
+    return InputError(message)
+
+
+def _recorded_as(variant: Variant) -> str:
+    return f"this is a game of {variant.name}, so {_advice(variant)}"
+
+
+def _advice(variant: Variant) -> str:
+    model = _JUDGES.get(variant)
+    return f"review it with {f'--model {model}' if model else 'a --model of that variant'}"
+
+
+def _other_variants(games: Mapping[int, LoggedGame], variant: Variant) -> dict[int, Variant]:
+    """For the first few of some games that break the rules, a variant in which they do not."""
+    found, some = dict[int, Variant](), dict(islice(games.items(), MOST_RETRIED))
+    for other in (*_JUDGES, *starmap(Variant, product(PITS, STONES, (False, True)))):
+        left = [n for n in some if n not in found and max(some[n].moves, default=0) < other.pits]
+        if left and other != variant:
+            broken = _replay([some[number] for number in left], other)[2]
+            found |= {number: other for at, number in enumerate(left) if at not in broken}
+    return found
 
 
 def _entries(text: str) -> Iterator[tuple[Place, dict[str, object] | str]]:
@@ -158,6 +231,10 @@ def _game(place: Place, entry: dict[str, object] | str, variant: Variant) -> Log
     for key in ("moves", "human_player", "winner"):
         if key not in entry:
             raise InputError(f"{key!r} is missing")
+    if (named := entry.get("variant")) is not None:
+        other = Variant.named(str(named).strip().lower().encode("unicode_escape").decode())
+        if other != variant:
+            raise InputError(_recorded_as(other))
     moves, name = entry["moves"], entry.get("game_id")
     if not isinstance(moves, list):
         raise InputError("'moves' must be a list of actions")
@@ -182,9 +259,10 @@ def _one_of(allowed: range, value: object, what: str) -> int:
 
 
 def _replay(
-    games: list[LoggedGame], lengths: NDArray[np.int64], variant: Variant
-) -> tuple[Positions, dict[int, str]]:
-    """Every game's `lengths` positions, and the fault of each game that breaks the rules."""
+    games: list[LoggedGame], variant: Variant
+) -> tuple[Positions, NDArray[np.int64], dict[int, str]]:
+    """Every game's positions, how many each has, and the fault of each that breaks the rules."""
+    lengths = np.array([len(game.moves) + 1 for game in games], np.int64)
     positions, faults = variant.start(int(lengths.sum())), dict[int, str]()
     actions = np.array([action for game in games for action in (*game.moves, 0)], np.int64)
     firsts, live = np.cumsum(lengths) - lengths, np.arange(len(games))
@@ -206,4 +284,4 @@ def _replay(
         elif game.winner != winners[number]:
             cause = f"'winner' is {game.winner}, but the moves make it {winners[number]}"
             faults.setdefault(number, cause)
-    return positions, faults
+    return positions, lengths, faults

@@ -7,19 +7,33 @@ from typing import Any
 
 from cluster.run.journal import Event
 from cluster.tracking.registry import download, promoted_version, registered_version
-from cluster.tracking.store import connect, describe_failure, holds_a_store, tracking_uri
+from cluster.tracking.store import (
+    connect,
+    describe_failure,
+    holds_a_store,
+    reading,
+    registry_uri,
+    tracking_uri,
+)
 from mancala.client.checkout import client_version
+from mancala.client.model import Model
 from mancala.training.game import Kalah
-from selfplay_common.errors import RunError
+from selfplay_common.errors import InputError, RunError
 
 ALIAS = "published"
 PATIENCE_SECONDS = 30.0
 
 
-def record_publication(client: Any, version: Any, published: str, directory: str) -> None:
-    """Say that the registered `version` is in `directory`, as the client's version `published`."""
+def record_publication(
+    client: Any, version: Any, published: str, directory: str, replaced: str | None = None
+) -> None:
+    """Say that the registered `version` is in `directory`, as the client's version `published`.
+
+    `replaced` is the client's version that it was published over, which a rollback returns to.
+    """
     moment = datetime.now(UTC).isoformat(timespec="seconds")
     tags = {"client_version": published, "published_to": directory, "published_at": moment}
+    tags |= {"replaced": replaced} if replaced and replaced != published else {}
     for key, value in tags.items():
         client.set_model_version_tag(version.name, version.version, key, value)
     client.set_registered_model_alias(version.name, ALIAS, version.version)
@@ -29,7 +43,25 @@ def mirror_publication(client: Any, run_id: str, event: Event) -> None:
     """Record a publication that a run made of one of its own promotions."""
     published = event["kind"] == "publication" and "version" in event
     if published and (version := promoted_version(client, run_id, event["promotion"])):
-        record_publication(client, version, event["version"], event["directory"])
+        record_publication(
+            client, version, event["version"], event["directory"], event.get("replaced")
+        )
+
+
+def replaced_by(published: str) -> Model:
+    """The registered model that the client's version `published` was last published over."""
+    cause = "there is no publish to roll back: the checkout has no history, and"
+    if not holds_a_store(uri := tracking_uri()):
+        raise InputError(f"{cause} there is no MLflow store; set MLFLOW_TRACKING_URI to name one")
+    with reading(uri, registry_uri(uri)) as client:
+        same = client.search_model_versions(f"tags.client_version = '{published}'")
+        if not (same := [one for one in same if "replaced" in one.tags]):
+            raise InputError(f"{cause} the registry does not say what version {published} replaced")
+        newest = max(same, key=lambda one: one.tags["published_at"])
+        for version in _candidates(client, newest.name, wanted := newest.tags["replaced"], None):
+            if _client_version(client, version) == wanted:
+                return Model.from_bytes(*download(client, version, Kalah.weights_file))
+    raise InputError(f"{cause} version {wanted}, which came before, is not in the registry")
 
 
 def record_in_store(
@@ -38,6 +70,7 @@ def record_in_store(
     directory: str,
     source: str | None = None,
     seconds: float = PATIENCE_SECONDS,
+    replaced: str | None = None,
 ) -> str | None:
     """Record what `directory` now holds in the user's store, and give the URI of its version.
 
@@ -51,7 +84,9 @@ def record_in_store(
     def record() -> None:
         try:
             client = connect(uri) if holds_a_store(uri) else None
-            outcomes.append(client and _record(client, name, published, directory, source))
+            outcomes.append(
+                client and _record(client, name, published, directory, source, replaced)
+            )
         except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
             outcomes.append(error)
 
@@ -66,12 +101,17 @@ def record_in_store(
 
 
 def _record(
-    client: Any, name: str, published: str | None, directory: str, source: str | None
+    client: Any,
+    name: str,
+    published: str | None,
+    directory: str,
+    source: str | None,
+    replaced: str | None,
 ) -> str | None:
     if published:
         for version in _candidates(client, name, published, source):
             if _client_version(client, version) == published:
-                record_publication(client, version, published, directory)
+                record_publication(client, version, published, directory, replaced)
                 return f"models:/{version.name}/{version.version}"
     # The alias would otherwise go on naming a model that this checkout no longer holds.
     if client.search_registered_models(f"name = '{name}'"):

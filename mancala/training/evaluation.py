@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from actors.game import Player
 from cluster.display import building
 from cluster.games import make_compiler, read_opponents
 from cluster.models import find_opponent
 from cluster.run.config import Config
 from gate.gate import Gate
 from gate.match import score_pairs
-from mancala.client.forward import Network, evaluator_of
+from mancala.client.forward import evaluator_of
 from mancala.client.model import Model
+from mancala.client.player import ClientPlayer
 from mancala.lookup import game_of
 from mancala.training.game import runnable
 from mancala.training.suite import alphabeta_score, read_suite, score
@@ -32,9 +34,12 @@ def evaluate(
     if suite is not None:
         # The client's own precision, whatever the config asks of the fast path.
         network = runnable(model, make_compiler(game, "float32"))
-        found |= _suite_scores(model, network, suite, depth)
+        found |= _suite_scores(ClientPlayer(model, network, config.kalah.client), suite, depth)
     if opponent is not None:
-        player, rng = game.contender(evaluator), np.random.default_rng(config.seed)
+        player: Player = game.contender(evaluator)
+        if config.kalah.client.given:
+            player = ClientPlayer(model, runnable(model, compiler), config.kalah.client)
+        rng = np.random.default_rng(config.seed)
         found |= {"against": against, **score_pairs(game, player, opponent, pairs, rng)}
     if suite is None and against is None:
         battery = list(filter(game.suits, config.gate.battery))
@@ -46,7 +51,8 @@ def evaluate(
     return found
 
 
-def _suite_scores(model: Model, network: Network, source: str, depth: int) -> dict[str, Any]:
+def _suite_scores(client: ClientPlayer, source: str, depth: int) -> dict[str, Any]:
+    model, network = client.model, client.network
     suite = read_suite(source, model.variant)
     if model.has_value:
         scores = score(network, suite, model.variant)
@@ -55,4 +61,10 @@ def _suite_scores(model: Model, network: Network, source: str, depth: int) -> di
         alone = score(network, suite, model.variant, simulations=0)
         scores, share = replace(alone, value=None, value_rows=0), None
     rows = 0 if share is None else scores.policy_rows
-    return asdict(scores) | {"alphabeta": share, "alphabeta_depth": depth, "alphabeta_rows": rows}
+    found = asdict(scores) | {"alphabeta": share, "alphabeta_depth": depth, "alphabeta_rows": rows}
+    if client.setting.given:
+        critical = suite.critical()
+        right = suite.is_best(critical, client.actions(suite.positions[critical]))
+        found["client"] = float(right.mean()) if len(right) else None
+        found |= {"client_rows": len(right), "client_plays": client.manner}
+    return found

@@ -11,7 +11,17 @@ import typer
 
 import selfplay
 from selfplay._arguments import as_toml
-from selfplay.cli.options import Json, Model, Overrides, Rules, Simulations, positive
+from selfplay.cli.options import (
+    Depth,
+    Json,
+    Milliseconds,
+    Model,
+    Overrides,
+    Rules,
+    Search,
+    Simulations,
+    positive,
+)
 from selfplay.cli.runs import Address
 from selfplay_common.errors import InputError
 
@@ -25,6 +35,9 @@ def match(
         int, typer.Option(min=1, max=20_000, help="Pairs of games between each two players.")
     ] = 200,
     simulations: Simulations = None,
+    search: Search = None,
+    milliseconds: Milliseconds = None,
+    depth: Depth = None,
     game: Annotated[
         str | None,
         typer.Option(metavar="CONFIG", help="The game, if no player is a model. Default: Kalah."),
@@ -37,7 +50,15 @@ def match(
     if len(players) < 2:
         raise InputError("a match needs two players or more")
     found = selfplay.match(
-        *players, pairs=pairs, simulations=simulations, overrides=overrides, rules=rules, game=game
+        *players,
+        pairs=pairs,
+        simulations=simulations,
+        overrides=overrides,
+        rules=rules,
+        game=game,
+        search=search,
+        milliseconds=milliseconds,
+        depth=depth,
     )
     print(json.dumps(asdict(found)) if as_json else found)
 

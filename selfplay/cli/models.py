@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 import selfplay
-from selfplay.cli.options import Json, Model, Overrides, Pairs, Rules, Simulations, show
+from selfplay.cli.options import (
+    Depth,
+    Json,
+    Milliseconds,
+    Model,
+    Overrides,
+    Pairs,
+    Rules,
+    Search,
+    Simulations,
+    show,
+)
 from selfplay_common.errors import InputError
 
 
@@ -23,24 +34,25 @@ def evaluate(
         typer.Option(metavar="PLAYER", help="An opponent, such as minimax:6 or any model."),
     ] = None,
     pairs: Pairs = 200,
-    depth: Annotated[
-        int | None,
-        typer.Option(min=1, max=8, help="Of the client's alpha-beta, for --suite. Default: 2."),
-    ] = None,
+    depth: Depth = None,
     overrides: Overrides = None,
     as_json: Json = False,
     simulations: Simulations = None,
     rules: Rules = None,
+    search: Search = None,
+    milliseconds: Milliseconds = None,
 ) -> None:
     """Give the gate's measurements of a model, or score it on a suite or in a match."""
-    if depth is not None and suite is None:
-        raise InputError("--depth goes with --suite")
+    if depth is not None and not (suite or search or milliseconds):
+        raise InputError("--depth goes with --suite, --search or --milliseconds")
     found = selfplay.evaluate(
         selfplay.load_model(model, rules=rules),
         suite=suite,
         against=against,
         pairs=pairs,
-        depth=depth or 2,
+        depth=depth,
+        search=search,
+        milliseconds=milliseconds,
         simulations=simulations,
         overrides=overrides,
     )

@@ -35,6 +35,18 @@ Simulations = Annotated[
     int | None,
     typer.Option(min=1, max=MOST_SIMULATIONS, metavar="N", help="Of the search for a move."),
 ]
+Search = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The Kalah client's search: alphabeta, puct or none."),
+]
+Milliseconds = Annotated[
+    float | None,
+    typer.Option(callback=positive, max=60_000, metavar="MS", help="The client's time for a move."),
+]
+Depth = Annotated[
+    int | None,
+    typer.Option(min=1, max=8, metavar="N", help="The depth limit of the client's alpha-beta."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
 Overrides = Annotated[
     list[str] | None,

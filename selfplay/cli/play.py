@@ -1,12 +1,13 @@
 """`play`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import selfplay
-from selfplay.cli.options import Model, Rules
+from selfplay.cli.options import Depth, Milliseconds, Model, Rules, Search, Simulations
 from selfplay_common.errors import InputError
 
 
@@ -31,6 +32,14 @@ def play(
         typer.Option(metavar="DIR", help="Write the web page as static files, for any host."),
     ] = None,
     rules: Rules = None,
+    moves: Annotated[
+        str | None,
+        typer.Option(metavar="PITS", help="In Kalah, both sides' first moves, such as 3,6,2."),
+    ] = None,
+    search: Search = None,
+    milliseconds: Milliseconds = None,
+    depth: Depth = None,
+    simulations: Simulations = None,
 ) -> None:
     """Play a game against a model, in the terminal or the browser."""
     if web and export is not None:
@@ -39,11 +48,33 @@ def play(
         raise InputError("--port goes with --web")
     if (web or export is not None) and (side, level, seed) != (None, None, None):
         raise InputError("--side, --level and --seed are for the terminal: the page has controls")
+    as_client = any([moves, search, milliseconds, depth, simulations])
+    if (web or export is not None) and as_client:
+        raise InputError("--moves and the client's search are for the terminal")
     found = selfplay.load_model(model, rules=rules)
     if export is not None:
         found.export_page(export)
         print(f"Wrote the page to {export}. Any static host can serve that folder.")
     elif web:
         found.serve(port or 0, lambda url: print(f"Play at {url} (Ctrl-C stops)", flush=True))
+    elif as_client:
+        from selfplay.kalah.model import load_kalah
+
+        load_kalah(found).play(
+            side=side,
+            level=level,
+            seed=seed,
+            moves=_actions(moves or ""),
+            search=search,
+            milliseconds=milliseconds,
+            depth=depth,
+            simulations=simulations,
+        )
     else:
         found.play(side=side, level=level, seed=seed)
+
+
+def _actions(pits: str) -> list[int]:
+    if not re.fullmatch(r"[1-8,;\s-]*", pits):
+        raise InputError(f"--moves takes pits, counted from 1, as in 3,6,2, and not {pits!a:.40}")
+    return [int(pit) - 1 for pit in re.findall("[1-8]", pits)]

@@ -6,6 +6,8 @@ from selfplay._loading import exported_lazily
 
 if TYPE_CHECKING:
     from mancala.client.install import Publication
+    from selfplay.kalah.audits import Audit, audit
+    from selfplay.kalah.difficulties import Difficulty, opponents
     from selfplay.kalah.model import Analysis, KalahModel
     from selfplay.kalah.publishing import publish, roll_back
     from selfplay.kalah.reviews import Findings, review
@@ -13,10 +15,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Analysis",
+    "Audit",
+    "Difficulty",
     "ExactSolver",
     "Findings",
     "KalahModel",
     "Publication",
+    "audit",
+    "opponents",
     "publish",
     "review",
     "roll_back",

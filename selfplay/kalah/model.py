@@ -9,11 +9,12 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from actors.game import Game
+from actors.game import Game, Player
 from cluster.games import make_compiler
 from cluster.run.config import Config, load_config
 from mancala.client.forward import evaluator_of, forward
 from mancala.client.model import Model as Weights
+from mancala.client.player import ClientPlayer
 from mancala.engine.endgames import built_table
 from mancala.engine.features import features
 from mancala.engine.notation import parse_position
@@ -26,6 +27,7 @@ from mancala.settings import KalahSettings
 from mancala.training.evaluation import evaluate
 from mancala.training.game import runnable
 from selfplay._arguments import PathLike, as_path, check_positive, check_whole, seat_and_level
+from selfplay.kalah.searches import client_search, client_settings
 from selfplay.models import Evaluation, Model, Prediction, load_model
 from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
@@ -139,12 +141,28 @@ class KalahModel(Model):
         self.weights.save(as_path(path))
 
     def play(
-        self, *, side: int | None = None, level: int | None = None, seed: int | None = None
+        self,
+        *,
+        side: int | None = None,
+        level: int | None = None,
+        seed: int | None = None,
+        moves: Sequence[int] = (),
+        search: str | None = None,
+        milliseconds: float | None = None,
+        depth: int | None = None,
+        simulations: int | None = None,
     ) -> None:
-        """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3."""
+        """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3.
+
+        The game begins with both sides' `moves`, which are actions. With any of the last four
+        arguments the model plays as it would in the client, and not at a level.
+        """
         from selfplay.kalah.terminal_game import play
 
-        play(self.weights, *seat_and_level(side, level), seed)
+        client = client_search(search, milliseconds, depth, simulations)
+        if client.given and level is not None:
+            raise InputError("a level and the client's search are two ways to play: give one")
+        play(self.weights, *seat_and_level(side, level), seed, moves, client)
 
     def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
         from mancala.web.site import serve
@@ -156,6 +174,17 @@ class KalahModel(Model):
         from mancala.web.site import write_site
 
         write_site(self.weights, as_path(folder))
+
+    def _search_of(
+        self,
+        simulations: int | None,
+        search: str | None = None,
+        milliseconds: float | None = None,
+        depth: int | None = None,
+    ) -> list[str]:
+        if (search, milliseconds, depth) == (None, None, None):
+            return super()._search_of(simulations)
+        return client_settings(search, milliseconds, depth, simulations)
 
     def _measure(
         self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
@@ -171,6 +200,12 @@ class KalahModel(Model):
         if self.weights.version != 2:  # Only these have the fast path.
             return evaluator_of(self.weights)
         return make_compiler(game, config.cluster.precision)(dict(self.weights.arrays))
+
+    def _player(self, config: Config, game: Game) -> Player:
+        if not config.kalah.client.given:
+            return super()._player(config, game)
+        network = runnable(self.weights, make_compiler(game, config.cluster.precision))
+        return ClientPlayer(self.weights, network, config.kalah.client)
 
 
 def load_kalah(source: Model | PathLike | None) -> KalahModel:

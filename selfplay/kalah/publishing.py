@@ -5,13 +5,14 @@ from pathlib import Path
 
 from cluster.run.directory import RunDirectory
 from mancala.client import install
-from mancala.client.checks import CLIENT
+from mancala.client.checks import CLIENT, USUAL_SEARCH
 from mancala.client.install import Publication
-from mancala.client.registry_tags import record_in_store
+from mancala.client.registry_tags import record_in_store, replaced_by
 from selfplay._arguments import PathLike, as_path, environment_kept
 from selfplay.kalah.model import load_kalah
+from selfplay.kalah.searches import client_search
 from selfplay.models import Model
-from selfplay_common.errors import RunError
+from selfplay_common.errors import InputError, RunError
 
 
 def publish(
@@ -21,23 +22,45 @@ def publish(
     force: bool = False,
     dry_run: bool = False,
     record: bool = True,
+    if_better: bool = False,
+    search: str | None = None,
+    milliseconds: float | None = None,
+    depth: int | None = None,
+    simulations: int | None = None,
 ) -> Publication:
     """Check a model and install it in the checkout of the client at `to`.
 
-    A model that is clearly weaker than the installed one is refused, unless `force` skips that
-    match. A `dry_run` changes nothing. `record` moves the alias `published` in MLflow's registry.
+    A model that is clearly weaker than the installed one is refused, and with `if_better` so is one
+    that is not clearly stronger. `force` skips that match. The last four arguments say how the
+    client searches in it, by default alpha-beta for 600 ms with a depth limit of 2.
+
+    A `dry_run` changes nothing. `record` moves the alias `published` in MLflow's registry.
     """
+    if force and if_better:
+        raise InputError("force plays no match, so it does not go with if-better")
+    setting = client_search(search, milliseconds, depth, simulations).otherwise(USUAL_SEARCH)
     install.check_client(as_path(to))
     found = load_kalah(model)
-    done = install.publish_model(found.weights, as_path(to), force=force, dry_run=dry_run)
+    done = install.publish_model(
+        found.weights,
+        as_path(to),
+        force=force,
+        dry_run=dry_run,
+        if_better=if_better,
+        search=setting,
+    )
     if record and not dry_run:
         _record_or_warn(done, found.source)
     return done
 
 
+@environment_kept()
 def roll_back(to: PathLike, *, dry_run: bool = False, record: bool = True) -> Publication:
-    """Restore, byte for byte, what the last `publish` to that checkout replaced."""
-    done = install.roll_back(as_path(to), dry_run=dry_run)
+    """Restore, byte for byte, what the last `publish` to that checkout replaced.
+
+    A fresh clone has no history of its own, so there the model comes from MLflow's registry.
+    """
+    done = install.roll_back(as_path(to), dry_run=dry_run, replaced_by=replaced_by)
     if record and not dry_run:
         _record_or_warn(done, None)
     return done
@@ -48,7 +71,8 @@ def record_in_registry(done: Publication, source: str | None) -> str | None:
     """The URI of the registered version that is now published, if any. Raises RunError."""
     run = RunDirectory.holding(Path(source)) if source else None
     name = (run and run.config().tracking.registered_name) or CLIENT.name
-    return record_in_store(name, done.version, done.directory, source)
+    replaced = done.replaced if done.action == "publish" else None
+    return record_in_store(name, done.version, done.directory, source, replaced=replaced)
 
 
 def _record_or_warn(done: Publication, source: str | None) -> None:

@@ -1,20 +1,24 @@
 """Finding the mistakes in games that people played against the client."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cluster.games import make_compiler
-from mancala.client.logs import SIZE_LIMIT, Log, read_log
+from mancala.client.log_files import log_files, read_logs
+from mancala.client.logs import SIZE_LIMIT, Log, OtherVariantError
+from mancala.client.model import Model as Weights
 from mancala.client.review import Mistake, Review, Reviewer
 from mancala.engine import rules
 from mancala.engine.endgames import built_table
+from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.lookup import game_of
+from mancala.lookup import find_model, game_of
 from mancala.settings import KalahSettings
 from mancala.training.game import runnable
 from mancala.training.starts import encode_starts
@@ -45,36 +49,59 @@ class Findings:
 
         With none, nothing is written.
         """
-        check_starts_file(as_path(path), self.variant)
-        if self.review.losses:
-            positions = np.array([one.position for one, _ in self.review.losses], np.uint8)
-            with naming(as_path(path)):
-                write_atomically(as_path(path), encode_starts(positions, self.variant))
-        return len(self.review.losses)
+        positions = np.array([one.position for one, _ in self.review.losses], np.uint8)
+        return write_starts(path, positions, self.variant)
 
 
 def review(
-    log: Log | PathLike,
+    log: Log | PathLike | Sequence[PathLike],
     model: Model | PathLike | None = None,
     *,
     solve_stones: int | None = None,
     on_progress: Callable[[int], None] = lambda games: None,
 ) -> Findings:
-    """Find the moves that threw away a win or a draw, in a game log of the client's.
+    """Find the moves that threw away a win or a draw, in the client's game logs.
+
+    `log` is a file, a folder, or a list of them. With no `model`, it is the shipped one for the
+    variant that the games record.
 
     Moves with at most `solve_stones` in play are proven, and the model's search judges the rest.
     By default that is as many as is quick. `on_progress` is told how many games are done.
     """
-    weights = load_kalah(model).weights
+    if isinstance(log, Log):
+        games, weights = log, load_kalah(model).weights
+    else:
+        games, weights = games_and_judge(log, None if model is None else load_kalah(model).weights)
     game, variant = game_of(weights, KalahSettings()), weights.variant
     if not weights.has_value:
         raise InputError("this model has no value head, so it cannot judge moves")
     if solve_stones is not None:
         check_whole("solve_stones", solve_stones, 0, 128)
-    games = log if isinstance(log, Log) else read_log(as_path(log), variant)
     network, table = runnable(weights, make_compiler(game)), built_table(variant, game.table_stones)
     found = Reviewer(network, variant, table, solve_stones).review(games, on_progress)
     return Findings(games, found, variant)
+
+
+def games_and_judge(
+    logs: PathLike | Sequence[PathLike], model: Weights | None
+) -> tuple[Log, Weights]:
+    paths = logs if isinstance(logs, Sequence) and not isinstance(logs, str) else [logs]
+    files = log_files([as_path(path) for path in paths])
+    if model is None:
+        try:
+            return read_logs(files, (model := find_model(None)).variant), model
+        except OtherVariantError as error:
+            model = find_model(error.model)
+    return read_logs(files, model.variant), model
+
+
+def write_starts(path: PathLike, positions: Positions, variant: Variant) -> int:
+    """Write the positions for `selfplay.start_file`, if there are any, and count them."""
+    check_starts_file(as_path(path), variant)
+    if len(positions):
+        with naming(as_path(path)):
+            write_atomically(as_path(path), encode_starts(positions, variant))
+    return len(positions)
 
 
 def check_starts_file(starts: Path, variant: Variant) -> None:
@@ -104,6 +131,7 @@ def findings(log: Log, found: Review) -> dict[str, Any]:
         game = log.games[mistake.game]
         return {
             "game": mistake.game + 1,
+            "file": log.game_files[mistake.game] if log.game_files else None,
             "line": game.place.line,
             "game_id": game.game_id,
             "move": mistake.move,
@@ -127,5 +155,8 @@ def findings(log: Log, found: Review) -> dict[str, Any]:
         "mistakes": [described(mistake) for mistake in found.mistakes],
         "losses": [described(mistake) | {"games": count} for mistake, count in found.losses],
         "unexplained_losses": found.unexplained,
-        "problems": [{**place._asdict(), "cause": cause} for place, cause in log.problems],
+        "problems": [
+            {"file": file, **place._asdict(), "cause": cause}
+            for (place, cause), file in zip_longest(log.problems, log.problem_files)
+        ],
     }

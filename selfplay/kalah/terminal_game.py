@@ -1,12 +1,13 @@
 """`selfplay play` in the terminal. The person sits below the board, and pits count from 1."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cluster.games import make_compiler
 from mancala.client.model import Model
+from mancala.client.player import ClientPlayer
 from mancala.engine import rules
 from mancala.engine.endgames import built_table
 from mancala.engine.rules import Positions
@@ -14,9 +15,10 @@ from mancala.engine.variant import Variant
 from mancala.lookup import game_of
 from mancala.playing.analysis import Analysis
 from mancala.playing.levels import LEVELS, Engine, valuing_by_stores
-from mancala.settings import KalahSettings
+from mancala.settings import ClientSearch, KalahSettings
 from mancala.training.game import runnable
 from selfplay_common.console import Ask, conversation
+from selfplay_common.errors import InputError
 
 RULES = """\
 Sow a pit of your row, the lower one: its stones go anticlockwise, one a pocket, through your store
@@ -26,8 +28,16 @@ EMPTY_CAPTURE = "In this variant you bank that stone even if nothing faces it."
 COMMANDS = "h hint, u undo, l N level, n new game, s new game in the other seat, ? help, q quit"
 
 
-def play(model: Model, side: int, level: int, seed: int | None) -> None:
+def play(
+    model: Model,
+    side: int,
+    level: int,
+    seed: int | None,
+    moves: Sequence[int] = (),
+    search: ClientSearch | None = None,
+) -> None:
     game, variant = game_of(model, KalahSettings()), model.variant
+    check_moves(moves, variant)
     if sys.stderr.isatty():
         print("Loading. The first time on a machine, this compiles the search.", file=sys.stderr)
     network = runnable(model, make_compiler(game))
@@ -36,8 +46,22 @@ def play(model: Model, side: int, level: int, seed: int | None) -> None:
     table = built_table(variant, game.table_stones)
     engine = Engine(network, variant, table, np.random.default_rng(seed))
     session = TerminalSession(engine, variant, side, level, lambda text: print(text, flush=True))
+    if search and search.given:
+        # In the client's own precision, as in an audit.
+        session.client = ClientPlayer(
+            model, runnable(model, make_compiler(game, "float32")), search
+        )
     with conversation() as ask:
-        session.run(ask)
+        session.run(ask, moves)
+
+
+def check_moves(moves: Sequence[int], variant: Variant) -> None:
+    position = variant.start()
+    for number, action in enumerate(moves, start=1):
+        if action not in np.flatnonzero(rules.legal(position)[0]):
+            why = "the game is over" if rules.finished(position)[0] else "there is no stone to sow"
+            raise InputError(f"move {number} of those given is illegal: {why}")
+        position = rules.play(position, np.array([action]), variant)
 
 
 class TerminalSession:
@@ -51,11 +75,13 @@ class TerminalSession:
         self._position = variant.start()
         self._earlier: list[Positions] = []
         """The position before each of the person's moves."""
+        self.client: ClientPlayer | None = None
+        """If set, it makes the model's moves until the person chooses a level."""
 
-    def run(self, ask: Ask) -> None:
-        """Play until the person quits."""
+    def run(self, ask: Ask, moves: Sequence[int] = ()) -> None:
+        """Make both sides' `moves`, and then play until the person quits."""
         self._say(f"Type a pit's number, or: {COMMANDS}.")
-        self._begin()
+        self._begin(moves)
         while (line := ask(self._prompt())) and self._obey(line.lower().split()):
             pass
 
@@ -95,10 +121,16 @@ class TerminalSession:
                 self._sow(" ".join(words))
         return True
 
-    def _begin(self) -> None:
+    def _begin(self, moves: Sequence[int] = ()) -> None:
         self._position, self._earlier = self._variant.start(), []
         turn = "second" if self._side else "first"
-        self._say(f"New game of {self._variant.name} at {self._named_level()}. You move {turn}.")
+        way = f"at {self._named_level()}"
+        if self.client:
+            way = f"against a model that plays {self.client.manner}"
+        self._say(f"New game of {self._variant.name} {way}. You move {turn}.")
+        for action in moves:
+            self._show()
+            self._move(action)
         self._answer()
 
     def _sow(self, text: str) -> None:
@@ -109,24 +141,27 @@ class TerminalSession:
         elif not self._position[0, action]:
             self._say(f"Pit {text} is empty.")
         else:
-            self._earlier.append(self._position)
-            self._move("You", action)
+            self._move(action)
             self._answer()
 
     def _answer(self) -> None:
         """Show the board, and again after each move that the model has to make."""
         self._show()
         while not self._over and self._position[0, -1] != self._side:
-            self._move("The model", self._engine.move(self._position, LEVELS[self._level]))
+            if self.client:
+                self._move(int(self.client.actions(self._position)[0]))
+            else:
+                self._move(self._engine.move(self._position, LEVELS[self._level]))
             self._show()
         if self._over:
             self._say(describe_result(self._view()))
 
-    def _move(self, who: str, action: int) -> None:
-        before, self._position = (
-            self._position,
-            rules.play(self._position, np.array([action]), self._variant),
-        )
+    def _move(self, action: int) -> None:
+        before = self._position
+        if by_person := before[0, -1] == self._side:
+            self._earlier.append(before)
+        self._position = rules.play(before, np.array([action]), self._variant)
+        who = "You" if by_person else "The model"
         self._say(f"{who} {describe_move(before, action, self._position)}.")
 
     def _undo(self) -> None:
@@ -139,7 +174,7 @@ class TerminalSession:
 
     def _choose_level(self, text: str) -> None:
         if text in map(str, LEVELS):
-            self._level = int(text)
+            self._level, self.client = int(text), None
             self._say(f"The model now plays at {self._named_level()}.")
         else:
             levels = ", ".join(f"{number} {level.name}" for number, level in LEVELS.items())

@@ -2,13 +2,15 @@
 
 import typer
 
+from selfplay.cli.kalah.audit import audit
+from selfplay.cli.kalah.opponents import opponents
 from selfplay.cli.kalah.publish import publish
 from selfplay.cli.kalah.review import review
 from selfplay.cli.options import Board, Json, Overrides, Seconds, Side
 
 
 def add_to(program: typer.Typer) -> None:
-    for command in (solve, publish, review):
+    for command in (solve, publish, review, audit, opponents):
         program.command()(command)
 
 

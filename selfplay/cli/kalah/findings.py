@@ -6,13 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from rich import progress as bars
 
 from cluster.display import Screen
-from mancala.client.logs import read_log
 from mancala.client.model import Model
 from selfplay.kalah import reviews
 from selfplay.kalah.model import KalahModel
@@ -25,15 +25,20 @@ Findings = dict[str, Any]
 
 
 def review(
-    path: Path, model: Model, solve_stones: int | None, starts: Path | None, top: int, as_json: bool
+    path: Path | Sequence[Path],
+    model: Model | None,
+    solve_stones: int | None,
+    starts: Path | None,
+    top: int,
+    as_json: bool,
 ) -> None:
-    if not model.has_value:
+    if model and not model.has_value:
         raise InputError("this model has no value head, so it cannot judge moves")
-    log = read_log(path, model.variant)
+    log, model = reviews.games_and_judge(path, model)
     if starts is not None:
         reviews.check_starts_file(starts, model.variant)  # Before the work, not after it.
-    for problem in log.problems:
-        print(f"warning: skipped {problem}", file=sys.stderr)
+    for problem, file in zip_longest(log.problems, log.problem_files):
+        print(f"warning: skipped {f'{file!r}, ' if file else ''}{problem}", file=sys.stderr)
     with handlers_restored(), _progress(len(log.games)) as report:
         # Python would hold Ctrl-C back until the solver returned, and there is nothing to save.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -72,7 +77,7 @@ def _progress(games: int) -> Iterator[Callable[[int], None]]:
 
 
 def describe(found: Findings, top: int) -> str:
-    """Numbers and our own words alone: no text of the log's reaches the terminal."""
+    """Numbers, quoted file names and our own words: no text of the log's reaches the terminal."""
     seats = [
         [("first", "second")[seat["model_side"]], *map(seat.get, ("games", "won", "drawn", "lost"))]
         for seat in found["seats"]
@@ -108,12 +113,14 @@ def _listing(title: str, mistakes: list[dict[str, Any]], keys: list[str], top: i
             f"{one['before']} to {one['after']}",
             "proven" if one["proven"] else "estimated",
             ",".join(map(str, one["pockets"])),
+            repr(one["file"]) if one.get("file") else "",
         ]
         for one in shown
     ]
     if len(shown) < len(mistakes):
         title += f", the first {len(shown):,} of {len(mistakes):,} (--top 0 lists all)"
-    return f"{title}:\n{_table([*keys, 'change', 'basis', 'board'], rows)}"
+    heads = [*keys, "change", "basis", "board", "file" if shown[0].get("file") else ""]
+    return f"{title}:\n{_table(heads, rows)}"
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

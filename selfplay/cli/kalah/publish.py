@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from selfplay.cli.options import Json, Model
+from selfplay.cli.options import Depth, Json, Milliseconds, Model, Search, Simulations
 from selfplay_common.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -32,10 +32,20 @@ def publish(
     as_json: Json = False,
     # For a run, whose mirror records its publications.
     record: Annotated[bool, typer.Option(hidden=True)] = True,
+    if_better: Annotated[
+        bool, typer.Option("--if-better", help="Refuse a model that is not clearly stronger.")
+    ] = False,
+    search: Search = None,
+    milliseconds: Milliseconds = None,
+    depth: Depth = None,
+    simulations: Simulations = None,
 ) -> None:
     """Install a model in a checkout of the game client."""
-    if rollback and (model is not None or force):
-        raise InputError("--rollback restores what was replaced, so it takes no --model or --force")
+    if rollback and any([model, force, if_better, search, milliseconds, depth, simulations]):
+        raise InputError(
+            "--rollback restores what was replaced, so it takes no --model or --force, "
+            "and plays no match"
+        )
 
     from cluster.models import locate
     from mancala.client.install import check_client
@@ -46,7 +56,18 @@ def publish(
         source, done = None, publishing.roll_back(to, dry_run=dry_run, record=False)
     else:
         found = KalahModel(source := locate(model))
-        done = publishing.publish(found, to=to, force=force, dry_run=dry_run, record=False)
+        done = publishing.publish(
+            found,
+            to=to,
+            force=force,
+            dry_run=dry_run,
+            record=False,
+            if_better=if_better,
+            search=search,
+            milliseconds=milliseconds,
+            depth=depth,
+            simulations=simulations,
+        )
     if not as_json:
         if source:
             print(f"Model: {'the shipped champion' if model is None else source}")
@@ -77,7 +98,7 @@ def _describe(done: "Publication", dry_run: bool) -> list[str]:
     elif done.action == "publish":
         lines.append("The client can load the model, and it passes the regression position.")
     if done.match:
-        lines.append(f"Against the installed model {done.match}.")
+        lines.append(f"Against the installed model {done.match}, playing {done.plays}.")
     elif done.unmatched:
         lines.append(f"No match was played: {done.unmatched}.")
     lines += [f"{did('Wrote', 'write')} {place}" for place in done.written]
@@ -88,6 +109,8 @@ def _describe(done: "Publication", dry_run: bool) -> list[str]:
     lines.append(f"Client version: {done.version or 'none, as there is no model'}{was}")
     if dry_run:
         return [*lines, "This was a dry run, and nothing was changed."]
+    if done.action == "none" and not done.repaired:
+        return lines
     return [
         *lines,
         f"Rebuild the client, or browsers will keep their cached model: run `{REBUILD}` "

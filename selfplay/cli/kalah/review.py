@@ -9,7 +9,10 @@ from selfplay.cli.options import Json, Model
 
 
 def review(
-    log: Annotated[Path, typer.Argument(metavar="FILE", help="The client's game log.")],
+    log: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="The client's game logs, or folders of them."),
+    ],
     model: Model = None,
     solve_stones: Annotated[
         int | None,
@@ -36,4 +39,6 @@ def review(
     from mancala.lookup import find_model
     from selfplay.cli.kalah.findings import review
 
-    review(log, find_model(model), solve_stones, save_starts, top, as_json)
+    review(
+        log, None if model is None else find_model(model), solve_stones, save_starts, top, as_json
+    )
