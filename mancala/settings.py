@@ -13,7 +13,10 @@ class SearchSettings(Settings):
     simulations: int = Field(default=32, ge=1, le=10_000)
     """The number of simulations for each move in self-play."""
     endgame_boost: dict[int, Annotated[int, Field(ge=1, le=64)]] = {}
-    """Maps a number of stones in play to a factor that multiplies simulations at or below it."""
+    """Maps a number of stones in play to a factor that multiplies simulations at or below it.
+
+    The lowest number that applies decides, so `{48 = 4, 36 = 1}` deepens only the opening.
+    """
     exploration: float = Field(default=1.0, gt=0, le=100)
     """The exploration constant of PUCT."""
     noise_weight: float = Field(default=0.25, ge=0, le=1)

@@ -1,10 +1,11 @@
 """The search for games that a model fails to win in the client, from positions that are won."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +66,8 @@ class Auditor:
         self._utility = utilities(game.variant, game.settings.labels.margin_weight)
         self._search = Search(network, game.variant, game.solver.table, self._utility, PLAY_TO_WIN)
         self._answers: dict[bytes, int] = {}
-        self._deadline = np.inf
+        # Loads the kernels, outside any seat's time.
+        self._judged(self._answered(np.inf, game.variant.start()), np.zeros(1, np.int64))
 
     def audit(
         self,
@@ -75,20 +77,20 @@ class Auditor:
         say: Callable[[str], None] = lambda _: None,
     ) -> SeatAudit:
         """Search ever more widely, until the time is up or there are so many lines."""
-        self._deadline, asked = time.monotonic() + seconds, len(self._answers)
-        adversary = Adversary(self._game, self._answered, self._judged, floor=-2)
+        deadline, asked = time.monotonic() + seconds, len(self._answers)
+        adversary = Adversary(self._game, partial(self._answered, deadline), self._judged, floor=-2)
         starts, lines = self._starts(side), dict[bytes, Line]()
         width, finished, exhaustive = FIRST_WIDTH, 0, False
-        while time.monotonic() < self._deadline and len(lines) < most_lines and not exhaustive:
+        while time.monotonic() < deadline and len(lines) < most_lines and not exhaustive:
             fronts: list[Front] = []
             with suppress(_OutOfTime):
                 for front in adversary.attack(starts, np.full(len(starts), side), width):
                     fronts.append(front)
                 finished, exhaustive = width, all(len(one.values) < width for one in fronts)
-            for positions in self._beating(fronts, side):
-                lines.setdefault(positions[-1].tobytes(), self._line(positions, side))
-                if len(lines) == most_lines:
-                    break
+            # Lines that differ for a while often end alike.
+            for positions in self._beating(fronts, side, 10 * most_lines):
+                if len(lines) < most_lines:
+                    lines.setdefault(positions[-1].tobytes(), self._line(positions, side))
             say(f"Side {side}, {width:,} positions a move: {len(lines):,} found so far.")
             width *= WIDENING
         return SeatAudit(side, (*lines.values(),), finished, len(self._answers) - asked, exhaustive)
@@ -99,16 +101,19 @@ class Auditor:
             return start
         return self._game.branches(start).positions[list(LOSING_FIRST_MOVES)]
 
-    def _answered(self, positions: Positions) -> Positions:
+    def _answered(self, deadline: float, positions: Positions) -> Positions:
+        return rules.play(positions, self._actions(positions, deadline), self._variant)
+
+    def _actions(self, positions: Positions, deadline: float) -> NDArray[np.int64]:
         keys = [position.tobytes() for position in positions]
         fresh = [row for row, key in enumerate(keys) if key not in self._answers]
         for first in range(0, len(fresh), MOVES_AT_ONCE):
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > deadline:
                 raise _OutOfTime
             rows = fresh[first : first + MOVES_AT_ONCE]
             actions = self._client.actions(positions[rows]).tolist()
             self._answers.update(zip((keys[row] for row in rows), actions, strict=True))
-        return rules.play(positions, np.array([self._answers[key] for key in keys]), self._variant)
+        return np.array([self._answers[key] for key in keys], np.int64)
 
     def _judged(self, positions: Positions, seats: NDArray[np.int64]) -> Floats:
         """Minus infinity is a proof that the model cannot win against perfect play."""
@@ -125,22 +130,24 @@ class Auditor:
         values[stores > variant.total // 2] = np.inf
         return values
 
-    def _beating(self, fronts: list[Front], side: int) -> Iterator[list[Positions]]:
-        """The positions of each game that beats the model, with the adversary's end perfect."""
-        for number, front in enumerate(fronts, start=1):
-            for row in np.flatnonzero(front.beaten).tolist():
-                line = list(line_to(fronts[:number], row)[:, None])
-                if not np.array_equal(line[0], self._variant.start()):
-                    line.insert(0, self._variant.start())
-                while not rules.finished(last := line[-1])[0]:
-                    if last[0, -1] == side:
-                        action = self._client.actions(last)
-                    else:
-                        action = self._game.solver.margins(last).argmax(axis=1)
-                    line.append(rules.play(last, action, self._variant))
-                yield line
+    def _beating(self, fronts: list[Front], side: int, most: int) -> list[Positions]:
+        """The positions of so many games that beat the model, with the adversary's end perfect."""
+        ends = (
+            (number, row)
+            for number, front in enumerate(fronts, start=1)
+            for row in np.flatnonzero(front.beaten).tolist()
+        )
+        lines = [list(line_to(fronts[:number], row)) for number, row in islice(ends, most)]
+        while going := [line for line in lines if not rules.finished(line[-1][None])[0]]:
+            lasts = np.array([line[-1] for line in going])
+            actions, theirs = self._game.solver.margins(lasts).argmax(axis=1), lasts[:, -1] == side
+            actions[theirs] = self._actions(lasts[theirs], np.inf)
+            for line, after in zip(going, rules.play(lasts, actions, self._variant), strict=True):
+                line.append(after)
+        before = [] if len(self._starts(side)) == 1 else [self._variant.start()[0]]
+        return [np.array(before + line)[:, None] for line in lines]
 
-    def _line(self, positions: list[Positions], side: int) -> Line:
+    def _line(self, positions: Positions, side: int) -> Line:
         def action(before: Positions, after: Positions) -> int:
             _, actions, reached = self._game.branches(before)
             return int(actions[(reached == after).all(axis=1)][0])

@@ -125,10 +125,10 @@ def _candidates(client: Any, name: str, published: str, source: str | None) -> I
     """Versions that may hold the published bytes, likeliest first."""
     if source and source.startswith("models:"):
         yield registered_version(client, source)
+    known = client.search_model_versions(f"tags.client_version = '{published}'")
+    yield from sorted(known, key=lambda one: (one.name != name, -int(one.version)))
     versions = client.search_model_versions(f"name = '{name}'")
-    yield from sorted(
-        versions, key=lambda one: (one.tags.get("client_version") != published, -int(one.version))
-    )
+    yield from sorted(versions, key=lambda one: -int(one.version))
 
 
 def _client_version(client: Any, version: Any) -> str | None:

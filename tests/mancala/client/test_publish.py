@@ -15,6 +15,7 @@ from pathlib import Path
 import client_data
 import numpy as np
 import pytest
+import torch
 from command import answers
 
 from cluster.display import Display
@@ -22,6 +23,8 @@ from cluster.run.config import checked
 from cluster.run.directory import RunDirectory
 from cluster.run.progress import Counters, Progress
 from cluster.tracking.store import connect
+from learner.settings import LearnerSettings, settings_of
+from learner.training import Trainer
 from mancala.client.auto_publish import AutoPublisher
 from mancala.client.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
 from mancala.client.checks import check_regression, client_files, compare
@@ -51,6 +54,7 @@ def linear(bias, gain=0):
 
 
 GREEDY = linear([0, 0, 0, 0.2, 0, 0.1], gain=1)
+AS_GREEDY = linear([1, 1, 1, 1.2, 1, 1.1], gain=1)
 THOUGHTLESS = linear([5, 4, 0, 1, 3, 0])
 BLUNDERER = linear([0, 0, 1, 0, 0, 0])
 
@@ -182,14 +186,44 @@ def test_publishing_the_installed_model_changes_nothing_unless_the_set_is_mixed(
 def test_a_weaker_model_needs_force_and_a_stronger_or_equal_one_does_not(client):
     publish_model(THOUGHTLESS, client)
     assert publish_model(GREEDY, client).match.score > 0.7
-    twin = Model(GREEDY.arrays, GREEDY.strings | {"note": "twin"})
-    assert publish_model(twin, client).match.score == 0.5
+    assert publish_model(AS_GREEDY, client).match.score == 0.5
     before = everything(client)
     with pytest.raises(InputError, match=r"weaker than the one installed: it scored \d"):
         publish_model(THOUGHTLESS, client)
     assert everything(client) == before
     publish_model(THOUGHTLESS, client, force=True)
     assert installed(client) == THOUGHTLESS.to_bytes(".bin")
+
+
+def test_if_better_refuses_a_model_that_is_only_as_good(client):
+    publish_model(THOUGHTLESS, client, if_better=True)
+    assert publish_model(GREEDY, client, if_better=True).match.stronger
+    with pytest.raises(InputError, match=r"not clearly stronger.*50\.0%.*with no search"):
+        publish_model(AS_GREEDY, client, if_better=True)
+
+
+def test_a_runs_untrained_copy_of_the_installed_model_keeps_its_version(client, kalah):
+    model = client_data.model()
+    Checkout(client).install(client_files(model))
+    first, before = publish_model(model, client), visible(client)
+    weights = kalah.adopt(model.to_bytes(".bin"))
+    shape = settings_of(weights, kalah.layout)
+    network = Trainer(kalah.layout, shape, LearnerSettings(), 0).network
+    network.load(weights)
+    network.adapt_to(torch.tensor(kalah.features(kalah.starts(500, np.random.default_rng(0)))))
+    copy = Model.from_weights(network.weights(), kalah.variant, {"training_steps": "0"})
+    for force in (False, True):
+        done = publish_model(copy, client, force=force)
+        assert version_of(copy) != first.version == done.version and done.action == "none"
+    assert visible(client) == before
+    (client / GZ).unlink()
+    assert publish_model(copy, client).version == first.version and installed(client) == before[BIN]
+
+
+def test_publish_plays_its_match_under_the_search_that_is_asked_for(client, capsys):
+    Checkout(client).install(client_files(client_data.model()))
+    publish(client, "ppo", record=False, milliseconds=5000, depth=1)
+    assert "the client's alpha-beta, depth limit 1 in 5,000 ms" in capsys.readouterr().out
 
 
 def test_under_the_clients_search_random_weights_are_weaker_than_trained_ones():
@@ -423,6 +457,33 @@ def test_the_registry_follows_what_the_client_holds(client, tmp_path, capsys):
     assert after(tmp_path / "stranger.bin", force=True) == (None, None)
     assert after(rollback=True) == ("models:/kalah-6-4/2", 2)
     assert "published_at" not in store.get_model_version("kalah-6-4", 3).tags
+
+
+def test_a_fresh_clone_rolls_back_from_the_registry(client, tmp_path, sqlite_store):
+    def in_a_fresh_clone(source=None, **options):
+        shutil.rmtree(client / ".selfplay", ignore_errors=True)
+        publish(client, source, **options)
+
+    publish_model(AS_GREEDY, client)
+    with pytest.raises(InputError, match="the registry does not say what version"):
+        in_a_fresh_clone(rollback=True)
+    models = [THOUGHTLESS, GREEDY, linear([0, 0, 0, 1, 0, 0])]
+    sqlite_store.create_registered_model("ours")
+    for number, model in enumerate(models, start=1):
+        (folder := tmp_path / str(number)).mkdir()
+        model.save(folder / "mancala_weights.bin")
+        sqlite_store.create_model_version("ours", folder.as_uri())
+        in_a_fresh_clone(f"models:/ours/{number}", force=True)
+
+    in_a_fresh_clone(rollback=True, dry_run=True)
+    assert installed(client) == models[2].to_bytes(".bin")
+    in_a_fresh_clone(rollback=True)
+    assert installed(client) == GREEDY.to_bytes(".bin")
+    assert int(sqlite_store.get_registered_model("ours").aliases["published"]) == 2
+    publish(client, rollback=True)
+    assert installed(client) == THOUGHTLESS.to_bytes(".bin")
+    with pytest.raises(InputError, match="which came before, is not in the registry"):
+        publish(client, rollback=True)
 
 
 def test_a_store_that_is_down_or_silent_does_not_stop_a_publish(client, monkeypatch, capsys):

@@ -17,6 +17,7 @@ from actors.worker import Job, Worker
 from cluster.games import make_compiler, read_run_files
 from cluster.run.config import load_config
 from mancala.client import logs
+from mancala.client.log_files import log_files, read_logs
 from mancala.client.logs import parse_log, read_log
 from mancala.client.review import Reviewer
 from mancala.engine import rules
@@ -28,6 +29,7 @@ from mancala.training.positions import held_out
 from mancala.training.starts import decode_starts, encode_starts
 from mancala.training.suite import read_suite
 from selfplay.cli.kalah import findings as reviewing
+from selfplay.kalah.reviews import games_and_judge
 from selfplay_common.errors import InputError
 
 KALAH, SMALL = Variant(), Variant(4, 1)
@@ -83,6 +85,43 @@ def true_mistakes(seeds, variant, stones):
                 if after < before:
                     found[game, move] = (side != seed % 2, before, after)
     return found
+
+
+def test_files_and_folders_read_as_one_log_and_say_where_each_game_is(tmp_path):
+    (uploads := tmp_path / "uploads" / "May").mkdir(parents=True)
+    for seed in range(3):
+        (uploads / f"{seed}.JSON").write_text(json.dumps(entry(seed)))
+    (uploads / "notes.txt").write_text("one\ntwo\n")
+    (uploads / "photo.png").write_bytes(b"\x89PNG")
+    (uploads / ".DS_Store").write_bytes(b"\0")
+    (desktop := tmp_path / "games.jsonl").write_bytes(log_of([3, 4]) + b"{")
+    log = read_logs(log_files([uploads.parent, desktop, uploads / "1.JSON"]), KALAH)
+    assert (log.positions == parse_log(log_of(range(5)), KALAH).positions).all()
+    assert log.game_files == [str(uploads / f"{n}.JSON") for n in range(3)] + [str(desktop)] * 2
+    assert log.problem_files == [str(desktop), str(uploads / "notes.txt")]
+
+    (found,) = answers("review", uploads, desktop, "--solve-stones", 10)
+    assert found["games"] == 5 and {one["file"] for one in found["mistakes"]} <= {*log.game_files}
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="empty: holds no file"):
+        log_files([tmp_path / "empty"])
+
+
+def test_a_game_of_another_variant_is_named_and_gets_the_model_that_fits(tmp_path):
+    six, path = Variant(6, 6), tmp_path / "game.jsonl"
+    path.write_text(json.dumps(entry(0, six) | {"variant": "kalah-6-6"}))
+    log, model = games_and_judge(path, None)
+    assert len(log.games) == 1 and model.variant == six
+    with pytest.raises(InputError, match="a game of kalah-6-6, so review it with --model kalah66"):
+        games_and_judge(path, find_model("champion"))
+
+    path.write_bytes(log_of([0], six))
+    with pytest.raises(
+        InputError, match="whole game of kalah-6-6, so review it with --model kalah66"
+    ):
+        games_and_judge(path, None)
+    (problem,) = parse_log(log_of([0]) + log_of([1], Variant(5, 3)), KALAH).problems
+    assert "kalah-5-3, so review it with a --model of that variant" in problem.cause
 
 
 def test_a_log_is_replayed_as_the_plain_rules_play_it():
@@ -318,7 +357,10 @@ START["pockets"] = [9, 0, 8, 0, 7, 0, 1, 0, 6, 0, 5, 0, 10, 2]
         (START | {"pockets": [10**400] * 14}, "not a start position"),
         (START | {"pockets": [4] * 14}, "holds 56 stones"),
         (START | {"pockets": [0, 0, 0, 0, 0, 0, 24] * 2}, "the game is over"),
-        (START | {"pockets": [4, 4, 4, 4, 4, 4, 0] * 2}, "belongs to a built-in suite"),
+        (
+            START | {"pockets": [1, 6, 6, 6, 6, 5, 0, 4, 4, 0, 1, 6, 0, 3]},
+            "belongs to a built-in suite",
+        ),
     ],
     ids=lambda value: str(value)[-30:],
 )

@@ -10,6 +10,7 @@ from mancala.client.forward import network_of
 from mancala.engine.rules import stones_left
 from mancala.engine.variant import Variant
 from mancala.training import suite as suites
+from mancala.training.positions import held_out
 from mancala.training.suite import Scores, Suite, alphabeta_score, read_suite, score
 from selfplay_common.errors import InputError
 
@@ -47,9 +48,14 @@ def test_the_built_in_suites_agree_with_brute_force_on_small_endgames():
     np.testing.assert_array_equal(suite.margins[small], np.array(exact, float))
 
 
+def test_the_start_and_the_positions_after_a_first_move_are_trained_on(kalah):
+    start = kalah.first_position()
+    assert not held_out(np.vstack([start, kalah.branches(start).positions]), Variant()).any()
+
+
 def test_an_untrained_network_scores_near_chance_on_the_openings():
     scores = score(network_of(client_data.model()), read_suite("openings", Variant()), Variant())
-    assert (scores.value_rows, scores.policy_rows, scores.puct_rows) == (639, 417, 417)
+    assert (scores.value_rows, scores.policy_rows, scores.puct_rows) == (633, 412, 412)
     assert [scores.value, scores.policy, scores.puct] == pytest.approx([0.46, 0.47, 0.51], abs=0.03)
 
 
