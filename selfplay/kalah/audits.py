@@ -48,10 +48,10 @@ class Audit:
         for line in self.lines:
             position = self.variant.start()
             for action in line.moves:
-                found += [position[0]] * (position[0, -1] == line.model_side)
+                if position[0, -1] == line.model_side:
+                    found.append(position[0])
                 position = rules.play(position, np.array([action]), self.variant)
-        positions = np.unique(np.array([*found, *self.variant.start(0)], np.uint8), axis=0)
-        return write_starts(path, positions, self.variant)
+        return write_starts(path, np.unique(np.array(found, np.uint8), axis=0), self.variant)
 
 
 def audit(
