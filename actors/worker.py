@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from actors.game import Branching, BranchingGame, Compiler, Game, Player
 from actors.loop import play_games
 from actors.mistakes import adversary_starts, disagreement, in_proportion
-from selfplay_common.arrays import Evaluator, Floats, Weights
+from selfplay_common.arrays import Evaluator, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
@@ -106,43 +106,58 @@ class Worker:
         if champion is not None and settings.opponents.get(PAST_CHAMPION):
             players[PAST_CHAMPION] = game.contender(self._compiler(champion))
         seating = self._seating(list(players), rng)
-        usual = settings.games - int(settings.revisit_share * settings.games)
-
-        def records_from(starts: np.ndarray, seats: np.ndarray) -> np.ndarray:
-            return game.records(play_games(game, starts, [*players.values()], seats, rng), rng)
-
-        def errors_in(records: np.ndarray) -> Floats:
-            return disagreement(game.layout, evaluator, game.batch(records, rng))
-
-        records = records_from(self._starts(seating[:usual], evaluator, rng), seating[:usual])
-        if len(again := seating[usual:]):
-            positions = cast(Branching, game).positions_of(records)
-            going = ~game.finished(positions)
-            hardest = in_proportion(errors_in(records)[going] ** 2, len(again), rng)
-            self._hand_the_move_to_the_learner(starts := positions[going][hardest], again)
-            records = np.concatenate([records, records_from(starts, again)])
+        usual, again = np.split(
+            seating, [max(len(seating) - self._count(settings.revisit_share), 1)]
+        )
+        records = self._records(self._starts(usual, evaluator, rng), usual, players, rng)
+        if len(again):
+            starts = self._revisited(records, again, evaluator, rng)
+            records = np.concatenate([records, self._records(starts, again, players, rng)])
         if len(records) and (settings.focus or settings.kept_share < 1):
+            errors = disagreement(game.layout, evaluator, game.batch(records, rng))
             count = math.ceil(settings.kept_share * len(records))
-            records = records[in_proportion(errors_in(records) ** settings.focus, count, rng)]
+            records = records[in_proportion(errors**settings.focus, count, rng)]
         counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
         return Played(records, dict(zip(players, counts, strict=True)))
 
+    def _count(self, share: float) -> int:
+        return math.ceil(share * self._settings.games)
+
+    def _records(
+        self, starts: np.ndarray, seating: np.ndarray, players: Mapping[str, Player], rng: Generator
+    ) -> np.ndarray:
+        trace = play_games(self._game, starts, list(players.values()), seating, rng)
+        return self._game.records(trace, rng)
+
     def _starts(self, seating: np.ndarray, evaluator: Evaluator, rng: Generator) -> np.ndarray:
         game, settings = self._game, self._settings
-        starts, chosen = game.starts(len(seating), rng), np.zeros(len(seating), np.bool_)
-        if count := int(settings.adversary_share * settings.games):
-            starts[:count] = adversary_starts(cast(BranchingGame, game), evaluator, count, rng)
-            chosen[:count] = True
+        starts = game.starts(len(seating), rng)
+        chosen = np.arange(len(starts)) < self._count(settings.adversary_share)
+        if count := chosen.sum():
+            starts[chosen] = adversary_starts(cast(BranchingGame, game), evaluator, count, rng)
         if self._given is not None:
-            games = np.flatnonzero(rng.random(len(starts)) < settings.start_share)
+            share = settings.start_share * settings.games / max(len(starts) - count, 1)
+            games = np.flatnonzero((rng.random(len(starts)) < share) & ~chosen)
             starts[games], chosen[games] = rng.choice(self._given, len(games)), True
-        self._hand_the_move_to_the_learner(starts, seating, chosen)
+        self._give_the_learner_the_move(starts, seating, chosen)
         return starts
 
-    def _hand_the_move_to_the_learner(
-        self, starts: np.ndarray, seating: np.ndarray, chosen: np.ndarray | bool = True
+    def _revisited(
+        self, records: np.ndarray, seating: np.ndarray, evaluator: Evaluator, rng: Generator
+    ) -> np.ndarray:
+        game = cast(BranchingGame, self._game)
+        records = records[~game.finished(game.positions_of(records))]
+        if not len(records):
+            return game.starts(len(seating), rng)
+        errors = disagreement(game.layout, evaluator, game.batch(records, rng))
+        starts = game.positions_of(records[in_proportion(errors**2, len(seating), rng)])
+        self._give_the_learner_the_move(starts, seating, np.ones(len(starts), np.bool_))
+        return starts
+
+    def _give_the_learner_the_move(
+        self, starts: np.ndarray, seating: np.ndarray, chosen: np.ndarray
     ) -> None:
-        """A start that was chosen for its lesson is of no use if an opponent moves there."""
+        """Swap seats in place, since a chosen start teaches nothing if an opponent moves there."""
         theirs = chosen & (seating[np.arange(len(starts)), self._game.movers(starts)] != 0)
         seating[theirs] = seating[theirs, ::-1]
 

@@ -54,6 +54,8 @@ class _State(_Versioned):
     displaced: list[SetName] = []
     """What rollbacks and repairs wrote over, oldest first, in case it exists nowhere else."""
     unfinished: _Change | None = None
+    fresh: bool = False
+    """Whether the only changes so far were rollbacks to sets from elsewhere."""
 
     @field_validator("displaced", mode="before")
     @classmethod
@@ -113,8 +115,9 @@ class Checkout:
         return self._on_disk() if change is None else self._stored(change.after)
 
     @property
-    def has_history(self) -> bool:
-        return bool(self._state().kept)
+    def is_fresh(self) -> bool:
+        """Whether nothing was ever published here, as in a new clone."""
+        return self._state().fresh or not (self._own / "state.json").exists()
 
     def previous(self) -> Files:
         """The set that `roll_back` would restore."""
@@ -130,14 +133,15 @@ class Checkout:
         self.repair()
         state, before = self._state(), self._on_disk()
         kept = [*state.kept, _name(before)]
-        state.kept = kept[:1] + kept[1:][-RECENT_SETS:]
+        state.kept, state.fresh = kept[:1] + kept[1:][-RECENT_SETS:], False
         self._change(state, before, files, rollback=False)
 
     def roll_back(self, after: Files | None = None) -> None:
-        """Restore the `previous` set, or with no history one that was kept somewhere else."""
+        """Restore the `previous` set, or in a fresh checkout one that was kept somewhere else."""
         self.repair()
         state, before = self._state(), self._on_disk()
         after, state.kept = self.previous() if after is None else after, state.kept[:-1]
+        state.fresh = self.is_fresh
         state.displace(before)
         self._change(state, before, after, rollback=True)
 

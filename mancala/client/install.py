@@ -106,11 +106,11 @@ def roll_back(
     directory: Path | str,
     *,
     dry_run: bool = False,
-    replaced_by: Callable[[str], Model] | None = None,
+    replaced_by: Callable[[str, str], Model] | None = None,
 ) -> Publication:
     """Restore, byte for byte, what the last publish replaced.
 
-    For a checkout with no history, `replaced_by` gives the model that a client's version replaced.
+    For a fresh clone, `replaced_by` gives the model that a client's version replaced in a folder.
     """
     checkout = _checkout(directory)
     with checkout.locked():
@@ -120,8 +120,10 @@ def roll_back(
         if repaired == "rollback":
             plan, change = _plan("rollback", checkout, {}, before), checkout.repair
         else:
-            if replaced_by and not checkout.has_history and (data := _played(before)):
-                after = client_files(replaced_by(client_version(data)))
+            if replaced_by and checkout.is_fresh and (data := _played(before)):
+                after = client_files(
+                    replaced_by(client_version(data), str(checkout.root.resolve()))
+                )
             else:
                 after = checkout.previous()
             plan = _plan("rollback", checkout, before, after)

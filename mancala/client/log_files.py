@@ -1,10 +1,9 @@
-"""Reading the game logs in several files and folders as one."""
+"""Finding and reading the game logs in several files and folders."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from mancala.client.logs import SIZE_LIMIT, Log, parse_logs
-from mancala.engine.variant import Variant
+from mancala.client.logs import SIZE_LIMIT
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 
@@ -37,11 +36,11 @@ def _logs_in(folder: Path) -> list[Path]:
     ]
 
 
-def read_logs(files: Sequence[Path], variant: Variant) -> Log:
+def read_files(files: Sequence[Path]) -> dict[str, bytes]:
     contents, size = {}, 0
     for file in files:
         with naming(file):
             contents[str(file)] = read_file(file, SIZE_LIMIT)
         if (size := size + len(contents[str(file)])) > SIZE_LIMIT:
             raise InputError(f"together the logs are over the limit of {SIZE_LIMIT >> 20} MiB")
-    return parse_logs(contents, variant)
+    return contents

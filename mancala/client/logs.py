@@ -8,7 +8,8 @@ they may come run together or as one array. An entry that is not a whole, legal 
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product, starmap
 from pathlib import Path
@@ -89,14 +90,6 @@ class Log:
     """With `game_files`, the file that each came from, where several were read."""
 
 
-class OtherVariantError(InputError):
-    """The games record another variant, for which `model` is shipped."""
-
-    def __init__(self, message: str, model: str = "") -> None:
-        super().__init__(message)
-        self.model = model
-
-
 def read_log(path: Path, variant: Variant) -> Log:
     with naming(path):
         return parse_log(read_file(path, SIZE_LIMIT), variant)
@@ -111,15 +104,11 @@ def parse_logs(files: Mapping[str, bytes], variant: Variant) -> Log:
     """As `parse_log`, for the contents of files by name. One that holds no game is one problem."""
     games, problems = list[tuple[str, LoggedGame]](), list[tuple[str, Problem]]()
     several = len(files) > 1
-    source = (
-        f"the set of {len(files):,} files: "
-        if several
-        else "".join(f"{name}: " for name in files if name)
-    )
     for name, data in files.items():
         found, faults = _read(data, variant)
         if len(faults) > MOST_PROBLEMS and not several:
-            raise _refusal(source, f"over {MOST_PROBLEMS:,} entries are not games", faults)
+            cause = f"over {MOST_PROBLEMS:,} entries are not games"
+            raise _refusal(cause, [(name, problem) for problem in faults], several)
         if several and (not found or len(faults) > MOST_PROBLEMS):
             found, faults = [], faults[:1] or [Problem(Place(1, 1), "the file is empty")]
         games += [(name, game) for game in found]
@@ -134,9 +123,7 @@ def parse_logs(files: Mapping[str, bytes], variant: Variant) -> Log:
     whole = np.isin(np.arange(len(games)), list(broken), invert=True)
     games = [game for game, kept in zip(games, whole, strict=True) if kept]
     if not games:
-        raise _refusal(
-            source, f"holds no game of {variant.name}", [problem for _, problem in problems]
-        )
+        raise _refusal(f"holds no game of {variant.name}", problems, several)
     return Log(
         [game for _, game in games],
         [problem for _, problem in problems],
@@ -160,19 +147,14 @@ def _read(data: bytes, variant: Variant) -> tuple[list[LoggedGame], list[Problem
     return games, problems
 
 
-def _refusal(source: str, cause: str, problems: list[Problem]) -> InputError:
-    causes = {problem.cause for problem in problems}
-    message = source + (f"{cause} ({problems[0]})" if problems else cause)
-    for variant, model in _JUDGES.items():
-        if _recorded_as(variant) in causes:
-            return OtherVariantError(message, model)
-    if _TELEMETRY in causes:
-        return InputError(f"{source}{_TELEMETRY} log: the games are in mancala_games.jsonl")
-    return InputError(message)
-
-
-def _recorded_as(variant: Variant) -> str:
-    return f"this is a game of {variant.name}, so {_advice(variant)}"
+def _refusal(cause: str, problems: Sequence[tuple[str, Problem]], several: bool) -> InputError:
+    """`problems` come with the names of their files."""
+    if any(problem.cause == _TELEMETRY for _, problem in problems):
+        return InputError(f"{_TELEMETRY} log: the games are in mancala_games.jsonl")
+    if not problems:
+        return InputError(cause)
+    name, first = problems[0]
+    return InputError(f"{cause} ({name!r}, {first})" if several else f"{cause} ({first})")
 
 
 def _advice(variant: Variant) -> str:
@@ -231,10 +213,8 @@ def _game(place: Place, entry: dict[str, object] | str, variant: Variant) -> Log
     for key in ("moves", "human_player", "winner"):
         if key not in entry:
             raise InputError(f"{key!r} is missing")
-    if (named := entry.get("variant")) is not None:
-        other = Variant.named(str(named).strip().lower().encode("unicode_escape").decode())
-        if other != variant:
-            raise InputError(_recorded_as(other))
+    if (other := _recorded_variant(entry)) and other != variant:
+        raise InputError(f"this is a game of {other.name}, so {_advice(other)}")
     moves, name = entry["moves"], entry.get("game_id")
     if not isinstance(moves, list):
         raise InputError("'moves' must be a list of actions")
@@ -246,6 +226,24 @@ def _game(place: Place, entry: dict[str, object] | str, variant: Variant) -> Log
         _one_of(range(DRAW, 2), entry["winner"], "'winner'"),
         name if isinstance(name, str) else None,
     )
+
+
+def _recorded_variant(entry: dict[str, object]) -> Variant | None:
+    """A name that is not one of ours says nothing about the game."""
+    try:
+        return Variant.named(str(entry.get("variant")).strip().lower())
+    except InputError:
+        return None
+
+
+def usual_judge(files: Iterable[bytes]) -> str | None:
+    """The shipped model for the variant that most games record, or None if most record none."""
+    names = Counter[bytes]()
+    for data in files:
+        names.update(recorded := re.findall(rb'"variant"\s*:\s*"([^"]*)"', data))
+        names[b""] += data.count(b'"moves"') - len(recorded)
+    commonest = max(names, key=names.__getitem__, default=b"").strip().lower()
+    return next((_JUDGES[one] for one in _JUDGES if one.name.encode() == commonest), None)
 
 
 def _one_of(allowed: range, value: object, what: str) -> int:

@@ -59,7 +59,8 @@ class ClientPlayer:
         if self.kind == "puct":
             return f"by the client's PUCT, {self.simulations:,} simulations{time}"
         if self.kind == "alphabeta":
-            return f"by the client's alpha-beta, depth {'limit ' * bool(time)}{self.depth}{time}"
+            depth = "depth limit" if time else "depth"
+            return f"by the client's alpha-beta, {depth} {self.depth}{time}"
         return "its policy's favourite move, with no search"
 
     def actions(self, positions: Positions) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,6 +17,7 @@ from cluster.tracking.store import (
     tracking_uri,
 )
 from mancala.client.checkout import client_version
+from mancala.client.history import Change, history_of, record_history, versions_with
 from mancala.client.model import Model
 from mancala.training.game import Kalah
 from selfplay_common.errors import InputError, RunError
@@ -24,16 +26,10 @@ ALIAS = "published"
 PATIENCE_SECONDS = 30.0
 
 
-def record_publication(
-    client: Any, version: Any, published: str, directory: str, replaced: str | None = None
-) -> None:
-    """Say that the registered `version` is in `directory`, as the client's version `published`.
-
-    `replaced` is the client's version that it was published over, which a rollback returns to.
-    """
+def record_publication(client: Any, version: Any, published: str, directory: str) -> None:
+    """Say that the registered `version` is in `directory`, as the client's version `published`."""
     moment = datetime.now(UTC).isoformat(timespec="seconds")
     tags = {"client_version": published, "published_to": directory, "published_at": moment}
-    tags |= {"replaced": replaced} if replaced and replaced != published else {}
     for key, value in tags.items():
         client.set_model_version_tag(version.name, version.version, key, value)
     client.set_registered_model_alias(version.name, ALIAS, version.version)
@@ -43,24 +39,30 @@ def mirror_publication(client: Any, run_id: str, event: Event) -> None:
     """Record a publication that a run made of one of its own promotions."""
     published = event["kind"] == "publication" and "version" in event
     if published and (version := promoted_version(client, run_id, event["promotion"])):
-        record_publication(
-            client, version, event["version"], event["directory"], event.get("replaced")
+        record_publication(client, version, event["version"], event["directory"])
+        record_history(
+            client, version, Change(event.get("replaced"), event["version"], event["directory"])
         )
 
 
-def replaced_by(published: str) -> Model:
-    """The registered model that the client's version `published` was last published over."""
+def replaced_by(published: str, directory: str) -> Model:
+    """The registered model that the client's version `published` replaced. It changes no tag."""
     cause = "there is no publish to roll back: the checkout has no history, and"
     if not holds_a_store(uri := tracking_uri()):
         raise InputError(f"{cause} there is no MLflow store; set MLFLOW_TRACKING_URI to name one")
     with reading(uri, registry_uri(uri)) as client:
-        same = client.search_model_versions(f"tags.client_version = '{published}'")
-        if not (same := [one for one in same if "replaced" in one.tags]):
-            raise InputError(f"{cause} the registry does not say what version {published} replaced")
-        newest = max(same, key=lambda one: one.tags["published_at"])
-        for version in _candidates(client, newest.name, wanted := newest.tags["replaced"], None):
-            if _client_version(client, version) == wanted:
-                return Model.from_bytes(*download(client, version, Kalah.weights_file))
+        if not (history := history_of(client, published, directory)):
+            raise InputError(
+                f"{cause} the registry does not say what version {published} replaced, or has "
+                "different answers for other checkouts; publish --force installs a given model"
+            )
+        name, wanted = versions_with(client, published)[0].name, history[-1]
+        for version in _candidates(client, name, wanted, None):
+            if version.tags.get("client_version", wanted) == wanted:
+                with suppress(FileNotFoundError):
+                    data, file = download(client, version, Kalah.weights_file)
+                    if client_version(data) == wanted:
+                        return Model.from_bytes(data, file)
     raise InputError(f"{cause} version {wanted}, which came before, is not in the registry")
 
 
@@ -70,7 +72,7 @@ def record_in_store(
     directory: str,
     source: str | None = None,
     seconds: float = PATIENCE_SECONDS,
-    replaced: str | None = None,
+    change: Change | None = None,
 ) -> str | None:
     """Record what `directory` now holds in the user's store, and give the URI of its version.
 
@@ -84,9 +86,7 @@ def record_in_store(
     def record() -> None:
         try:
             client = connect(uri) if holds_a_store(uri) else None
-            outcomes.append(
-                client and _record(client, name, published, directory, source, replaced)
-            )
+            outcomes.append(client and _record(client, name, published, directory, source, change))
         except Exception as error:  # MLflow passes on whatever its stores and HTTP raise.
             outcomes.append(error)
 
@@ -106,12 +106,14 @@ def _record(
     published: str | None,
     directory: str,
     source: str | None,
-    replaced: str | None,
+    change: Change | None,
 ) -> str | None:
     if published:
         for version in _candidates(client, name, published, source):
             if _client_version(client, version) == published:
-                record_publication(client, version, published, directory, replaced)
+                record_publication(client, version, published, directory)
+                if change:
+                    record_history(client, version, change)
                 return f"models:/{version.name}/{version.version}"
     # The alias would otherwise go on naming a model that this checkout no longer holds.
     if client.search_registered_models(f"name = '{name}'"):
@@ -125,7 +127,7 @@ def _candidates(client: Any, name: str, published: str, source: str | None) -> I
     """Versions that may hold the published bytes, likeliest first."""
     if source and source.startswith("models:"):
         yield registered_version(client, source)
-    known = client.search_model_versions(f"tags.client_version = '{published}'")
+    known = versions_with(client, published)
     yield from sorted(known, key=lambda one: (one.name != name, -int(one.version)))
     versions = client.search_model_versions(f"name = '{name}'")
     yield from sorted(versions, key=lambda one: -int(one.version))

@@ -44,7 +44,7 @@ def evaluate(
 ) -> None:
     """Give the gate's measurements of a model, or score it on a suite or in a match."""
     if depth is not None and not (suite or search or milliseconds):
-        raise InputError("--depth goes with --suite, --search or --milliseconds")
+        raise InputError("--depth goes with --suite, or with --search alphabeta")
     found = selfplay.evaluate(
         selfplay.load_model(model, rules=rules),
         suite=suite,

@@ -9,7 +9,7 @@ import numpy as np
 from cluster.display import building
 from cluster.games import make_compiler
 from cluster.run.config import load_config
-from mancala.client.audit import Auditor, Line, SeatAudit
+from mancala.playing.audit import Auditor, Line, SeatAudit
 from mancala.client.checks import CLIENT
 from mancala.client.player import ClientPlayer
 from mancala.engine import rules

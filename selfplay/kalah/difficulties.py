@@ -108,9 +108,7 @@ def evenly_spaced(elos: np.ndarray) -> list[int]:
 
 def _make_room(folder: Path) -> None:
     with naming(folder):
-        taken = [name for name in NAMES if (folder / f"{name}.bin").exists()]
-        if (index := folder / INDEX).exists():
-            taken = [] if b'"format_version"' in index.read_bytes()[:100] else [INDEX]
-        if taken:
-            raise InputError("it has files of these names that are not from an earlier export")
+        for name in (INDEX, *(f"{name}.bin" for name in NAMES)):
+            if (folder / name).exists():
+                raise InputError(f"it holds {name} already: choose another folder")
         folder.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from cluster.run.directory import RunDirectory
 from mancala.client import install
 from mancala.client.checks import CLIENT, USUAL_SEARCH
+from mancala.client.history import Change
 from mancala.client.install import Publication
 from mancala.client.registry_tags import record_in_store, replaced_by
 from selfplay._arguments import PathLike, as_path, environment_kept
@@ -71,8 +72,8 @@ def record_in_registry(done: Publication, source: str | None) -> str | None:
     """The URI of the registered version that is now published, if any. Raises RunError."""
     run = RunDirectory.holding(Path(source)) if source else None
     name = (run and run.config().tracking.registered_name) or CLIENT.name
-    replaced = done.replaced if done.action == "publish" else None
-    return record_in_store(name, done.version, done.directory, source, replaced=replaced)
+    change = Change(done.replaced, done.version, done.directory, done.action == "rollback")
+    return record_in_store(name, done.version, done.directory, source, change=change)
 
 
 def _record_or_warn(done: Publication, source: str | None) -> None:

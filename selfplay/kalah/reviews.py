@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cluster.games import make_compiler
-from mancala.client.log_files import log_files, read_logs
-from mancala.client.logs import SIZE_LIMIT, Log, OtherVariantError
+from mancala.client.log_files import log_files, read_files
+from mancala.client.logs import SIZE_LIMIT, Log, parse_logs, usual_judge
 from mancala.client.model import Model as Weights
 from mancala.client.review import Mistake, Review, Reviewer
 from mancala.engine import rules
@@ -87,12 +87,10 @@ def games_and_judge(
 ) -> tuple[Log, Weights]:
     paths = logs if isinstance(logs, Sequence) and not isinstance(logs, str) else [logs]
     files = log_files([as_path(path) for path in paths])
-    if model is None:
-        try:
-            return read_logs(files, (model := find_model(None)).variant), model
-        except OtherVariantError as error:
-            model = find_model(error.model)
-    return read_logs(files, model.variant), model
+    contents = read_files(files)
+    model = model or find_model(usual_judge(contents.values()))
+    with naming(f"the set of {len(files):,} files" if files[1:] else files[0]):
+        return parse_logs(contents, model.variant), model
 
 
 def write_starts(path: PathLike, positions: Positions, variant: Variant) -> int:

@@ -1,28 +1,30 @@
 """The arguments that say how the game client searches."""
 
-from cluster.run.config import load_config
+from pydantic import ValidationError
+
 from mancala.settings import ClientSearch
 from selfplay._arguments import as_settings
+from selfplay_common.errors import InputError
+
+_OTHER_NAMES = {"mcts": "puct", "alpha-beta": "alphabeta"}
+
+
+def client_search(
+    search: str | None, milliseconds: float | None, depth: int | None, simulations: int | None
+) -> ClientSearch:
+    name = search and _OTHER_NAMES.get(str(search).lower(), str(search).lower())
+    given = {"milliseconds": milliseconds, "depth": depth, "simulations": simulations}
+    try:
+        return ClientSearch.model_validate({"search": name, **given})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = fault["msg"].removeprefix("Value error,").removeprefix("Input").strip()
+        raise InputError(" ".join([*map(str, fault["loc"]), cause])) from error
 
 
 def client_settings(
     search: str | None, milliseconds: float | None, depth: int | None, simulations: int | None
 ) -> list[str]:
     """As overrides of the config's `kalah.client`."""
-    given = {
-        "search": search.lower().replace("-", "") if isinstance(search, str) else search,
-        "milliseconds": milliseconds,
-        "depth": depth,
-        "simulations": simulations,
-    }
-    return as_settings(
-        {f"kalah.client.{key}": given[key] for key in given if given[key] is not None}
-    )
-
-
-def client_search(
-    search: str | None, milliseconds: float | None, depth: int | None, simulations: int | None
-) -> ClientSearch:
-    settings = client_settings(search, milliseconds, depth, simulations)
-    found: ClientSearch = load_config("default", settings).kalah.client
-    return found
+    given = client_search(search, milliseconds, depth, simulations).given
+    return as_settings({"kalah": {"client": given}})

@@ -125,6 +125,17 @@ def test_a_job_with_hard_starts_plays_all_its_games_and_is_repeatable(name):
     assert first.records.tobytes() == second.records.tobytes()
 
 
+@pytest.mark.parametrize("games", [1, 2])
+def test_a_job_whose_first_games_leave_nothing_to_revisit_plays_on(games):
+    game = game_of("smoke", "kalah.pits=4", "kalah.stones=1", "kalah.labels.easy_stones=12")
+    settings = SelfPlaySettings(games=games, revisit_share=0.5, adversary_share=0.5, focus=1)
+    worker, weights = (
+        Worker(game, settings, 0, {}, make_compiler(game)),
+        new_trainer(game).network.weights(),
+    )
+    assert all(worker.play(Job((n,), 0), weights).games == {"self": games} for n in range(30))
+
+
 def test_a_game_with_dice_refuses_hard_starts():
     with pytest.raises(InputError, match="whose moves can be listed, which backgammon is not"):
         game_of("backgammon", "selfplay.adversary_share=0.1")

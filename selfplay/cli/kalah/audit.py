@@ -21,7 +21,7 @@ from selfplay.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from mancala.client.audit import Line
+    from mancala.playing.audit import Line
     from selfplay.kalah.audits import Audit
 
 
@@ -69,8 +69,10 @@ def audit(
     )
     print(_as_json(found, model) if as_json else _described(found, model), flush=True)
     if save_starts:
-        count = found.save_starts(save_starts)
-        print(f"Start positions written to {save_starts}: {count:,}", file=sys.stderr)
+        told = f"No line was found, so nothing was written to {save_starts}"
+        if count := found.save_starts(save_starts):
+            told = f"Start positions written to {save_starts}: {count:,}"
+        print(told, file=sys.stderr)
 
 
 def _replay(found: "Audit", line: "Line", model: str | None) -> str:
@@ -92,7 +94,8 @@ def _described(found: "Audit", model: str | None) -> str:
     text = [f"The model plays {found.plays}."]
     for seat in found.seats:
         moving = ("Moving first", "Moving second")[seat.model_side]
-        moving += ", after a losing first move" * (seat.model_side and found.from_won_positions)
+        if seat.model_side and found.from_won_positions:
+            moving += ", after a losing first move"
         reach = "every line" if seat.exhaustive else f"up to {seat.width:,} positions a move"
         reach = reach if seat.width else "no search to its end, for lack of time"
         text.append(

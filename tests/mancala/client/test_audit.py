@@ -11,7 +11,7 @@ from command import answers, refusal
 from command import selfplay as command
 
 import selfplay
-from mancala.client.audit import LOSING_FIRST_MOVES
+from mancala.playing.audit import LOSING_FIRST_MOVES
 from mancala.client.forward import network_of
 from mancala.client.player import ClientPlayer
 from mancala.engine.variant import Variant
@@ -63,8 +63,8 @@ def test_match_and_evaluate_say_which_search_was_used():
 @pytest.mark.parametrize(
     ("players", "options", "cause"),
     [
-        ((WEAK, WEAK), {"search": "mcts"}, "alphabeta"),
-        ((WEAK, WEAK), {"search": "puct", "depth": 2}, "a depth is for"),
+        ((WEAK, WEAK), {"search": "minimax"}, "^search .*alphabeta"),
+        ((WEAK, WEAK), {"search": "MCTS", "depth": 2}, "^a depth is for"),
         ((WEAK, WEAK), {"depth": 2, "simulations": 9}, "a depth is for"),
         ((WEAK, WEAK), {"search": "none", "milliseconds": 9}, "a time is for"),
         (("connect4", "random"), {"depth": 2}, "are for Kalah"),
@@ -120,6 +120,5 @@ def test_opponents_are_small_models_that_rise_in_strength(tmp_path, monkeypatch)
     again = selfplay.match(file, "greedy", search="puct", simulations=16, pairs=60)
     assert again.score == pytest.approx(hard.scores["greedy"], abs=0.1)
 
-    (tmp_path / "opponents.json").unlink()
-    with pytest.raises(selfplay.InputError, match="not from an earlier export"):
+    with pytest.raises(selfplay.InputError, match="already: choose another folder"):
         selfplay.kalah.opponents(out=tmp_path)

@@ -475,14 +475,24 @@ def test_a_fresh_clone_rolls_back_from_the_registry(client, tmp_path, sqlite_sto
         sqlite_store.create_model_version("ours", folder.as_uri())
         in_a_fresh_clone(f"models:/ours/{number}", force=True)
 
+    in_a_fresh_clone("models:/ours/2", force=True)
+    scratch = make_client(tmp_path / "scratch")
+    for number in (1, 2):
+        publish(scratch, f"models:/ours/{number}", force=True)
+
     in_a_fresh_clone(rollback=True, dry_run=True)
-    assert installed(client) == models[2].to_bytes(".bin")
     in_a_fresh_clone(rollback=True)
-    assert installed(client) == GREEDY.to_bytes(".bin")
-    assert int(sqlite_store.get_registered_model("ours").aliases["published"]) == 2
-    publish(client, rollback=True)
-    assert installed(client) == THOUGHTLESS.to_bytes(".bin")
+    assert installed(client) == models[2].to_bytes(".bin")
+    assert int(sqlite_store.get_registered_model("ours").aliases["published"]) == 3
+    for model in (GREEDY, THOUGHTLESS):
+        publish(client, rollback=True)
+        assert installed(client) == model.to_bytes(".bin")
     with pytest.raises(InputError, match="which came before, is not in the registry"):
+        publish(client, rollback=True)
+
+    publish(client, "models:/ours/3", force=True)
+    publish(client, rollback=True)
+    with pytest.raises(InputError, match=r"there is no publish to roll back$"):
         publish(client, rollback=True)
 
 

@@ -17,7 +17,7 @@ from actors.worker import Job, Worker
 from cluster.games import make_compiler, read_run_files
 from cluster.run.config import load_config
 from mancala.client import logs
-from mancala.client.log_files import log_files, read_logs
+from mancala.client.log_files import log_files
 from mancala.client.logs import parse_log, read_log
 from mancala.client.review import Reviewer
 from mancala.engine import rules
@@ -95,7 +95,7 @@ def test_files_and_folders_read_as_one_log_and_say_where_each_game_is(tmp_path):
     (uploads / "photo.png").write_bytes(b"\x89PNG")
     (uploads / ".DS_Store").write_bytes(b"\0")
     (desktop := tmp_path / "games.jsonl").write_bytes(log_of([3, 4]) + b"{")
-    log = read_logs(log_files([uploads.parent, desktop, uploads / "1.JSON"]), KALAH)
+    log, _ = games_and_judge([uploads.parent, desktop, uploads / "1.JSON"], None)
     assert (log.positions == parse_log(log_of(range(5)), KALAH).positions).all()
     assert log.game_files == [str(uploads / f"{n}.JSON") for n in range(3)] + [str(desktop)] * 2
     assert log.problem_files == [str(desktop), str(uploads / "notes.txt")]
@@ -114,6 +114,10 @@ def test_a_game_of_another_variant_is_named_and_gets_the_model_that_fits(tmp_pat
     assert len(log.games) == 1 and model.variant == six
     with pytest.raises(InputError, match="a game of kalah-6-6, so review it with --model kalah66"):
         games_and_judge(path, find_model("champion"))
+
+    path.write_bytes(2 * path.read_bytes() + log_of([0]))
+    assert games_and_judge(path, None)[1].variant == six
+    assert parse_log(json.dumps(entry(0) | {"variant": "standard"}).encode(), KALAH).games
 
     path.write_bytes(log_of([0], six))
     with pytest.raises(
