@@ -55,7 +55,9 @@ KALAH = Registration(
     make=_make,
     weights_file="mancala_weights.bin",
     fixed_keys=("pits", "stones", "empty_capture", "labels.margin_weight"),
-    presets=presets("default", "smoke", "classic", "champion", "kalah66", "gpu", "cluster"),
+    presets=presets(
+        "default", "smoke", "classic", "champion", "champion-continued", "kalah66", "gpu", "cluster"
+    ),
     shipped_models={
         name: Path(__file__).with_name("models") / f"{name}.bin"
         for name in ("ppo", "champion", "kalah66")

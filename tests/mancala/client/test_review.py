@@ -362,7 +362,7 @@ START["pockets"] = [9, 0, 8, 0, 7, 0, 1, 0, 6, 0, 5, 0, 10, 2]
         (START | {"pockets": [4] * 14}, "holds 56 stones"),
         (START | {"pockets": [0, 0, 0, 0, 0, 0, 24] * 2}, "the game is over"),
         (
-            START | {"pockets": [1, 6, 6, 6, 6, 5, 0, 4, 4, 0, 1, 6, 0, 3]},
+            START | {"side": 0, "pockets": [1, 6, 6, 6, 6, 5, 0, 4, 4, 0, 1, 6, 0, 3]},
             "belongs to a built-in suite",
         ),
     ],
