@@ -35,15 +35,16 @@ from mancala.training.suite import Suite, score
 from selfplay_common.arrays import Weights
 from selfplay_common.files import cache_dir
 
-STONES = range(9, 36)
+FEWEST_STONES = 9
 
 
-def own_suite(variant: Variant, count: int) -> Suite:
-    path = cache_dir() / f"recipe-positions-{variant.name}-{count}.npz"
+def own_suite(variant: Variant, count: int, most_stones: int) -> Suite:
+    path = cache_dir() / f"recipe-positions-{variant.name}-{count}-{most_stones}.npz"
     if not path.exists():
         table = Kalah(KalahSettings(**vars(variant))).solver.table
         solver, rng = Solver(table, bits=23), np.random.default_rng(2026)
-        np.savez(path, **vars(solved_positions(variant, solver, STONES, count, rng)))
+        stones = range(FEWEST_STONES, most_stones + 1)
+        np.savez(path, **vars(solved_positions(variant, solver, stones, count, rng)))
     return Suite(**np.load(path))
 
 
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--positions", type=int, default=30_000)
+    parser.add_argument("--most-stones", type=int, default=35)
     parser.add_argument("--against")
     options = parser.parse_args()
     for recipe in options.recipes:
@@ -92,7 +94,7 @@ def main() -> None:
             weights, counts = train(config, options.seconds)
             game, rng = Kalah(config.kalah), np.random.default_rng(0)
             evaluator = make_compiler(game)(weights)
-            suite = own_suite(game.variant, options.positions)
+            suite = own_suite(game.variant, options.positions, options.most_stones)
             found = score(network_from(evaluator), suite, game.variant)
             shares = {
                 name: round(100 * vars(found)[name], 2) for name in ("value", "policy", "puct")

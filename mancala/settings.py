@@ -51,7 +51,7 @@ class LabelSettings(Settings):
     outcome_weight: float = Field(default=0.0, ge=0, le=1)
     """The outcome's share in an unproven position's value label. The search has the rest."""
     hindsight: float | None = Field(default=None, ge=0, lt=1)
-    """The lambda of TD(lambda). If unset, it is 0 in a variant that can be solved, and else 0.9."""
+    """The lambda of TD(lambda). If unset, it is 0.7 in a variant that can be solved, or 0.9."""
     margin_weight: float = Field(default=0.7, ge=0, le=1)
     """With this weight w, a final margin m is worth w * tanh(m / 10) + (1 - w) * sign(m)."""
     margin_loss: float = Field(default=4.0, ge=0, le=100)

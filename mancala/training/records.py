@@ -32,8 +32,8 @@ SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
 EASY_SHARE = 0.25
 """The share kept of positions with little to teach: finished, decided or small endgames."""
-HINDSIGHT = 0.9
-"""The default lambda of TD(lambda) in a variant that is too large to solve.
+HINDSIGHT, SOLVABLE_HINDSIGHT = 0.9, 0.7
+"""The default lambda of TD(lambda) in a variant that is too large to solve, and in the others.
 
 Search alone carries an ending's value back only a few moves for each turnover of the buffer.
 """
@@ -154,7 +154,7 @@ class Labeller:
         value[proven] = self._utility[total + exact.max(axis=1)]
         hindsight = self._settings.labels.hindsight
         if hindsight is None:
-            hindsight = HINDSIGHT * (total > solver.most_stones)
+            hindsight = HINDSIGHT if total > solver.most_stones else SOLVABLE_HINDSIGHT
         value = with_hindsight(trace, value, proven, hindsight) if hindsight else value
 
         records = np.zeros(len(positions), record_type(self._variant.pits))

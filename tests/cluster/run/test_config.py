@@ -20,6 +20,9 @@ def test_a_preset_survives_being_stored(name):
 def test_a_file_need_only_say_how_it_differs_from_the_default_preset():
     plain, preset = Config().flat(), load_config("default").flat()
     assert {key for key in KEYS if plain[key] != preset[key]} == {
+        "buffer.least_samples_per_record",
+        "selfplay.focus",
+        "selfplay.kept_share",
         "selfplay.opponents",
         "gate.battery",
     }
