@@ -124,7 +124,9 @@ def test_its_run_opens_whole_and_resumes_as_the_same_mlflow_run(stored):
     assert run.status().details == before and len(run.candidates()) == before["candidates"]
     saved = load_checkpoint(run.path / "checkpoints", pytest.fail)
     assert saved.counters["steps"] == before["steps"] and len(saved.buffer["records"]) == 1000
-    selfplay.train(run_dir="run", minutes=10, overrides={"records": before["records"] + 6000})
+    # The workers wait for the learner, or on a busy machine they could end the run before it.
+    more = {"records": before["records"] + 6000, "buffer.least_samples_per_record": 3}
+    selfplay.train(run_dir="run", minutes=10, overrides=more)
     assert run.status().state == "finished" and run.status().steps > before["steps"]
     later = load_checkpoint(run.path / "checkpoints", pytest.fail)
     np.testing.assert_array_equal(later.learner["network/mean"], saved.learner["network/mean"])
