@@ -1,4 +1,4 @@
-"""Backgammon without the cube: rules, match files, the policy, search and self-play."""
+"""Backgammon: rules, match files, the policy, search, the cube and self-play."""
 
 from selfplay_common import released
 

@@ -1,9 +1,11 @@
 """BackPolicy's Keras HDF5 file, run without TensorFlow."""
 
 import io
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Self
+from itertools import pairwise, zip_longest
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,13 +18,30 @@ from selfplay_common.layers import Layer, relu
 from selfplay_common.reading import check_size
 
 SUFFIXES = KERAS_SUFFIXES
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "linear": lambda x: x,
+    "relu": relu,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "elu": lambda x: np.where(x > 0, x, np.expm1(x.clip(max=0))),
+}
+_IDLE_LAYERS = ("InputLayer", "Flatten", "Dropout", "GaussianNoise", "GaussianDropout")
+"""Layers that change nothing once training is over."""
+
+
+def is_keras(data: bytes, name: str) -> bool:
+    """BackPolicy calls its own file `network.model`, so the contents count as well as the name."""
+    return data.startswith(_MAGIC) or name.lower().endswith(SUFFIXES)
 
 
 @dataclass(frozen=True)
 class KerasModel:
-    """An `Evaluator`: dense layers with ReLU between, on lines that are scaled to length 1."""
+    """An `Evaluator`: dense layers, on lines that are scaled to length 1."""
 
     layers: list[Layer]
+    activations: tuple[str, ...] = ()
+    """Those of the hidden layers. A file of weights alone has none, and ReLU is assumed."""
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -30,6 +49,8 @@ class KerasModel:
 
         try:
             with h5py.File(io.BytesIO(data)) as file:
+                described = file.attrs.get("model_config")
+                activations = () if described is None else _activations(json.loads(described))
                 weights = file.get("model_weights", file)  # `save_weights` writes no such group.
                 groups = [weights[name] for name in weights.attrs["layer_names"]]
                 stored = [group[name] for group in groups for name in group.attrs["weight_names"]]
@@ -43,12 +64,33 @@ class KerasModel:
             raise InputError(f"truncated or not a Keras HDF5 model ({error!s:.200})") from error
         widths = [LENGTH, *(bias.size for bias in arrays[1:-1:2]), len(LABELS)]
         expected = [shape for a, b in pairwise(widths) for shape in ((a, b), (b,))]
-        if [array.shape for array in arrays] != expected:
+        fits = described is None or len(activations) == len(widths) - 2
+        if not fits or [array.shape for array in arrays] != expected:
             raise InputError(f"expected dense layers from {LENGTH} inputs to {len(LABELS)} outputs")
-        return cls([Layer(arrays[at], arrays[at + 1], None) for at in range(0, len(arrays), 2)])
+        layers = [Layer(arrays[at], arrays[at + 1], None) for at in range(0, len(arrays), 2)]
+        return cls(layers, activations)
 
     def __call__(self, lines: Floats) -> Floats:
         x = lines / np.linalg.norm(lines, axis=1, keepdims=True)
-        for layer in self.layers[:-1]:
-            x = relu(layer(x))
+        for layer, name in zip_longest(self.layers[:-1], self.activations):
+            x = _ACTIVATIONS[name or "relu"](layer(x))
         return self.layers[-1](x)
+
+
+def _activations(model: dict[str, Any]) -> tuple[str, ...]:
+    """What follows each hidden layer of a model's description, if we can run all of it."""
+    config, found = model["config"], list[str]()
+    for layer in config if isinstance(config, list) else config["layers"]:
+        kind, activation = layer["class_name"], str(layer["config"].get("activation"))
+        if kind == "Dense":
+            found.append(activation)
+        elif kind == "Activation" and found[-1:] == ["linear"]:
+            found[-1] = activation
+        elif kind not in _IDLE_LAYERS:
+            raise InputError(f"its {kind!r:.40} layer is not supported")
+    *hidden, last = found
+    for name in set(hidden) - set(_ACTIVATIONS):
+        raise InputError(f"its activation {name!r:.40} is not one of {', '.join(_ACTIVATIONS)}")
+    if last not in ("softmax", "linear"):
+        raise InputError(f"its last activation is {last!r:.40}, expected softmax or linear")
+    return tuple(hidden)

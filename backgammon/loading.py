@@ -1,4 +1,4 @@
-"""Opening a model of ours or BackPolicy's, by its file's extension."""
+"""Opening a model of ours or BackPolicy's."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def load_model(path: Path | str) -> Model | KerasModel:
 
 def decode_model(data: bytes, name: str) -> Model | KerasModel:
     """A model that is fit to run."""
-    is_keras = name.lower().endswith(keras.SUFFIXES)
+    is_keras = keras.is_keras(data, name)
     model = KerasModel.from_bytes(data) if is_keras else Model.from_bytes(data, name)
     start = black_turns(START[None], ROLLS[1:2])
     line = step_inputs(start)

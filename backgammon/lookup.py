@@ -34,7 +34,7 @@ def is_backgammon(source: str | None) -> bool:
 
 def holds_backgammon(data: bytes, name: str) -> bool:
     """Whether a weights file with these contents and this name is a backgammon model."""
-    if name.lower().endswith(keras.SUFFIXES):
+    if keras.is_keras(data, name):
         return True
     return formats.decode(data, name)[1].get("game") == "backgammon"
 

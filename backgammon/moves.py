@@ -14,6 +14,7 @@ from backgammon.engine.plays import Codes, Indices, Plays
 from backgammon.engine.rules import CELLS, ROOM, legal_plays, played
 from backgammon.loading import load_model
 from backgammon.model import SHIPPED
+from backgammon.playing.ids import as_lines
 from backgammon.policies import Odds, Policy, policy_of
 from selfplay_common.errors import InputError
 
@@ -51,7 +52,7 @@ def rank_moves(
     lines: ArrayLike, policy: Policy | None = None, top: int = 10, black_first: bool = False
 ) -> Moves:
     """Rank the first steps for each line of (n, 31) numbers. A `top` of 0 gives all of them."""
-    turns = from_lines(lines, black_first).in_play()
+    turns = from_lines(as_lines(lines, black_first), black_first).in_play()
     shape = len(turns.boards), min(_checked(top) or len(LABELS), len(LABELS))
     found = Moves(np.empty(shape, np.int64), np.empty(shape))
     for rows, some, plays in chunks(turns):
@@ -66,7 +67,7 @@ def rank_plays(
     lines: ArrayLike, policy: Policy | None = None, top: int = 10, black_first: bool = False
 ) -> RankedPlays:
     """Rank the distinct whole plays for each line of (n, 31) numbers. A `top` of 0 gives all."""
-    turns = from_lines(lines, black_first).in_play()
+    turns = from_lines(as_lines(lines, black_first), black_first).in_play()
     most = _checked(top) or legal_plays(turns.boards, turns.dice).counts.max(initial=0)
     shape = len(turns.boards), int(most)
     found = RankedPlays(np.zeros(shape, "u4"), np.zeros(shape), np.zeros((*shape, CELLS), "i1"))

@@ -7,6 +7,8 @@ from pydantic import Field
 from selfplay_common.settings import Settings
 
 DEFAULT_KEEP, MOST_PLIES = 10, 2
+CUBE_PLIES = 2
+"""A cube decision searches one board, so it can afford the look-ahead that a play cannot."""
 
 
 class BackgammonSettings(Settings):

@@ -70,6 +70,16 @@ def locate(
     return str(next((path / name for name in _weights_files() if (path / name).exists()), source))
 
 
+def pinned(source: str) -> str:
+    """The version that an alias or a run stands for at this moment. Any other is left as it is."""
+    if not source.startswith("models:"):
+        return locate(source) if RunDirectory(Path(source)).exists else source
+    with naming(source):
+        name = split_uri(source)[0]
+        with reading(tracking_uri(), registry_uri(tracking_uri())) as client:
+            return f"models:/{name}/{registered_version(client, source).version}"
+
+
 def _exported(checkpoint: Path, rules: str | None) -> Path:
     """The weights file of a checkpoint's network, among the other files of a promotion."""
     from learner.training import Trainer

@@ -22,7 +22,7 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import check_size, gunzip
 
 SUFFIXES = (".npz", ".bin", ".bin.gz", ".safetensors")
-KERAS_SUFFIXES = (".h5", ".hdf5")
+KERAS_SUFFIXES = (".h5", ".hdf5", ".model")
 """The suffixes of Keras's HDF5 files, a fifth container that only backgammon reads."""
 SHAPELESS = (".bin", ".bin.gz")
 """The formats that store every array flat."""

@@ -54,6 +54,15 @@ def label_notation(board: Boards, label: int, side: int) -> str:
     return f"{point_name(source)}/{point_name(target)}" + "*" * int(board[target] == -1)
 
 
+def step_notation(board: Boards, code: int) -> str:
+    """Write a play a die at a time, as `25/20* 6/0`, which every program reads."""
+    words, blots = [], set(np.flatnonzero(board == -1).tolist())
+    for source, die in steps_of(code):
+        words.append(f"{source}/{(target := max(source - die, OFF))}" + "*" * (target in blots))
+        blots.discard(target)
+    return " ".join(words)
+
+
 def play_notation(board: Boards, code: int) -> str:
     """Write a play as `24/13`, `24/18*/13`, `8/5(2)` or `bar/20 6/off`.
 

@@ -1,4 +1,4 @@
-"""Every legal play for a roll. There is no doubling cube.
+"""Every legal play for a roll. The cube is in `backgammon.cube`.
 
 A *board* is 28 int8 from the mover's side: checkers off, points 1 to 24 (the mover's positive and
 moving down), the bar, the opponent's bar and the opponent's checkers off. *Dice* are two numbers
@@ -82,6 +82,23 @@ def steps_of(code: int) -> list[tuple[int, int]]:
 def finished(boards: Boards) -> NDArray[np.bool_]:
     """Whether the side that has just played has won."""
     return np.asarray(boards[:, THEIR_OFF] == CHECKERS)
+
+
+def pips(boards: Boards) -> Indices:
+    """How far the mover's checkers have to go."""
+    return np.asarray(boards[:, : BAR + 1].clip(min=0) @ np.arange(BAR + 1))
+
+
+def rearmost(boards: Boards) -> tuple[Indices, Indices]:
+    """The point of the mover's last checker and of the opponent's, each from its own side."""
+    own = BAR - (boards[:, BAR:OFF:-1] > 0).argmax(axis=1)
+    other = BAR - 1 - (boards[:, 1:BAR] < 0).argmax(axis=1)
+    return own, np.where(boards[:, THEIR_BAR] > 0, BAR, other)
+
+
+def in_contact(boards: Boards) -> NDArray[np.bool_]:
+    """Whether some checkers have yet to pass each other."""
+    return np.asarray(np.add(*rearmost(boards)) > BAR)
 
 
 @helper

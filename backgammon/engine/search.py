@@ -6,7 +6,7 @@ import numpy as np
 
 from backgammon.engine import bearoff, ranking
 from backgammon.engine.features import outputs
-from backgammon.engine.outcomes import STAKES, WIN, equities, losses, softmax
+from backgammon.engine.outcomes import STAKES, WIN, equities, losses, possible, softmax
 from backgammon.engine.plays import Codes, Plays
 from backgammon.engine.rules import CHANCES, ROLLS, Boards, Dice, finished, legal_plays, results
 from backgammon.settings import DEFAULT_KEEP
@@ -37,10 +37,13 @@ class Engine:
         """The best plays, looking `plies` rolls ahead. With none, every play is valued."""
         plays = legal_plays(boards, dice)
         if plies and keep:
-            plays, _ = plays.top(ranking.scores(boards, self.worths(boards), plays), keep)
+            plays = self.shortlist(boards, plays, keep)
         after = self.after(boards, plays, plies, keep)
         best = plays.best(equities(after))
         return Choices(plays.codes[best], after[best])
+
+    def shortlist(self, boards: Boards, plays: Plays, keep: int) -> Plays:
+        return plays.top(ranking.scores(boards, self.worths(boards), plays), keep)[0]
 
     def after(self, boards: Boards, plays: Plays, plies: int = 0, keep: int = 0) -> Floats:
         """Each play's outcomes for the side that plays it."""
@@ -55,23 +58,42 @@ class Engine:
         found[home] = bearoff.outcomes(boards[home])
         rows = np.flatnonzero(~(over | home))
         if not plies:
-            found[rows] = self.estimates(boards[rows])
+            found[rows] = possible(self.estimates(some := boards[rows]), some)
             return found
         for first in range(0, len(rows), EXPANDED):
-            some = rows[first : first + EXPANDED]
-            worths = self.worths(boards[some]) if keep else None
-            found[some] = expectation(self.by_roll(boards[some], worths, plies - 1, keep))
+            part = rows[first : first + EXPANDED]
+            worths = self.worths(boards[part]) if keep else None
+            found[part] = expectation(self.by_roll(boards[part], worths, plies - 1, keep))
         return found
 
     def by_roll(
         self, boards: Boards, worths: Floats | None, plies: int, keep: int, margin: float = np.inf
     ) -> Floats:
-        """(boards, 21, 6): the outcomes of each roll's best play among those that `worths` keep."""
+        """(boards, 21, 6): the outcomes of each roll's reply, looking `plies` rolls past it."""
+        replies, theirs = self.replies(boards, worths, keep, margin)
+        if plies:
+            theirs = self.outcomes(replies, plies, keep)
+        return theirs[:, ::-1].reshape(len(boards), len(ROLLS), -1)
+
+    def replies(
+        self,
+        boards: Boards,
+        worths: Floats | None,
+        keep: int,
+        margin: float = np.inf,
+        payoffs: Floats = STAKES,
+    ) -> tuple[Boards, Floats]:
+        """The board after each roll's best play among those that `worths` keep, and its outcomes.
+
+        There are 21 for each of `boards`, seen from the opponent. They are chosen with no
+        look-ahead, by what `payoffs` gives the mover for each outcome.
+        """
         plays = legal_plays(boards.repeat(len(ROLLS), axis=0), np.tile(ROLLS, (len(boards), 1)))
         if worths is not None:
             plays, _ = plays.top(ranking.scores(boards, worths, _by_board(plays)), keep, margin)
-        after = self.after(boards, _by_board(plays), plies, keep)
-        return after[plays.best(equities(after))].reshape(len(boards), len(ROLLS), -1)
+        theirs = self.outcomes(after := results(boards, _by_board(plays), turn=True))
+        best = plays.best(equities(theirs[:, ::-1], payoffs))
+        return after[best], theirs[best]
 
     def estimates(self, boards: Boards) -> Floats:
         """The network's own outcomes, with no table."""

@@ -14,8 +14,9 @@ from backgammon.engine.rules import BAR, OFF, THEIR_BAR, Boards, Dice, legal_pla
 
 MOST_HOPS = 8
 """The most hops read in a play. A legal one has four at most, but a recorded one may be illegal."""
-_MOVE = re.compile(r"((?:bar|[0-9]{1,2})(?:/(?:off|[0-9]{1,2})\*?)+)(?:\(([1-4])\))?\*?")
-_NAMED_POINTS = {"bar": BAR, "off": OFF}
+_MOVE = re.compile(r"((?:bar|b|[0-9]{1,2})(?:/(?:off|o|[0-9]{1,2})\*?)+)(?:\(([1-4])\))?\*?")
+_NAMED_POINTS = {"bar": BAR, "b": BAR, "off": OFF, "o": OFF}
+_PLAIN = str.maketrans({",": " "} | dict.fromkeys("-\N{EN DASH}", "/"))
 
 
 class Verdict(IntEnum):
@@ -28,12 +29,14 @@ class Verdict(IntEnum):
     IMPOSSIBLE = 4
     AMBIGUOUS = 5
     AFTER_THE_END = 6
+    DOUBTFUL = 7
+    """The play is illegal, and the rest of the game does not show that it was made as written."""
 
 
 @lru_cache(2**16)
 def read_hops(play: str) -> bytes | None:
     """A play in lower-case notation, `packed`; None if it cannot be read."""
-    words = play.replace(",", " ").split()
+    words = re.sub(r"\s(?=[(*])", "", play.translate(_PLAIN)).split()
     if words in (["cannot", "move"], ["can't", "move"], ["no", "move"]):
         words = []
     found: list[int] = []
@@ -43,6 +46,8 @@ def read_hops(play: str) -> bytes | None:
         names = move[1].replace("*", "").split("/")
         route = [_NAMED_POINTS[name] if name.isalpha() else int(name) for name in names]
         for source, target in list(pairwise(route)) * int(move[2] or 1):
+            if source == target == OFF:  # Some programs write 0/0 for a die that cannot be played.
+                continue
             if not (OFF < source <= BAR and target < BAR) or len(found) == 2 * MOST_HOPS:
                 return None
             found += source, target

@@ -4,35 +4,27 @@ import hashlib
 import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from backgammon.engine.lines import BLACK, WHITE
-from backgammon.engine.notation import point_name
 from backgammon.engine.written import Verdict
-from backgammon.importing.mat import is_mat, read_mat
+from backgammon.importing.columns import Columns, only_labels
+from backgammon.importing.matches import MATCH_FILE_LIMIT as MATCH_FILE_LIMIT
+from backgammon.importing.matches import read_matches, report_game
 from backgammon.importing.replay import Replay, replay
 from backgammon.importing.report import FileReport, Report
-from backgammon.importing.sgf import is_sgf, read_sgf
 from backgammon.importing.sources import File, files_in
-from backgammon.importing.tables import read_table
-from backgammon.importing.transcript import Game, Match, Roll
+from backgammon.importing.tables import head, read_table
+from backgammon.importing.transcript import Match
 from backgammon.training.dataset import Dataset
 from selfplay_common.errors import InputError
-from selfplay_common.reading import check_size, naming
+from selfplay_common.reading import naming
 
-MATCH_FILE_LIMIT = 64 * 2**20
-"""The most bytes in a match file. It is held as objects, which take far more room than a table."""
 _BATCH = 50_000
 """The number of rolls that are replayed together."""
-_REST = "; the rest of the game is left out"
-_REASONS = {
-    Verdict.ILLEGAL: "is not a legal play; the game goes on from it",
-    Verdict.IMPOSSIBLE: "moves a checker that is not there, or onto a held point" + _REST,
-    Verdict.AMBIGUOUS: "does not say which of two blots it hits" + _REST,
-    Verdict.AFTER_THE_END: "comes after the last checker was borne off" + _REST,
-}
 
 
 def import_dataset(sources: Iterable[Path], out: Path, black_first: bool = False) -> Report:
@@ -55,9 +47,12 @@ def read_sources(sources: Iterable[Path], black_first: bool = False) -> tuple[Da
     importer = _Importer(black_first)
     for file in files_in(sources):
         importer.read(file)
+    importer.pair_tables()
     importer.flush()
     if not importer.parts:
-        causes = importer.report.messages() or ["found no .mat, .txt, .sgf, .csv or .tsv file"]
+        causes = importer.report.messages() or [
+            "found no .mat, .gam, .txt, .sgf, .csv or .tsv file"
+        ]
         more = importer.report.totals()["skipped"] - 1
         raise InputError(f"nothing to import: {causes[0]}" + f" (and {more} more)" * (more > 0))
     return Dataset.joined(importer.parts), importer.report
@@ -78,25 +73,39 @@ class _Importer:
         self.report, self.parts = Report(), list[Dataset]()
         self._black_first, self._seen = black_first, set[int]()
         self._waiting, self._rolls = list[tuple[FileReport, Match]](), 0
+        self._inputs, self._labels = list[tuple[FileReport, str]](), list[tuple[FileReport, str]]()
 
     def read(self, file: File) -> None:
-        self.report.files.append(report := FileReport(file.name))
-        if file.fault:
-            report.skip(0, file.fault)
+        if not (report := self.report.begin(file)):
             return
-        text = file.data.decode("utf-8-sig", errors="replace")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        try:
-            if reader := read_sgf if is_sgf(text) else read_mat if is_mat(text) else None:
-                check_size(len(file.data), MATCH_FILE_LIMIT, "the match file")
-                for match in reader(text):
+        with report.skipping():
+            if (matches := read_matches(text := file.text)) is not None:
+                for match in matches:
                     self._queue(report, match)
+            elif only_labels(lines := head(text)):
+                self._labels.append((report, text))
+            elif not Columns.of(lines).labelled:
+                self._inputs.append((report, text))
             else:
-                self.flush()
-                for rows in read_table(text, self._black_first, report):
-                    self._keep(report, rows, games=0)
-        except InputError as error:
-            report.skip(0, str(error))
+                self._read_table(report, text)
+
+    def pair_tables(self) -> None:
+        """Read each table of inputs with its labels, whose name has a Y in place of its X."""
+        alone = len(self._inputs) == len(self._labels) == 1
+        for report, text in self._inputs:
+            partners = (one for one in self._labels if alone or _paired(report.file, one[0].file))
+            with report.skipping():
+                if not (labels := next(partners, None)):
+                    raise InputError("it has no labels: give a file of them too, as trainingY.csv")
+                self._labels.remove(labels)
+                self._read_table(report, text, labels[1])
+        for report, _ in self._labels:
+            report.skip(0, "it has only labels: give the file of inputs too, as trainingX.csv")
+
+    def _read_table(self, report: FileReport, text: str, labels: str | None = None) -> None:
+        self.flush()
+        for rows in read_table(text, self._black_first, report, labels):
+            self._keep(report, rows, games=0)
 
     def flush(self) -> None:
         """Replay the matches that are waiting."""
@@ -117,7 +126,7 @@ class _Importer:
     def _finish(self, report: FileReport, match: Match, played: Replay, first: int) -> None:
         starts, skipped = played.starts[first : first + len(match) + 1], report.skipped
         for game, start in zip(match, starts, strict=False):
-            _report_game(report, game, played.verdicts[start : start + len(game.rolls)])
+            report_game(report, game, played.verdicts[start : start + len(game.rolls)])
         legal = np.flatnonzero(played.verdicts[starts[0] : starts[-1]] == Verdict.LEGAL)
         if not len(legal):
             if report.skipped == skipped:
@@ -146,28 +155,14 @@ class _Importer:
         report.plays += len(rows)
 
 
+def _paired(inputs: str, labels: str) -> bool:
+    letters = zip_longest(inputs.lower(), labels.lower())
+    return {pair for pair in letters if pair[0] != pair[1]} == {("x", "y")}
+
+
 def _match_hash(rows: Dataset) -> int:
     # Formats disagree on whether a blocked roll just before a resignation was played.
     moved = rows.codes != 0
     columns = rows.boards[moved], rows.dice[moved], rows.codes[moved].astype("<u4")
     digest = hashlib.blake2b(b"".join(column.tobytes() for column in columns), digest_size=8)
     return int.from_bytes(digest.digest(), "little")
-
-
-def _report_game(report: FileReport, game: Game, verdicts: np.ndarray) -> None:
-    for place in np.flatnonzero(verdicts > Verdict.LEGAL):
-        roll, verdict = game.rolls[place], Verdict(verdicts[place])
-        if verdict != Verdict.UNPLAYED:
-            report.skip(roll.line, f"{_written(roll)} {_REASONS[verdict]}")
-        if verdict > Verdict.ILLEGAL:
-            return
-        report.unplayed_rolls += verdict == Verdict.UNPLAYED
-    report.unplayed_rolls += game.unplayed_rolls
-    if game.fault:
-        report.skip(game.fault.line, game.fault.reason + _REST)
-
-
-def _written(roll: Roll) -> str:
-    hops = zip(roll.hops[::2], roll.hops[1::2], strict=True)
-    moves = [f"{point_name(source)}/{point_name(target)}" for source, target in hops if source]
-    return f"{roll.dice[0]}{roll.dice[1]}: {' '.join(moves) or 'no move'}"

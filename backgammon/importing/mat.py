@@ -1,20 +1,28 @@
 """The two-column text of Jellyfish, Snowie, GNU Backgammon, eXtreme Gammon and online sites."""
 
 import re
+from dataclasses import replace
 
+from backgammon.cube.stakes import MONEY, Stakes
 from backgammon.engine.written import read_hops
 from backgammon.importing.transcript import Game, Match, Roll
+from backgammon.playing.ids import lettered_board
+from selfplay_common.errors import InputError
 
 _HEADING = re.compile(
-    r'game\s+(?P<game>[0-9]{1,6})$|[0-9]+\s+point\s+match|;\s*\[variation\s+"(?P<variation>[^"]*)'
+    r"game\s+(?P<game>[0-9]{1,6})$|(?P<length>[0-9]{1,6})\s+point\s+match"
+    r'|;\s*\[(?:variation\s+"(?P<variation>[^"]*)|jacoby\s+"(?P<jacoby>[^"]*))'
 )
+_SCORES = re.compile(r"(?![;#])(.{0,80}?): ?([0-9]{1,6})\s(.{0,160}?): ?([0-9]{1,6})")
+_SET_POSITION = re.compile(r";?\s*set\s*pos\w*\s*[=:]?\s*(.*?)(?:/0)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"([0-9]{1,4})\)")
 _CELL = re.compile(
-    r"(?<![^\s)])(?:([0-9])([0-9]):|(?:doubles|takes|drops|passes|accepts|rejects|beavers"
-    r"|raccoons|wins|losses|loses|resigns)\b|[0-9]{1,4}\))"
+    r"(?<![^\s)])(?:([0-9?])-?([0-9?]):|(?:doubles|takes|drops|passes|accepts|rejects|beavers"
+    r"|raccoons|wins|losses|loses|resign\w*|concede\w*)\b|[0-9]{1,4}\))"
 )
-_ANY_PLAY = re.compile(r"^[^\S\n]{0,80}[0-9]{1,4}\).{0,200}?[0-9][0-9]:", re.MULTILINE)
-_STRAY_PLAY = re.compile(r"(?![;#]).*?\b[1-6][1-6]:\s+(?:bar|[0-9]{1,2})/")
+_ANY_PLAY = re.compile(r"^[^\S\n]{0,80}[0-9]{1,4}\).{0,200}?[0-9]-?[0-9]:", re.MULTILINE)
+_HOP = re.compile(r"/|(?:bar|b|[0-9])-(?:off|o|[0-9]{1,2})\*?\s")
+_STRAY_PLAY = re.compile(r"(?![;#]).*?\b[1-6]-?[1-6]:\s+(?:bar|b|[0-9]{1,2})[/-]")
 _RIGHT_COLUMN = 12
 """A cell that begins further than this after the move number is the second player's."""
 
@@ -24,50 +32,100 @@ def is_mat(text: str) -> bool:
 
 
 def read_mat(text: str) -> list[Match]:
-    matches: list[Match] = [[]]
-    game, variation, last_move = None, "backgammon", 0
-    for number, raw in enumerate(text.lower().split("\n"), start=1):
-        line = raw.strip()
+    reader = _Reader()
+    for number, line in enumerate(text.split("\n"), start=1):
+        reader.read(number, line.strip())
+    for match in reader.matches:
+        _mark_crawford(match)
+    return [match for match in reader.matches if match]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.matches: list[Match] = [[]]
+        self._game: Game | None = None
+        self._variation, self._stakes, self._last_move = "backgammon", MONEY, 0
+        self._setting: tuple[int, str] | None = None
+        """The line and the letters of a set position that no play has followed yet."""
+
+    def read(self, number: int, written: str) -> None:
+        line = written.lower()
         if numbered := _NUMBERED.match(line):
-            move = int(numbered[1])
-            if game is None or move == 1 <= last_move:
-                matches[-1].append(game := Game())
-            if variation != "backgammon":
-                game.stop(number, f"the game is {variation!r:.30}, not standard backgammon")
+            game = self._game_of(int(numbered[1]), number)
             _read_cells(line[numbered.end() :].expandtabs(), number, game)
-            last_move = move
         elif heading := _HEADING.match(line):
-            if not heading["game"] or int(heading["game"]) == 1:
-                if matches[-1]:
-                    matches.append([])
-                    variation = "backgammon"
-                variation = heading["variation"] or variation
-            game, last_move = None, 0
-            if heading["game"]:
-                matches[-1].append(game := Game())
-        elif game and _STRAY_PLAY.match(line):
-            game.stop(number, "a play on a line with no move number")
-    return [match for match in matches if match]
+            self._read_heading(heading)
+        elif setting := _SET_POSITION.fullmatch(written):
+            # After a game's plays, it could belong to that game or to the next.
+            self._setting = number, "" if self._last_move else setting[1]
+        elif not self._last_move and (scores := _SCORES.fullmatch(written)):
+            game = self._game or self._begin()
+            game.names = scores[1].strip(), scores[3].strip()
+            game.stakes = replace(game.stakes, score=(int(scores[2]), int(scores[4])))
+        elif self._game and _STRAY_PLAY.match(line):
+            self._game.stop(number, "a play on a line with no move number")
+
+    def _begin(self) -> Game:
+        self._game, self._last_move = Game(stakes=self._stakes), 0
+        self.matches[-1].append(self._game)
+        return self._game
+
+    def _game_of(self, move: int, line: int) -> Game:
+        game = self._begin() if not self._game or move == 1 <= self._last_move else self._game
+        if self._variation != "backgammon":
+            game.stop(line, f"the game is {self._variation!r:.30}, not standard backgammon")
+        if self._setting:
+            try:
+                game.start = lettered_board(self._setting[1])
+            except InputError:
+                game.stop(self._setting[0], "cannot follow the position that is set here")
+        elif move > self._last_move + 1:
+            game.add_gap(line, rolled=False)
+        self._last_move, self._setting = move, None
+        return game
+
+    def _read_heading(self, heading: re.Match[str]) -> None:
+        if (not heading["game"] or int(heading["game"]) == 1) and self.matches[-1]:
+            self.matches.append([])
+            self._variation, self._stakes = "backgammon", Stakes(length=self._stakes.length)
+        self._variation = heading["variation"] or self._variation
+        if heading["length"]:
+            self._stakes = replace(self._stakes, length=int(heading["length"]))
+        if heading["jacoby"]:
+            self._stakes = replace(self._stakes, jacoby=heading["jacoby"] == "on")
+        self._game, self._last_move = None, 0
+        if heading["game"]:
+            self._begin()
+
+
+def _mark_crawford(match: Match) -> None:
+    """The first game at match point is the Crawford game, unless somebody doubles in it."""
+    game = next((game for game in match if game.stakes.at_match_point), None)
+    if game and not any(action.action == "double" for action in game.cube_actions):
+        game.stakes = replace(game.stakes, crawford=True)
 
 
 def _read_cells(text: str, line: int, game: Game) -> None:
     cells = list(_CELL.finditer(text))
     ends = [cell.start() for cell in cells[1:]] + [len(text)]
-    if "/" in text[: cells[0].start() if cells else None]:
+    if _HOP.search(before := text[: cells[0].start() if cells else None] + " "):
         game.stop(line, "a play with no roll before it")
+    elif not cells or "?" in before:
+        game.add_gap(line, rolled=False)
     for place, (cell, end) in enumerate(zip(cells, ends, strict=False)):
         if not cell[1]:
+            game.add_cube(line, cell[0])
             continue
-        dice, play = (int(cell[1]), int(cell[2])), text[cell.end() : end].strip()
+        play = text[cell.end() : end].strip()
         # Where the spaces have been squeezed, an opening play alone on its line is still the
         # second player's, as the next line shows.
         if place == 0 and len(game.rolls) == 1 and cell.start() <= _RIGHT_COLUMN:
             game.rolls[0] = game.rolls[0]._replace(player=1)
-        if play and not play.strip("?"):
-            game.unplayed_rolls += not game.fault
+        if "?" in cell[0] or (play and not play.strip("? ")):
+            game.add_gap(line, rolled=True)
         elif play.startswith("illegal play"):
             game.stop(line, "the file marks an illegal play")
-        elif not 1 <= min(dice) <= max(dice) <= 6:
+        elif not 1 <= min(dice := (int(cell[1]), int(cell[2]))) <= max(dice) <= 6:
             game.stop(line, f"{cell[1]}{cell[2]} is not a roll")
         elif (hops := read_hops(play)) is None:
             game.stop(line, f"cannot read the play {play!r:.40}")

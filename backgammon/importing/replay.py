@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backgammon.engine.plays import Codes, Indices
-from backgammon.engine.rules import CELLS, START, Boards, Dice, finished, turned
+from backgammon.engine.rules import CELLS, OFF, START, THEIR_OFF, Boards, Dice, finished, turned
 from backgammon.engine.written import MOST_HOPS, Verdict, judge
 from backgammon.importing.transcript import Game
 
@@ -32,7 +32,7 @@ def replay(games: list[Game]) -> Replay:
     last = np.zeros(len(rolls), np.bool_)
     rows = starts[:-1][np.diff(starts) > 0]
     last[starts[1:][np.diff(starts) > 0] - 1] = True
-    boards[rows] = START
+    boards[rows] = np.reshape([_start(game) for game in games if game.rolls], (-1, CELLS))
     while len(rows):
         codes[rows], verdicts[rows], after = judge(boards[rows], dice[rows], hops[rows])
         going = ~last[rows] & np.isin(verdicts[rows], (Verdict.LEGAL, Verdict.ILLEGAL))
@@ -40,6 +40,29 @@ def replay(games: list[Game]) -> Replay:
         boards[rows] = turned(after[going])
         over = finished(boards[rows])
         verdicts[rows[over]], rows = Verdict.AFTER_THE_END, rows[~over]
-    bare = last & ~hops.any(axis=(1, 2))
-    verdicts[bare & np.isin(verdicts, (Verdict.ILLEGAL, Verdict.AFTER_THE_END))] = Verdict.UNPLAYED
+    bare = np.asarray(~hops.any(axis=(1, 2)))
+    unmoved = np.isin(verdicts, (Verdict.ILLEGAL, Verdict.AFTER_THE_END))
+    verdicts[last & bare & unmoved] = Verdict.UNPLAYED
+    for row in np.flatnonzero(verdicts == Verdict.ILLEGAL):
+        rest = slice(row + 1, starts[np.searchsorted(starts, row, "right")])
+        if _doubtful(bare[row], boards[rest], verdicts[rest]):
+            verdicts[row], verdicts[rest] = Verdict.DOUBTFUL, Verdict.UNREACHED
     return Replay(starts, boards, dice, codes, verdicts)
+
+
+def _start(game: Game) -> Boards:
+    if game.start is None:
+        return START
+    return turned(game.start[None])[0] if game.rolls[0].player else game.start
+
+
+def _doubtful(bare: bool, boards: Boards, verdicts: NDArray[np.uint8]) -> bool:
+    """Whether to distrust the boards that follow an illegal play, which may be a slip of the pen.
+
+    Any later fault tells against them. A `bare` roll has far more often lost its play than had
+    none, so it is believed only if the game goes on without a fault until checkers come off.
+    """
+    if not (verdicts == Verdict.LEGAL).any():
+        return False
+    unconfirmed = bare and not boards[:, [OFF, THEIR_OFF]].any()
+    return bool(unconfirmed or (verdicts >= Verdict.ILLEGAL).any())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from backgammon.engine.rules import BAR, OFF
 from backgammon.engine.written import packed
@@ -36,14 +37,29 @@ def read_sgf(text: str) -> list[Match]:
         elif name in ("AB", "AE", "AW"):
             game.stop(line, "the position is set up by hand")
         elif name == "DI":
-            game.unplayed_rolls += not game.fault
-        elif name in _POINTS and value not in _CUBE:
+            game.unplayed_rolls = int(not game.fault)
+        elif name in ("MI", "RU", "PW", "PB"):
+            _read_heading(name, value, game)
+        elif name in _POINTS and value in _CUBE:
+            game.add_cube(line, value)
+        elif name in _POINTS:
             if play := _PLAY.fullmatch(value):
                 hops = packed([_POINTS[name][letter] for letter in play[3]])
                 game.add(Roll(line, int(name == "B"), (int(play[1]), int(play[2])), hops))
             else:
                 game.stop(line, f"cannot read the play {value!r:.40}")
     return matches
+
+
+def _read_heading(name: str, value: str, game: Game) -> None:
+    stakes, (white, black) = game.stakes, game.stakes.score
+    if name in ("PW", "PB"):
+        game.names = (value, game.names[1]) if name == "PW" else (game.names[0], value)
+    elif name == "RU":
+        game.stakes = replace(stakes, crawford="CrawfordGame" in value, jacoby="Jacoby" in value)
+    elif fact := re.fullmatch(r"(length|ws|bs):([0-9]{1,6})", value):
+        facts = {"length": stakes.length, "ws": white, "bs": black, fact[1]: int(fact[2])}
+        game.stakes = replace(stakes, length=facts["length"], score=(facts["ws"], facts["bs"]))
 
 
 def _main_lines(text: str) -> Iterator[tuple[int, str, str]]:

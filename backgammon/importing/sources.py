@@ -19,7 +19,9 @@ EXPANDED_LIMIT = 2**30
 """The most bytes that an archive's contents may expand to."""
 MEMBER_LIMIT = 200_000
 
-_TEXTS = (".mat", ".txt", ".sgf", ".csv", ".tsv")
+_TEXTS = (".mat", ".gam", ".txt", ".sgf", ".csv", ".tsv")
+_FOREIGN = (".xg", ".xgp", ".bgf", ".bkg", ".pos", ".sgg", ".tmg")
+"""Other programs' own formats, which hold games that their owner would miss."""
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tbz2", ".tar.xz", ".txz")
 _ARCHIVES = (".zip", *_TARS)
 # zipfile raises RuntimeError for a password and for a compression method that it lacks.
@@ -34,10 +36,20 @@ class File(NamedTuple):
     data: bytes = b""
     fault: str = ""
     """Why there is no data."""
+    ignored: bool = False
+    """Whether it only lies in a folder or an archive, with an ending that is not ours."""
+
+    @property
+    def text(self) -> str:
+        """Raises InputError with the `fault`, if there is one."""
+        if self.fault:
+            raise InputError(self.fault)
+        text = self.data.decode("utf-8-sig", errors="replace")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def files_in(sources: Iterable[Path]) -> Iterator[File]:
-    """Read each source. Folders and archives give only unhidden files with a known ending."""
+    """Read each source. In folders and archives, that is unhidden files with a known ending."""
     paths = list(sources)
     for path in paths:
         with naming(path):
@@ -47,15 +59,15 @@ def files_in(sources: Iterable[Path]) -> Iterator[File]:
 
 
 def _wanted(name: str) -> bool:
-    return name.lower().endswith(_TEXTS + _ARCHIVES) and not name.startswith(".")
+    return name.lower().endswith(_TEXTS + _FOREIGN + _ARCHIVES)
 
 
 def _folder(top: Path) -> Iterator[File]:
     errors: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=errors.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(filter(_wanted, names)):
-            yield from _file(Path(folder, name))
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            yield from _file(path) if _wanted(path.name) else [File(str(path), ignored=True)]
     yield from (File(str(error.filename), fault=_cause(error)) for error in errors)
 
 
@@ -119,11 +131,14 @@ def _member(archive: Path, name: str, size: int, read: Callable[[], bytes]) -> I
         check_size(size, FILE_LIMIT, "the file")
         return read()
 
-    if _wanted(PurePosixPath(name).name):
-        yield _read(f"{archive}/{name.removeprefix('./')}", checked)
+    if not PurePosixPath(name).name.startswith("."):
+        full_name = f"{archive}/{name.removeprefix('./')}"
+        yield _read(full_name, checked) if _wanted(name) else File(full_name, ignored=True)
 
 
 def _read(name: str, read: Callable[[], bytes]) -> File:
+    if name.lower().endswith(_FOREIGN):
+        return File(name, fault="this format is not read: export the match as text, or as .mat")
     try:
         return File(name, read())
     except _UNREADABLE as error:

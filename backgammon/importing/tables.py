@@ -1,9 +1,8 @@
 """Tables of BackPolicy's 31 inputs and a label, a row for each step."""
 
-import re
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,58 +11,77 @@ from backgammon.engine.lines import LENGTH, fault, from_lines, valid
 from backgammon.engine.notation import LABELS
 from backgammon.engine.plays import Indices
 from backgammon.engine.rules import START
+from backgammon.importing.columns import Columns, label_index, plain_lines
 from backgammon.importing.labels import steps_named
 from backgammon.importing.report import LISTED, FileReport
 from backgammon.training.dataset import Dataset
 from selfplay_common.errors import InputError
-from selfplay_common.numbers import PLAIN, whole_number
+from selfplay_common.numbers import whole_number
 
 SHORTEST, LONGEST = 10, 1000
 """A table has no matches, so it is cut into runs of about this many rows that stand in for them."""
 _BLOCK = 2**21
 """The number of characters that are read together."""
-_SPACES = PLAIN | dict.fromkeys(map(ord, ",;|"), " ")
-_INDICES = {label.lower(): index for index, label in enumerate(LABELS)}
-_NUMBER = re.compile(r"[+-]?[0-9.][0-9.e+-]*")
-_MOST_TITLES = 100
 
 
-def read_table(text: str, black_first: bool, report: FileReport) -> list[Dataset]:
-    """The good rows, in runs that stand in for matches. Their `matches` column is left 0."""
-    parts, titles = [], None
-    for first, lines in _blocks(text):
-        if titles is None:
-            titles = _count_titles(lines)
-            first, lines = first + titles, lines[titles:]
-        places, table, labels = _parse(lines, first, report)
+def head(text: str) -> list[str]:
+    """The first lines, which show what kind of table this is."""
+    return next(_blocks(text), (1, []))[1]
+
+
+def read_table(
+    text: str, black_first: bool, report: FileReport, labels: str | None = None
+) -> list[Dataset]:
+    """The good rows, in runs that stand in for matches. Their `matches` column is left 0.
+
+    `labels` is the text of a second table, with the label of each row.
+    """
+    columns, parts = Columns.of(head(text)), []
+    given = iter(() if labels is None else _matching(labels, text, columns))
+    for first, lines in _blocks(text, columns.titles):
+        if not columns.usual:
+            lines = list(_arranged(lines, first, columns, given, report))
+        places, table, indices = _parse(lines, first, report)
         if len(table):
-            parts.append(_check(places, table, labels, black_first, report))
-    if titles is None:
-        raise InputError("the file is empty")
+            white_first = columns.coloured or not black_first
+            parts.append(_check(places, table, indices, not white_first, report))
     rows = Dataset.joined(parts)
     return [rows[start:end] for start, end in pairwise(_boundaries(rows))]
 
 
-def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Lines with nothing but spaces between their fields, and the number of the first."""
+def _blocks(text: str, titles: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """The `plain_lines` after the titles, a block at a time, and the number of its first."""
     start, first = 0, 1
     while start < len(text):
         end = text.find("\n", start + _BLOCK) + 1 or len(text)
-        block = text[start:end].lower().translate(_SPACES).replace("cannot move", "cannot/move")
-        lines = block.split("\n")
-        yield first, lines
-        start, first = end, first + len(lines) - 1
+        lines = plain_lines(text[start:end])
+        yield first + titles, lines[titles:]
+        start, first, titles = end, first + len(lines) - 1, 0
 
 
-def _count_titles(lines: list[str]) -> int:
-    """The lines before the first that is mostly numbers, other than numbered columns."""
-    written = (place for place, line in enumerate(lines) if line.strip())
-    for place, _ in zip(written, range(_MOST_TITLES), strict=False):
-        words = lines[place].split(maxsplit=LENGTH)[:LENGTH]
-        numbers = list(filter(_NUMBER.fullmatch, words))
-        if len(numbers) > LENGTH // 2 and numbers[-2:] not in (["29", "30"], ["30", "31"]):
-            return place
-    raise InputError(f"not a match file, SGF or a table of {LENGTH} numbers and a label, in UTF-8")
+def _matching(labels: str, text: str, columns: Columns) -> list[str]:
+    """The words of a table of labels, which must be one for each row of `text`."""
+    rows = sum(bool(line.strip()) for _, lines in _blocks(text, columns.titles) for line in lines)
+    words = [line.split()[-1] for _, lines in _blocks(labels) for line in lines if line.strip()]
+    titles = words[: max(len(words) - rows, 0)]
+    if columns.titles and titles[-1:] == ["0"]:  # pandas calls a column without a name 0.
+        titles.pop()
+    if len(words) < rows or any(label_index(title) >= 0 for title in titles):
+        raise InputError(f"it has {rows} rows, but the file of its labels has {len(words)}")
+    return words[len(words) - rows :]
+
+
+def _arranged(
+    lines: list[str], first: int, columns: Columns, labels: Iterator[str], report: FileReport
+) -> Iterator[str]:
+    """The lines as 31 inputs and a label. One of another width is skipped, and becomes empty."""
+    pick = itemgetter(*columns.order)
+    for at, line in enumerate(lines, start=first):
+        words = line.split(maxsplit=columns.width)
+        label = next(labels, "") if words else ""
+        if words and len(words) != columns.width:
+            report.skip(at, f"the row does not have {columns.width} filled cells, as the others do")
+        yield " ".join([*pick(words), label]) if len(words) == columns.width else ""
 
 
 def _parse(
@@ -71,7 +89,7 @@ def _parse(
 ) -> tuple[Indices, NDArray[np.float64], Indices]:
     """The line number, the inputs and the label of each row that has them."""
     split = [(at, line.rsplit(None, 1)) for at, line in enumerate(lines, start=first)]
-    rows = [(at, words[0], _label(words[-1]) if words[1:] else -1) for at, words in split if words]
+    rows = [(at, row[0], label_index(row[-1]) if row[1:] else -1) for at, row in split if row]
     good = [row for row in rows if row[2] >= 0]
     if (table := _numbers([row[1] for row in good])) is None:
         good = [row for row in good if _numbers([row[1]]) is not None]
@@ -89,16 +107,6 @@ def _numbers(lines: list[str]) -> NDArray[np.float64] | None:
     except ValueError:
         return None
     return table if table.shape == (len(lines), LENGTH) else None
-
-
-@lru_cache(2**12)
-def _label(word: str) -> int:
-    """Return the index in `LABELS` of a label given by number or by name, or -1 if unknown."""
-    try:
-        index = whole_number(word, "the label")
-    except InputError:
-        return _INDICES.get(word.removesuffix("*"), -1)
-    return index if 0 <= index < len(LABELS) else -1
 
 
 def _unreadable(line: str) -> str:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from backgammon.engine import bearoff, positions, ranking, rules
 from backgammon.engine.features import INPUTS, features
-from backgammon.engine.lines import parse_line
 from backgammon.engine.outcomes import LOSE, STAKES, losses
 from backgammon.engine.positions import Positions
 from backgammon.engine.search import Engine
 from backgammon.model import FILE_STEM, KINDS, Model
+from backgammon.playing.ids import read_situation
 from backgammon.settings import BackgammonSettings
 from backgammon.training import opponents, records
 from backgammon.training.players import Explorer, Player, contender
@@ -60,11 +60,11 @@ class Backgammon:
         for number, line in enumerate(text, start=1):
             if line.strip(" \t\n,;"):
                 with naming(f"line {number}"):
-                    starts.append(parse_line(line).in_play().boards)
+                    starts.append(read_situation(line).board)
         if not starts:
             raise InputError("holds no positions")
         seeds = positions.mixed(np.arange(1, len(starts) + 1, dtype=np.uint64))
-        return positions.positions_of(np.concatenate(starts), seeds)
+        return positions.positions_of(np.array(starts), seeds)
 
     def openings(self, count: int, rng: Generator) -> Positions:
         return positions.openings(count, rng)

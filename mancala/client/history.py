@@ -44,7 +44,9 @@ def record_history(client: Any, version: Any, change: Change) -> None:
         history = earlier[:-1]
     else:
         return
-    client.set_model_version_tag(version.name, version.version, _key(change.directory), " ".join(history))
+    client.set_model_version_tag(
+        version.name, version.version, _key(change.directory), " ".join(history)
+    )
 
 
 def _key(directory: str) -> str:

@@ -1,11 +1,10 @@
 """A backgammon model as a program uses it.
 
-A position is a line of 31 numbers: 24 points, the bars, the counts off, the dice and the side.
+A position is a position ID, or a line of 31 numbers: 24 points, the bars, the counts off, the dice
+and the side.
 """
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn
 
@@ -14,16 +13,20 @@ from numpy.typing import ArrayLike
 
 from actors.game import Game, Player
 from backgammon import moves
-from backgammon.engine.lines import board_numbers, from_lines, parse_line
-from backgammon.engine.notation import LABELS, play_notation
-from backgammon.engine.outcomes import NAMES, equities
-from backgammon.engine.rules import played
+from backgammon.cube.analyst import Analyst
+from backgammon.cube.stakes import LONGEST_MATCH
+from backgammon.engine.lines import from_lines
+from backgammon.engine.notation import LABELS
+from backgammon.engine.outcomes import equities
+from backgammon.engine.rules import ROOM
 from backgammon.engine.search import Engine
 from backgammon.keras import KerasModel
 from backgammon.lookup import engine_of, find_backgammon
 from backgammon.model import Model as Weights
+from backgammon.playing.ids import as_lines, read_situation
+from backgammon.playing.review import Review, review
 from backgammon.policies import Policy, policy_of
-from backgammon.settings import DEFAULT_KEEP, MOST_PLIES
+from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, MOST_PLIES
 from backgammon.training.evaluation import describe_match, in_match
 from backgammon.training.game import Backgammon
 from backgammon.training.opponents import player_of
@@ -32,24 +35,10 @@ from cluster.models import locate
 from cluster.registration import registration
 from cluster.run.config import Config, load_config
 from selfplay._arguments import PathLike, as_path, check_whole, environment_kept
+from selfplay.backgammon.answers import BestPlay, CubeDecision, best_play, cube_decision
 from selfplay.models import Evaluation, Model, Prediction
 from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
-
-
-@dataclass(frozen=True)
-class BestPlay:
-    action: str
-    """The play in standard notation, from the mover's side."""
-    after: list[int]
-    """The first 28 numbers of the line after it."""
-    equity: float
-    """In cubeless points, for the side that plays it."""
-    outcomes: Mapping[str, float]
-    """The chances of the six results."""
-
-    def __str__(self) -> str:
-        return f"{self.action}  equity {self.equity:+.3f}"
 
 
 class BackgammonModel(Model):
@@ -82,8 +71,10 @@ class BackgammonModel(Model):
         logits[rows, ranked.labels[rows, places]] = np.log(ranked.probabilities[rows, places])
         values = np.full(len(logits), np.nan, np.float32)
         if isinstance(self.weights, Weights) and self.weights.kind == "value":
-            turns = from_lines(positions)
-            values[:] = equities(self._engine.choose(turns.boards, turns.dice).outcomes)
+            boards, dice, _ = from_lines(as_lines(positions))
+            values[:] = equities(self._engine.choose(boards, dice).outcomes)
+            unrolled = ~dice.any(axis=1)
+            values[unrolled] = equities(self._engine.outcomes(boards[unrolled]))
         return Prediction(values, logits)
 
     def rank_moves(
@@ -105,21 +96,41 @@ class BackgammonModel(Model):
         plies: int = 1,
         keep: int = DEFAULT_KEEP,
         black_first: bool = False,
+        top: int = 1,
     ) -> BestPlay:
-        """The best play, looking `plies` rolls ahead at the policy's top `keep` plays of each."""
+        """The `top` plays, looking `plies` rolls ahead at the policy's best `keep` of each roll.
+
+        A position without dice gets its equity before the roll.
+        """
+        check_whole("top", top, 0, ROOM)
+        now = read_situation(position, black_first)
+        return best_play(self._analyst(plies, keep), now, top or ROOM, black_first)
+
+    def cube(
+        self,
+        position: str | ArrayLike,
+        *,
+        plies: int = CUBE_PLIES,
+        keep: int = DEFAULT_KEEP,
+        black_first: bool = False,
+        owned: bool = False,
+    ) -> CubeDecision:
+        """Whether the side on roll should double before its roll, and the other side take.
+
+        With `owned`, it has taken the cube that the position shows in the centre.
+        """
+        now = read_situation(position, black_first)
+        return cube_decision(self._analyst(plies, keep), now.owning() if owned else now)
+
+    def review(self, *sources: PathLike, plies: int = 1, worst: int = 5) -> Review:
+        """Each player's error rate in match files, folders or archives, and the `worst` errors."""
+        check_whole("worst", worst, 0, 10**6)
+        return review([as_path(source) for source in sources], self._analyst(plies), worst)
+
+    def _analyst(self, plies: int, keep: int = DEFAULT_KEEP) -> Analyst:
         check_whole("plies", plies, 0, MOST_PLIES)
-        check_whole("keep", keep, 0, 4096)
-        if isinstance(position, str):
-            turn = parse_line(position, black_first).in_play()
-        elif len((turn := from_lines(position, black_first).in_play()).boards) != 1:
-            raise InputError(f"expected one position, not {len(turn.boards)}")
-        codes, outcomes = self._engine.choose(turn.boards, turn.dice, plies, keep)
-        return BestPlay(
-            action=play_notation(turn.boards[0], codes[0]),
-            after=board_numbers(played(turn.boards, codes), turn.sides, black_first)[0].tolist(),
-            equity=float(equities(outcomes)[0]),
-            outcomes=dict(zip(NAMES, outcomes[0].tolist(), strict=True)),
-        )
+        check_whole("keep", keep, 0, ROOM)
+        return Analyst(self._engine, plies, keep)
 
     def save(self, path: PathLike) -> None:
         if isinstance(self.weights, KerasModel):
@@ -135,14 +146,22 @@ class BackgammonModel(Model):
         level: int | None = None,
         seed: int | None = None,
         plies: int = 1,
+        cube: bool = True,
+        length: int = 0,
+        save: PathLike | None = None,
     ) -> None:
-        """The dice choose who begins, and `plies` is the model's strength."""
+        """The dice choose who begins, and `plies` is the model's strength.
+
+        `length` makes it a match to that many points. `save` is a new `.mat` file for the games.
+        """
         from selfplay.backgammon.terminal_game import play
 
         if (side, level) != (None, None):
             _only_in_the_terminal()
         check_whole("plies", plies, 0, MOST_PLIES)
-        play(self.weights, plies, seed)
+        check_whole("length", length, 0, LONGEST_MATCH)
+        file = None if save is None else as_path(save)
+        play(self.weights, plies, seed, cube=cube, length=length, save=file)
 
     def serve(self, port: int = 0, announce: object = print) -> None:
         _only_in_the_terminal()

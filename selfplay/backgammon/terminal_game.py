@@ -1,178 +1,221 @@
-"""`selfplay backgammon play`. The board and every play are shown from the mover's side."""
+"""`selfplay backgammon play`. The board is shown from the person's side, who is player 0."""
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 
+from backgammon.cube.analyst import Analyst
+from backgammon.cube.stakes import CENTRED, Stakes
+from backgammon.engine.lines import BLACK
 from backgammon.engine.notation import play_notation
-from backgammon.engine.outcomes import equities, losses
-from backgammon.engine.plays import Codes
-from backgammon.engine.positions import Positions, advanced, openings
-from backgammon.engine.rules import BAR, OFF, Boards, finished, legal_plays, turned
+from backgammon.engine.positions import openings
 from backgammon.engine.search import Engine
 from backgammon.engine.written import MOST_HOPS, Verdict, judge, read_hops
 from backgammon.keras import KerasModel
 from backgammon.lookup import engine_of
 from backgammon.model import Model
+from backgammon.playing.drawing import draw
+from backgammon.playing.games import Choice, GameInPlay, match_text
 from selfplay_common.console import Ask, conversation
+from selfplay_common.errors import InputError
+from selfplay_common.files import write_atomically
+from selfplay_common.reading import naming
 
 HELP = """\
-You are X and move from 24 down to 1. There is no doubling cube.
+You are X and move from 24 down to 1.
 Type a play, such as 24/18 13/11, 8/5(2), bar/20 or 6/off, or its number in the list.
-l list the plays, h hint, u undo, n new game, ? help, q quit"""
+l list the choices, h hint, u undo, n new game, s FILE save as .mat, ? help, q quit"""
 _FAULTS = {
     Verdict.ILLEGAL: "is not a legal play for this roll",
     Verdict.IMPOSSIBLE: "moves a checker that is not there, or onto a held point",
     Verdict.AMBIGUOUS: "could hit either of two blots, so name the point on the way",
 }
-_WINS = ("", "1 point", "a gammon, 2 points", "a backgammon, 3 points")
-_HEIGHT = 5
+_WORDS = {
+    "cube": {"": "roll", "r": "roll", "d": "double"},
+    "answer": {"t": "take", "accept": "take", "p": "pass", "drop": "pass"},
+}
+_DONE = {"double": "doubled", "take": "took", "pass": "passed"}
+_NAMES = "You", "The model"
 
 
-def play(model: Model | KerasModel, plies: int, seed: int | None) -> None:
+def play(
+    model: Model | KerasModel,
+    plies: int,
+    seed: int | None,
+    *,
+    cube: bool = True,
+    length: int = 0,
+    save: Path | None = None,
+) -> None:
     if sys.stderr.isatty():
         print("Loading. The first time on a machine, this compiles the search.", file=sys.stderr)
     engine, rng = engine_of(model), np.random.default_rng(seed)
+    session = TerminalSession(engine, plies, rng, _print, cube=cube, length=length)
+    if save:
+        session.save_as(save)
     with conversation() as ask:
-        TerminalSession(engine, plies, rng, lambda text: print(text, flush=True)).run(ask)
+        session.run(ask)
 
 
 class TerminalSession:
-    """One person's games against an engine."""
+    """One person's games against an engine: for money, or a match to `length` points."""
 
     def __init__(
-        self, engine: Engine, plies: int, rng: Generator, say: Callable[[str], None]
+        self,
+        engine: Engine,
+        plies: int,
+        rng: Generator,
+        say: Callable[[str], None],
+        *,
+        cube: bool = False,
+        length: int = 0,
     ) -> None:
-        self._engine, self._plies, self._rng, self._say = engine, plies, rng, say
-        self._position, self._seat = openings(1, rng), 0
-        self._earlier: list[Positions] = []
-        """The position before each play that the person chose."""
+        self._analyst, self._rng, self._say = Analyst(engine, plies), rng, say
+        self._game = GameInPlay(openings(1, rng), Stakes(length=length), 0, cube)
+        self._finished: list[GameInPlay] = []
+        self._earlier: list[GameInPlay] = []
+        """The game before each choice that the person made in it."""
+        self._file: Path | None = None
 
     def run(self, ask: Ask) -> None:
         """Play until the person quits."""
         self._say(HELP)
         self._begin()
-        while (line := ask(self._prompt())) and self._obey(line.strip().lower()):
+        while (line := ask(self._prompt())) and self._obey(line.strip()):
             pass
 
-    @property
-    def _over(self) -> bool:
-        return bool(finished(self._position["board"])[0])
+    def save_as(self, path: Path) -> None:
+        """Write the games so far to a new file, and keep it up to date."""
+        with naming(path):
+            if path != self._file and path.exists():
+                raise InputError("it exists already: choose another name")
+            write_atomically(path, self._text())
+        self._file = path
+
+    def _text(self) -> bytes:
+        return match_text([*self._finished, self._game], ("You", "Model")).encode()
 
     @property
-    def _roll(self) -> str:
-        return "{}-{}".format(*sorted(self._position["dice"][0], reverse=True))
+    def _next_stakes(self) -> Stakes:
+        """From the person's side. A game that is given up unfinished is played again."""
+        game = self._game
+        stakes, points = game.stakes_of(0), abs(game.points) * (1 - 2 * game.winner)
+        return stakes.next_game(points) if points else replace(stakes, cube=1, owner=CENTRED)
+
+    @property
+    def _match_is_over(self) -> bool:
+        return 0 < self._game.stakes.length <= max(self._next_stakes.score)
 
     def _prompt(self) -> str:
-        return (
-            "u undo, n new game, anything else quits:"
-            if self._over
-            else f"You rolled {self._roll}:"
-        )
+        game = self._game
+        return {
+            "play": "You rolled {}-{}:".format(*game.situation.dice),
+            "cube": "Enter rolls, d doubles:",
+            "answer": f"t takes the cube at {2 * game.stakes.cube}, p passes:",
+            "over": f"u undo, {'n new game, ' * (not self._match_is_over)}anything else quits:",
+        }[game.stage]
 
-    def _obey(self, text: str) -> bool:
+    def _obey(self, line: str) -> bool:
         """Whether to go on."""
-        match text:
-            case "q" | "quit" | "exit":
+        match (text := line.lower()).split():
+            case ["q" | "quit" | "exit"]:
                 return False
-            case "u" | "undo" if self._earlier:
-                self._position = self._earlier.pop()
+            case ["u" | "undo"] if self._earlier:
+                self._game = self._earlier.pop()
                 self._answer()
-            case "u" | "undo":
+            case ["u" | "undo"]:
                 self._say("There is no play of yours to take back.")
-            case "n" | "new":
+            case ["n" | "new"] if not self._match_is_over:
                 self._begin()
-            case "?" | "help":
+            case ["s" | "save", *_]:
+                self._save(*line.split(maxsplit=1)[1:])
+            case ["?" | "help"]:
                 self._say(HELP)
-            case _ if self._over:
+            case _ if self._game.stage == "over":
                 return False
-            case "h" | "hint":
-                self._say(self._hint())
-            case "l" | "list":
-                plays = enumerate(map(self._written, self._codes()), start=1)
-                self._say("\n".join(f"{number:3}. {play}" for number, play in plays))
-            case _ if text and (code := self._meant(text)):
-                self._earlier.append(self._position)
-                self._move("You", code)
+            case ["h" | "hint"]:
+                choice, equity = self._game.best(self._analyst)
+                self._say(f"Hint: {self._written(choice)}, worth {equity:+.2f} points.")
+            case ["l" | "list"]:
+                choices = enumerate(map(self._written, self._game.choices), start=1)
+                self._say("\n".join(f"{number:3}. {choice}" for number, choice in choices))
+            case _ if meant := self._meant(text):
+                self._earlier.append(self._game)
+                self._make(meant)
                 self._answer()
         return True
 
+    def _save(self, name: str = "") -> None:
+        try:
+            self.save_as(Path(name).expanduser() if name else self._file or Path("game.mat"))
+            self._say(f"Saved in {self._file}, which will follow the rest of your play.")
+        except InputError as error:
+            self._say(f"Not saved. {error}")
+
     def _begin(self) -> None:
-        self._position, self._seat = openings(1, self._rng), int(self._rng.integers(2))
-        self._earlier = []
-        self._say(f"\nNew game. {'The model has' if self._seat else 'You have'} the first roll.")
+        stakes = self._next_stakes
+        self._finished += [self._game] * (self._game.stage == "over")
+        position, first = openings(1, self._rng), int(self._rng.integers(2))
+        stakes = stakes.turned() if first else stakes
+        self._game, self._earlier = GameInPlay(position, stakes, first, self._game.has_cube), []
+        self._say(f"\nNew game. {'The model has' if first else 'You have'} the first roll.")
         self._answer()
 
     def _answer(self) -> None:
-        """Make the model's plays, and the person's forced ones, and then show the board."""
-        while not self._over:
-            boards, dice = self._position["board"], self._position["dice"]
-            if self._position["seat"][0] != self._seat:
-                self._move("The model", self._engine.choose(boards, dice, self._plies).codes[0])
-            elif len(codes := self._codes()) == 1:
-                self._move("You", codes[0])
-            else:
-                break
-        boards, own = self._position["board"], self._position["seat"][0] == self._seat
-        self._say(f"\n{draw((boards if own else turned(boards))[0])}\n")
-        if self._over:
-            self._say(f"{'The model wins' if own else 'You win'} {_WINS[losses(boards)[0]]}.")
+        """Make the model's choices, and the person's forced ones, and then show the board."""
+        while (game := self._game).stage != "over" and (game.decider or len(game.choices) == 1):
+            self._make(game.best(self._analyst)[0] if game.decider else game.choices[0])
+        board, stakes = game.situation.seen_by(BLACK)
+        facts = f"\n  {stakes}\n  {game.situation.gnu_id}" * (game.stage != "over")
+        self._say(f"\n{draw(board)}{facts}\n")
+        if game.stage == "over":
+            self._say(self._result())
+        if self._file:
+            with naming(self._file):
+                write_atomically(self._file, self._text())
 
-    def _move(self, who: str, code: int) -> None:
-        done = f"played {self._written(code)}" if code else "could not move"
-        self._say(f"{who} rolled {self._roll} and {done}.")
-        self._position = advanced(self._position, np.array([code], np.uint32))
+    def _result(self) -> str:
+        game, points = self._game, abs(self._game.points)
+        kind = ("", "", "a gammon, ", "a backgammon, ")[points // game.stakes.cube]
+        won = f"{kind}{points} point{'s' * (points > 1)}{', and the match' * self._match_is_over}"
+        return f"{'The model wins' if game.winner else 'You win'} {won}."
 
-    def _meant(self, text: str) -> int:
-        """The play that the person typed, or 0 after saying why it is none."""
-        if code := {str(at): code for at, code in enumerate(self._codes(), start=1)}.get(text):
-            return int(code)
+    def _make(self, choice: Choice) -> None:
+        game, who = self._game, _NAMES[self._game.decider]
+        if isinstance(choice, int):
+            done = f"played {self._written(choice)}" if choice else "could not move"
+            self._say("{} rolled {}-{} and {}.".format(who, *game.situation.dice, done))
+        elif choice in _DONE:
+            self._say(f"{who} {_DONE[choice]}.")
+        self._game = game.after(choice)
+
+    def _meant(self, text: str) -> Choice:
+        """The choice that the person typed, or 0 after saying why it is none."""
+        game, words = self._game, _WORDS.get(self._game.stage, {})
+        names = {str(at): choice for at, choice in enumerate(game.choices, start=1)} | words
+        if text in names or text in words.values():
+            return names.get(text, text)
         fault = "is neither a play nor a command: ? explains"
-        if (hops := read_hops(text)) is not None:
+        if game.stage != "play":
+            fault = "is neither {} nor {}".format(*game.choices)
+        elif (hops := read_hops(text)) is not None:
             written = np.frombuffer(hops, np.uint8).reshape(1, MOST_HOPS, 2)
-            codes, verdicts, _ = judge(self._position["board"], self._position["dice"], written)
+            codes, verdicts, _ = judge(game.position["board"], game.position["dice"], written)
             if verdicts[0] == Verdict.LEGAL:
                 return int(codes[0])
             fault = f"{_FAULTS[verdicts[0]]}: l lists the plays"
-        self._say(f"{text!a:.40} {fault}.")
+        if text:
+            self._say(f"{text!a:.40} {fault}.")
         return 0
 
-    def _hint(self) -> str:
-        boards, dice = self._position["board"], self._position["dice"]
-        codes, outcomes = self._engine.choose(boards, dice, self._plies)
-        return f"Hint: {self._written(codes[0])}, worth {equities(outcomes)[0]:+.2f} points."
-
-    def _codes(self) -> Codes:
-        return legal_plays(self._position["board"], self._position["dice"]).codes
-
-    def _written(self, code: int) -> str:
-        return play_notation(self._position["board"][0], code)
+    def _written(self, choice: Choice) -> str:
+        board = self._game.situation.board
+        return choice if isinstance(choice, str) else play_notation(board, choice)
 
 
-def draw(board: Boards) -> str:
-    """`board` is from the person's side."""
-
-    def cell(point: int, height: int) -> str:
-        count = abs(int(board[point]))
-        if height == _HEIGHT < count:
-            return str(count)
-        return "XO"[int(board[point] < 0)] if count >= height else "." if height == 1 else ""
-
-    def row(cells: list[str], edge: str) -> str:
-        halves = ("".join(f"{text:>3}" for text in half) for half in (cells[:6], cells[6:]))
-        return f"  {edge}{f' {edge}'.join(halves)} {edge}".rstrip()
-
-    def half(points: range) -> list[str]:
-        stacks = ([cell(point, height) for point in points] for height in range(1, _HEIGHT + 1))
-        edge = "  +" + ("-" * 19 + "+") * 2
-        return [row(list(map(str, points)), " "), edge, *(row(cells, "|") for cells in stacks)]
-
-    def tally(name: str, view: Boards) -> str:
-        pips = view[: BAR + 1].clip(min=0) @ np.arange(BAR + 1)
-        return f"  {name}: {pips} pips, {view[BAR]} on the bar, {view[OFF]} off"
-
-    top, bottom = half(range(13, BAR)), half(range(12, OFF, -1))
-    lines = [tally("O, the model", turned(board[None])[0]), *top, row([""] * 12, "|")]
-    return "\n".join([*lines, *reversed(bottom), tally("X, you", board)])
+def _print(text: str) -> None:
+    print(text, flush=True)

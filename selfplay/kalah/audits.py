@@ -9,12 +9,12 @@ import numpy as np
 from cluster.display import building
 from cluster.games import make_compiler
 from cluster.run.config import load_config
-from mancala.playing.audit import Auditor, Line, SeatAudit
 from mancala.client.checks import CLIENT
 from mancala.client.player import ClientPlayer
 from mancala.engine import rules
 from mancala.engine.variant import Variant
 from mancala.lookup import game_of
+from mancala.playing.audit import Auditor, Line, SeatAudit
 from mancala.playing.levels import valuing_by_stores
 from mancala.settings import ClientSearch
 from mancala.training.game import runnable

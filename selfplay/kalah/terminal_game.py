@@ -59,7 +59,9 @@ def check_moves(moves: Sequence[int], variant: Variant) -> None:
     position = variant.start()
     for number, action in enumerate(moves, start=1):
         if action not in np.flatnonzero(rules.legal(position)[0]):
-            why = "the game is over" if rules.finished(position)[0] else "its pit is empty or missing"
+            why = (
+                "the game is over" if rules.finished(position)[0] else "its pit is empty or missing"
+            )
             raise InputError(f"move {number} of those given is illegal: {why}")
         position = rules.play(position, np.array([action]), variant)
 

@@ -434,6 +434,7 @@ def test_folders_and_archives_give_the_files_in_them(tmp_path, ending, monkeypat
     counts = [(file.matches, file.duplicates, file.skipped) for file in report.files]
     assert counts == [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 0, 0)]
     assert report.messages()[0].startswith(f"{tmp_path}/all{ending}/deep/c.txt: not a match")
+    assert report.ignored == [f"{tmp_path}/all{ending}/photo.jpg"]
     assert len(dataset) == len(game(0)) + len(game(1))
 
 

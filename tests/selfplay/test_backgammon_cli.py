@@ -43,7 +43,7 @@ def test_plays_come_in_the_inputs_order_and_may_be_none():
     entering, stuck = answers("backgammon", "moves", "--plays", "--black-first", stdin=stdin)
     after = [0, 1, *POINTS[2:], 0, 1, 0, 0]
     assert entering["plays"] == [{"notation": "bar/23", "probability": 1, "after": after}]
-    assert stuck == {"plays": []}
+    assert stuck["plays"] == [] and stuck["xgid"].endswith(":-1:66:0:0:0:0:10")
 
 
 def test_best_answers_each_line_as_it_arrives():
@@ -63,6 +63,25 @@ def test_best_answers_each_line_as_it_arrives():
     assert best.returncode == 0
 
 
+def test_best_lists_and_draws_the_candidates_of_an_id():
+    xgid = "XGID=-b----E-C---eE---c-e----B-:0:0:1:31:0:0:0:0:10"
+    (found,) = answers("backgammon", "best", "--top", 3, stdin=xgid)
+    equities = [play["equity"] for play in found["plays"]]
+    assert len(equities) == 3 and equities == sorted(equities, reverse=True)
+    assert (found["plays"][0]["notation"], found["xgid"]) == ("8/5 6/5", xgid)
+    text = selfplay("backgammon", "best", "--top", 3, stdin=xgid).stdout
+    assert "X, on roll with 3-1: 167 pips" in text and "4HPwATDgc/ABMA:" in text
+    assert "  1. 8/5 6/5" in text and "  4. " not in text
+
+
+def test_cube_counts_an_owned_cube_as_one():
+    last_roll = [0, 0, 0, 0, 0, -1, *[0] * 17, 1, 0, 0, 14, 14, 0, 0, -1]  # 27 rolls of 36 win.
+    (found,) = answers("backgammon", "cube", "--owned", stdin=lines(last_roll))
+    equities = found["no_double"], found["double_take"], found["double_pass"]
+    assert equities == pytest.approx((0.5, 1, 1), abs=1e-5) and found["double"]
+    assert ":1:1:1:00:" in found["xgid"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "stdin", "cause"),
     [
@@ -74,6 +93,10 @@ def test_best_answers_each_line_as_it_arrives():
             "not a back",
         ),
         (["evaluate", "plays.npz", "--plies", 1], "", "go with --against"),
+        (["cube"], "XGID=-b----E-C---eE---c-e----B-:0:0:1:00:7:0:0:7:10", "has the score 7-0"),
+        (["review", __file__], "", "nothing to review"),
+        (["play", "--save", __file__], "", "exists already"),
+        (["serve", "--port", 70000], "", "65535"),
         (["evaluate"], "", "either a dataset or --against"),
         (["fit", "plays.npz", "--preset", "backgammon"], "", "use `selfplay train`"),
     ],

@@ -3,6 +3,9 @@
 import gzip
 import json
 import os
+import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -36,3 +39,25 @@ def games_of(opponent, count):
     sides, whole = 2 * seats.astype(np.int8) - 1, np.ones(len(boards), bool)
     codes = player.choose(boards, dice, rng)
     return Dataset(boards, dice, sides, codes, whole, trace.games.astype(np.uint64))
+
+
+OWN = Path(__file__).parents[1] / "data/backgammon"
+
+
+def own_rows(name):
+    with gzip.open(OWN / name) as file:
+        return [json.loads(line) for line in file]
+
+
+def gnubg(*commands, cwd=None):
+    """What Debian's GNU Backgammon prints when it is given these commands."""
+    if not (program := shutil.which("gnubg") or shutil.which("gnubg", path="/usr/games")):
+        pytest.skip("gnubg is not installed")
+    quick = [
+        f"set evaluation {what} evaluation plies 0" for what in ("chequerplay", "cubedecision")
+    ]
+    lines = "\n".join(["set confirm new off", "set display off", *quick, *commands, ""])
+    with tempfile.TemporaryDirectory() as home:
+        options = {"capture_output": True, "text": True, "timeout": 200, "check": True}
+        command = [program, "-t", "-q", "-r"]
+        return subprocess.run(command, input=lines, cwd=cwd, env={"HOME": home}, **options).stdout

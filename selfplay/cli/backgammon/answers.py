@@ -1,20 +1,24 @@
-"""`moves` and `best`: an answer for each line of 31 numbers."""
+"""`moves`, `best` and `cube`: an answer for each position that is read."""
 
 import json
+import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from backgammon.engine.lines import Turns, black_turns, parse_line, to_lines
+from backgammon.engine.lines import Turns, to_lines
 from backgammon.engine.notation import LABELS, label_notation, play_notation
-from backgammon.engine.rules import ROLLS, START
+from backgammon.engine.rules import START
 from backgammon.keras import KerasModel
 from backgammon.model import Model
+from backgammon.playing.drawing import draw
+from backgammon.playing.ids import Situation, read_situation
 from selfplay.backgammon import BackgammonModel
 from selfplay_common.console import answer_lines
 
 Answer = dict[str, Any]
-PROMPT = "31 numbers (Ctrl-D ends):"
+PROMPT = "A position ID or 31 numbers (Ctrl-D ends):"
+_NO_SCORE = "A ranking of moves takes no account of the match score. `best` does."
 
 
 def moves(
@@ -22,51 +26,82 @@ def moves(
 ) -> None:
     ranker = BackgammonModel(model)
 
-    def steps(turn: Turns) -> Answer:
+    def steps(turn: Turns) -> list[Answer]:
         labels, odds = ranker.rank_moves(to_lines(turn), top=top)
         board, side = turn.boards[0], int(turn.sides[0])
-        ranked = [
+        return [
             {"label": LABELS[at], "notation": label_notation(board, at, side), "probability": share}
             for at, share in zip(labels[0].tolist(), odds[0].tolist(), strict=True)
             if at >= 0
         ]
-        return {"moves": ranked}
 
-    def plays(turn: Turns) -> Answer:
+    def plays(turn: Turns) -> list[Answer]:
         found = ranker.rank_plays(to_lines(turn, black_first), top=top, black_first=black_first)
-        ranked = [
+        return [
             {"notation": play_notation(turn.boards[0], code), "probability": share, "after": after}
             for code, share, after in zip(*(column[0].tolist() for column in found), strict=True)
             if code
         ]
-        return {"plays": ranked}
 
-    _serve(plays if whole else steps, json.dumps if as_json else _describe_ranking, black_first)
+    def answer(now: Situation) -> str:
+        ranked = (plays if whole else steps)(now.turn)
+        if now.stakes.length:
+            print(_NO_SCORE, file=sys.stderr)
+        if as_json:
+            ids = {"id": now.gnu_id, "xgid": now.xgid}
+            return json.dumps({"plays" if whole else "moves": ranked, **ids})
+        return f"{_describe_ranking(ranked)}     {now.gnu_id}\n"
+
+    _serve(answer, black_first)
 
 
 def best(
-    model: Model | KerasModel, plies: int, keep: int, black_first: bool, as_json: bool
+    model: Model | KerasModel,
+    plies: int,
+    keep: int,
+    black_first: bool,
+    as_json: bool,
+    top: int | None = None,
+) -> None:
+    """A program that reads the text through a pipe gets a line an answer, unless it gives `top`."""
+    analyst, drawn = BackgammonModel(model), top is not None or sys.stdout.isatty()
+    options: Answer = {"plies": plies, "keep": keep, "top": 1 if top is None else top}
+
+    def answer(now: Situation) -> str:
+        found = analyst.analyse(now.xgid, black_first=black_first, **options)
+        if as_json:
+            fields = asdict(found)
+            return json.dumps({"notation": fields.pop("action"), **fields})
+        return f"{_picture(now)}\n{found.table()}\n" if drawn else str(found)
+
+    _serve(answer, black_first)
+
+
+def cube(
+    model: Model | KerasModel, plies: int, keep: int, owned: bool, black_first: bool, as_json: bool
 ) -> None:
     analyst = BackgammonModel(model)
 
-    def answer(turn: Turns) -> Answer:
-        line = to_lines(turn, black_first)
-        found = asdict(analyst.analyse(line, plies=plies, keep=keep, black_first=black_first))
-        return {"notation": found.pop("action"), **found}
+    def answer(now: Situation) -> str:
+        now = replace(now.owning() if owned else now, dice=(0, 0))
+        found = analyst.cube(now.xgid, plies=plies, keep=keep)
+        return json.dumps(asdict(found)) if as_json else f"{_picture(now)}\n{found}\n"
 
-    describe = "{notation}  equity {equity:+.3f}".format_map
-    _serve(answer, json.dumps if as_json else describe, black_first)
-
-
-def _serve(
-    answer: Callable[[Turns], Answer], describe: Callable[[Answer], str], black_first: bool
-) -> None:
-    answer(black_turns(START[None], ROLLS[1:2]))  # Loads the kernels.
-    answer_lines(lambda line: describe(answer(parse_line(line, black_first).in_play())), PROMPT)
+    _serve(answer, black_first)
 
 
-def _describe_ranking(answer: Answer) -> str:
-    (ranked,) = answer.values()
+def _serve(answer: Callable[[Situation], str], black_first: bool) -> None:
+    answer(Situation(START, (2, 1)))  # Loads the kernels.
+    answer_lines(lambda line: answer(read_situation(line, black_first)), PROMPT)
+
+
+def _picture(now: Situation) -> str:
+    mover = "on roll" + " with {}-{}".format(*now.dice) * any(now.dice)
+    facts = "".join(f"  {fact}\n" for fact in (now.stakes, now.gnu_id, now.xgid))
+    return f"{draw(now.board, mover, 'the opponent')}\n{facts}"
+
+
+def _describe_ranking(ranked: list[Answer]) -> str:
     width = max((len(entry["notation"]) for entry in ranked), default=0)
     lines = [
         f"{place:3}. {entry['notation']:{width}}  {entry['probability']:.3f}\n"

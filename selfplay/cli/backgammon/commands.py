@@ -1,19 +1,22 @@
-"""`backgammon moves`, `best`, `play`, `import`, `fit` and `evaluate`."""
+"""The commands under `backgammon`, and their options."""
 
 import json
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import selfplay
-from backgammon.settings import DEFAULT_KEEP, MOST_PLIES
+from backgammon.cube.stakes import LONGEST_MATCH
+from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, MOST_PLIES
 from selfplay.cli.backgammon.importing import import_
 from selfplay.cli.options import Json, Model, Overrides, Pairs
 from selfplay_common.errors import InputError
 
 app = typer.Typer(
-    help="Backgammon, with no doubling cube. Self-play is `selfplay train backgammon`.",
+    help="Backgammon. Self-play is `selfplay train backgammon`.",
     no_args_is_help=False,
     rich_markup_mode=None,
 )
@@ -23,6 +26,9 @@ BlackFirst = Annotated[
     bool, typer.Option("--black-first", help="Black's bar and count off come before White's.")
 ]
 Plies = Annotated[int, typer.Option(min=0, max=MOST_PLIES, help="Rolls to look ahead.")]
+Keep = Annotated[
+    int, typer.Option(min=0, max=4096, metavar="K", help="Plays kept of each roll; 0 is all.")
+]
 
 
 def add_to(program: typer.Typer) -> None:
@@ -37,7 +43,7 @@ def moves(
     black_first: BlackFirst = False,
     as_json: Json = False,
 ) -> None:
-    """Rank the moves for each line of 31 numbers: points, bars, counts off, dice and side."""
+    """Rank the moves as people play them, for each position ID or line of 31 numbers."""
     from backgammon.lookup import find_backgammon
     from selfplay.cli.backgammon.answers import moves
 
@@ -48,17 +54,36 @@ def moves(
 def best(
     model: Model = None,
     plies: Plies = 1,
-    keep: Annotated[
-        int, typer.Option(min=0, max=4096, metavar="K", help="Plays kept of each roll; 0 is all.")
-    ] = DEFAULT_KEEP,
+    keep: Keep = DEFAULT_KEEP,
     black_first: BlackFirst = False,
     as_json: Json = False,
+    top: Annotated[
+        int | None, typer.Option(min=0, max=4096, metavar="K", help="How many plays; 0 is all.")
+    ] = None,
 ) -> None:
-    """Give the best play and its equity for each line of 31 numbers."""
+    """Give the best plays and their equities, for each position ID or line of 31 numbers."""
     from backgammon.lookup import find_backgammon
     from selfplay.cli.backgammon.answers import best
 
-    best(find_backgammon(model), plies, keep, black_first, as_json)
+    best(find_backgammon(model), plies, keep, black_first, as_json, top)
+
+
+@app.command()
+def cube(
+    model: Model = None,
+    plies: Plies = CUBE_PLIES,
+    keep: Keep = DEFAULT_KEEP,
+    owned: Annotated[
+        bool, typer.Option("--owned", help="The side on roll owns a cube that is not given.")
+    ] = False,
+    black_first: BlackFirst = False,
+    as_json: Json = False,
+) -> None:
+    """Say whether to double and whether to take, for each position ID or line of 31 numbers."""
+    from backgammon.lookup import find_backgammon
+    from selfplay.cli.backgammon.answers import cube
+
+    cube(find_backgammon(model), plies, keep, owned, black_first, as_json)
 
 
 @app.command()
@@ -66,9 +91,49 @@ def play(
     model: Model = None,
     plies: Plies = 1,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the dice repeat.")] = None,
+    cube: Annotated[bool, typer.Option(help="Play with the doubling cube.")] = True,
+    length: Annotated[
+        int, typer.Option(min=0, max=LONGEST_MATCH, metavar="N", help="Of a match; 0 is for money.")
+    ] = 0,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new .mat file for the games.")
+    ] = None,
 ) -> None:
     """Play against a model in the terminal."""
-    selfplay.backgammon.load_backgammon(model or "champion").play(seed=seed, plies=plies)
+    opponent = selfplay.backgammon.load_backgammon(model or "champion")
+    opponent.play(seed=seed, plies=plies, cube=cube, length=length, save=save)
+
+
+@app.command()
+def review(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Match files, folders or archives.")
+    ],
+    model: Model = None,
+    plies: Plies = 1,
+    worst: Annotated[int, typer.Option(min=0, metavar="K", help="Errors listed of each kind.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Give each player's error rate, and their worst plays and cube decisions."""
+    judge = selfplay.backgammon.load_backgammon(model or "champion")
+    found = judge.review(*files, plies=plies, worst=worst)
+    print(json.dumps(asdict(found)) if as_json else found)
+
+
+@app.command()
+def serve(
+    model: Model = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free one.")] = 0,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Whoever reaches it can play.")
+    ] = "127.0.0.1",
+    plies: Plies = 1,
+) -> None:
+    """Be an external player for GNU Backgammon, until Ctrl-C."""
+    announce = partial(print, flush=True)
+    selfplay.backgammon.serve(
+        model or "champion", port=port, host=host, plies=plies, announce=announce
+    )
 
 
 app.command("import")(import_)

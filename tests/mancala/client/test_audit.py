@@ -11,10 +11,10 @@ from command import answers, refusal
 from command import selfplay as command
 
 import selfplay
-from mancala.playing.audit import LOSING_FIRST_MOVES
 from mancala.client.forward import network_of
 from mancala.client.player import ClientPlayer
 from mancala.engine.variant import Variant
+from mancala.playing.audit import LOSING_FIRST_MOVES
 from mancala.settings import ClientSearch
 from mancala.training.starts import decode_starts
 from selfplay.kalah import difficulties

@@ -1,0 +1,130 @@
+"""Plays and cube decisions at any stakes, by expectimax in which either side may double."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from backgammon.cube.equity import Worths, decided, holding, normalised, payoffs
+from backgammon.cube.stakes import Stakes
+from backgammon.engine.outcomes import equities
+from backgammon.engine.plays import Codes, Plays
+from backgammon.engine.rules import (
+    CHANCES,
+    Boards,
+    Dice,
+    finished,
+    in_contact,
+    legal_plays,
+    pips,
+    results,
+)
+from backgammon.engine.search import Engine
+from backgammon.settings import DEFAULT_KEEP
+from selfplay_common.arrays import Floats
+
+_TIE = 1e-6
+
+
+class Ranking(NamedTuple):
+    """Some plays of one roll, best first, from the side that makes them."""
+
+    codes: Codes
+    outcomes: Floats
+    """(n, 6), if the game is played to its end for money."""
+    scores: Worths
+    """For money the cubeless equity. In a match, the worth with the cube, `normalised`."""
+    match_chances: Worths | None
+
+
+class CubeEquities(NamedTuple):
+    """For the side on roll, `normalised`, so that a double that is passed is worth 1."""
+
+    no_double: float
+    double_take: float | None
+    """None if the side on roll cannot double."""
+
+    @property
+    def doubling(self) -> float:
+        """The equity of a double that gets the right answer."""
+        return -np.inf if self.double_take is None else min(self.double_take, 1)
+
+    @property
+    def double(self) -> bool:
+        """A double that would be taken and costs nothing, as after the Crawford game, is made."""
+        return self.doubling > self.no_double + (-_TIE if self.take else _TIE)
+
+    @property
+    def take(self) -> bool:
+        return self.double_take is None or self.double_take < 1
+
+
+@dataclass(frozen=True)
+class Analyst:
+    engine: Engine
+    plies: int = 1
+    keep: int = DEFAULT_KEEP
+
+    def plays(
+        self, board: Boards, dice: Dice, stakes: Stakes, *, least: int = 1, including: int = 0
+    ) -> Ranking:
+        """Rank the plays that the policy keeps: `least` of them or more, and `including`."""
+        boards, engine = board[None], self.engine
+        codes = (plays := legal_plays(boards, dice[None])).codes
+        if self.plies and self.keep:
+            codes = engine.shortlist(boards, plays, max(self.keep, least)).codes
+        if including and including not in codes:
+            codes = np.append(codes, np.uint32(including))
+        plays = Plays(np.array([0, len(codes)]), codes)
+        outcomes = engine.after(boards, plays, self.plies, self.keep)
+        scores, chances = equities(outcomes).astype(np.float64), None
+        if stakes.length:
+            replies = results(boards, plays, turn=True)
+            worths = -self._deciding(replies, [stakes.turned()], self.plies)[0]
+            scores, chances = normalised(worths, stakes), (1 + worths) / 2
+        # Where the score makes plays equal, the one that is better for money looks the most sane.
+        order = np.lexsort((-equities(outcomes), -scores.round(6)))
+        ranked_chances = None if chances is None else chances[order]
+        return Ranking(codes[order], outcomes[order], scores[order], ranked_chances)
+
+    def cube(self, board: Boards, stakes: Stakes, *, offered: bool = False) -> CubeEquities:
+        """With `offered`, the double is valued even if it is one that nobody should make."""
+        cubes = [stakes, stakes.doubled()] if offered or stakes.may_double else [stakes]
+        held, *taken = normalised(self._holding(board[None], cubes, self.plies)[:, 0], stakes)
+        return CubeEquities(float(held), float(taken[0]) if taken else None)
+
+    def match_chance(self, board: Boards, stakes: Stakes) -> float:
+        """The chance that the side about to roll, or to double, wins the match."""
+        return float(1 + self._deciding(board[None], [stakes], self.plies)[0, 0]) / 2
+
+    def _deciding(self, boards: Boards, cubes: list[Stakes], plies: int) -> Worths:
+        """(cubes, boards): the worth to the side on roll, before its cube decision."""
+        doubles = [stakes.doubled() for stakes in cubes if stakes.may_double]
+        every, over = list(dict.fromkeys(cubes + doubles)), finished(boards)
+        held = dict(zip(every, self._holding(boards[~over], every, plies), strict=True))
+        found, ends = np.empty((len(cubes), len(boards))), self.engine.outcomes(boards[over])
+        for row, stakes in zip(found, cubes, strict=True):
+            row[over], row[~over] = ends @ payoffs(stakes), held[stakes]
+            if stakes.may_double:
+                row[~over] = decided(held[stakes], held[stakes.doubled()], stakes)
+        return found
+
+    def _holding(self, boards: Boards, cubes: list[Stakes], plies: int) -> Worths:
+        """(cubes, boards): the worth to a side that rolls without doubling.
+
+        All the cubes share one tree, whose plays are those that suit the first.
+        """
+        engine = self.engine
+        if not plies or not len(boards):
+            outcomes, efficiency = engine.outcomes(boards), _efficiency(boards)
+            return np.array([holding(outcomes, stakes, efficiency) for stakes in cubes])
+        worths = engine.worths(boards) if self.keep else None
+        scaled = normalised(payoffs(cubes[0]), cubes[0]).astype(np.float32)
+        replies, _ = engine.replies(boards, worths, self.keep, payoffs=scaled)
+        theirs = self._deciding(replies, [stakes.turned() for stakes in cubes], plies - 1)
+        return -np.average(theirs.reshape(len(cubes), len(boards), -1), axis=2, weights=CHANCES)
+
+
+def _efficiency(boards: Boards) -> Worths:
+    """How live the cube is, in contact and in a race, as GNU Backgammon's manual gives it."""
+    return np.where(in_contact(boards), 0.68, np.clip(0.55 + pips(boards) / 800, 0.6, 0.7))

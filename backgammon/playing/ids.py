@@ -1,0 +1,238 @@
+"""Positions as players paste them: XGIDs, GNU Backgammon's IDs, FIBS boards and lines of numbers.
+
+Black is GNU Backgammon's player 1, an XGID's capitals, and the side of a FIBS board that moves
+from 24 down to 1.
+"""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from backgammon.cube.stakes import CENTRED, MONEY, Stakes
+from backgammon.engine.lines import BLACK, WHITE, Turns, from_lines, parse_line, to_lines
+from backgammon.engine.rules import BAR, CELLS, CHECKERS, OFF, THEIR_BAR, THEIR_OFF, Boards, turned
+from selfplay_common.errors import InputError
+from selfplay_common.numbers import PLAIN, whole_number
+
+_LETTERS = "ponmlkjihgfedcba-ABCDEFGHIJKLMNOP"
+_XGID = re.compile(r"xgid\s*[=:]?\s*(?P<named>\S*)|^(?P<bare>[a-p-]{26}:\S*)", re.IGNORECASE)
+_GNU_LABEL = re.compile(r"gnu ?(?:bg|backgammon)(?: ?id)?|(?:position|match) ?id", re.IGNORECASE)
+_GNU_WORD = re.compile(r"[A-Za-z0-9+/]+")
+_FIBS_FIELDS, _UNLIMITED = 53, 9999
+_MATCH_ID = {
+    **{"cube": 4, "owner": 2, "mover": 1, "crawford": 1, "state": 3, "decider": 1, "doubled": 1},
+    **{"resigned": 2, "die": 3, "other_die": 3, "length": 15, "white": 15, "black": 15},
+    "no_jacoby": 1,
+}
+"""The fields of a match ID from its lowest bit up, and their widths."""
+
+
+@dataclass(frozen=True, eq=False)
+class Situation:
+    """All that an ID says, from the side on roll."""
+
+    board: Boards
+    dice: tuple[int, int] = (0, 0)
+    side: int = BLACK
+    stakes: Stakes = MONEY
+    doubled: bool = False
+    """Whether the side on roll has doubled, and waits for the answer."""
+
+    @classmethod
+    def of(cls, turns: Turns) -> Self:
+        if len(turns.boards) != 1:
+            raise InputError(f"expected one position, not {len(turns.boards)}")
+        return cls(turns.boards[0], tuple(turns.dice[0].tolist()), int(turns.sides[0]))
+
+    @property
+    def turn(self) -> Turns:
+        dice, sides = np.array([self.dice], np.uint8), np.array([self.side], np.int8)
+        return Turns(self.board[None], dice, sides)
+
+    def owning(self) -> Self:
+        """The same, if the side on roll had taken a cube that is in the centre."""
+        if self.stakes.owner != CENTRED:
+            return self
+        return replace(self, stakes=self.stakes.turned().doubled().turned())
+
+    def seen_by(self, side: int) -> tuple[Boards, Stakes]:
+        if side == self.side:
+            return self.board, self.stakes
+        return turned(self.board[None])[0], self.stakes.turned()
+
+    @property
+    def gnu_id(self) -> str:
+        """GNU Backgammon's position ID and match ID."""
+        views = (self.seen_by(side)[0] for side in (-self.side, self.side))
+        bits = "".join("1" * max(n, 0) + "0" for view in views for n in view[1 : BAR + 1].tolist())
+        stakes, mover = self.seen_by(BLACK)[1], int(self.side == BLACK)
+        fields = {
+            "cube": stakes.cube.bit_length() - 1,
+            "owner": 3 if stakes.owner == CENTRED else int(stakes.owner > 0),
+            "mover": mover,
+            "crawford": stakes.crawford,
+            "state": 1,
+            "decider": mover ^ self.doubled,
+            "doubled": self.doubled,
+            "die": max(self.dice),
+            "other_die": min(self.dice),
+            "length": stakes.length,
+            "white": stakes.score[1],
+            "black": stakes.score[0],
+            "no_jacoby": not stakes.jacoby,
+        }
+        match = "".join(f"{fields.get(name, 0):0{n}b}"[::-1] for name, n in _MATCH_ID.items())
+        return f"{_encoded(bits, 10)}:{_encoded(match, 9)}"
+
+    @property
+    def xgid(self) -> str:
+        board, stakes = self.seen_by(BLACK)
+        counts = [-int(board[THEIR_BAR]), *board[1 : BAR + 1].tolist()]
+        fields = (
+            "".join(_LETTERS[count + 16] for count in counts),
+            *(stakes.cube.bit_length() - 1, stakes.owner, -self.side),
+            "D" if self.doubled else f"{max(self.dice)}{min(self.dice)}",
+            *(*stakes.score, int(stakes.crawford or stakes.jacoby), stakes.length, 10),
+        )
+        return "XGID=" + ":".join(map(str, fields))
+
+
+def read_situation(position: str | ArrayLike, black_first: bool = False) -> Situation:
+    """One unfinished position, in any notation. `black_first` is for a line of numbers."""
+    if not isinstance(position, str):
+        found = Situation.of(from_lines(position, black_first))
+    elif (text := position.translate(PLAIN).strip(" \t\r\n,;")).lower().startswith("board:"):
+        found = _from_fibs(text.split(":"))
+    elif xgid := _XGID.search(text):
+        found = _from_xgid((xgid["bare"] or xgid["named"]).split(":"))
+    elif re.search("[A-DF-Za-df-z]", text) and len(words := _gnu_words(text)) <= 2:
+        found = _from_gnu(words)
+    else:
+        found = Situation.of(parse_line(position, black_first))
+    found.turn.in_play()
+    return found
+
+
+def as_lines(positions: ArrayLike, black_first: bool = False) -> ArrayLike:
+    """Positions as lines of numbers, if they are a text or a sequence of texts."""
+    texts = [positions] if isinstance(positions, str) else positions
+    if not isinstance(texts, Sequence) or not any(isinstance(text, str) for text in texts):
+        return positions
+    turns = (read_situation(text, black_first).turn for text in texts)
+    return np.vstack([to_lines(turn, black_first) for turn in turns])
+
+
+def lettered_board(letters: str) -> Boards:
+    """The board of an XGID's 26 letters, from the capitals' side."""
+    if len(letters) != BAR + 1 or not set(letters) <= set(_LETTERS):
+        raise InputError(f"an XGID's board is 26 of a-p, A-P and -, not {letters!r:.40}")
+    counts = [_LETTERS.index(letter) - 16 for letter in letters]
+    if counts[0] > 0 or counts[BAR] < 0:
+        raise InputError("an XGID begins with the small letters' bar and ends with the capitals'")
+    return _board(counts)
+
+
+def _board(counts: Sequence[int]) -> Boards:
+    """From the opponent's bar, the 24 points and the own bar. The other checkers are off."""
+    their_bar, *points, bar = counts
+    own = abs(bar) + sum(count for count in points if count > 0)
+    other = abs(their_bar) - sum(count for count in points if count < 0)
+    if max(own, other) > CHECKERS:
+        raise InputError(f"one side has {max(own, other)} checkers, not {CHECKERS}")
+    board = np.zeros(CELLS, np.int8)
+    board[1:BAR], board[[BAR, THEIR_BAR]] = points, (abs(bar), abs(their_bar))
+    board[[OFF, THEIR_OFF]] = CHECKERS - own, CHECKERS - other
+    return board
+
+
+def _on_roll(side: int, seen: Situation) -> Situation:
+    """Check a situation that is `seen` from either side, and give it from `side`."""
+    if not 0 <= min(seen.dice) <= max(seen.dice) <= 6:
+        raise InputError("the dice are {} and {}, which is not a roll".format(*seen.dice))
+    board, stakes = seen.seen_by(side)
+    return replace(seen, board=board, side=side, stakes=stakes.checked())
+
+
+def _from_xgid(fields: list[str]) -> Situation:
+    board = lettered_board(fields[0])
+    if len(fields) not in (9, 10):
+        raise InputError(f"an XGID has 10 fields between colons, and this has {len(fields)}")
+    names = "cube", "owner", "turn", "first score", "second score", "rules", "match length"
+    cube, owner, turn, own, other, rules, length = (
+        whole_number(word, f"the XGID's {name}")
+        for word, name in zip(fields[1:4] + fields[5:9], names, strict=True)
+    )
+    if not (0 <= cube < 16 and abs(owner) <= 1 and abs(turn) == 1):
+        raise InputError("an XGID's cube is 0 to 12, its owner -1, 0 or 1, and its turn 1 or -1")
+    doubled = fields[4].upper() == "D"
+    if not doubled and not re.fullmatch("[0-9]{2}", fields[4]):
+        raise InputError(f"the XGID's dice are {fields[4]!r:.20}, expected two digits or D")
+    dice = (0, 0) if doubled else divmod(int(fields[4]), 10)
+    stakes = Stakes(2**cube, owner, length, (own, other), rules % 2 == 1, rules % 2 == 1)
+    return _on_roll(-turn, Situation(board, dice, BLACK, stakes, doubled))
+
+
+def _gnu_words(text: str) -> list[str]:
+    return _GNU_WORD.findall(_GNU_LABEL.sub(" ", text))
+
+
+def _from_gnu(words: list[str]) -> Situation:
+    position, *match = sorted(words, key=len, reverse=True) or [""]
+    if len(position) != 14 or any(len(word) != 12 for word in match):
+        raise InputError(
+            "expected 31 numbers, an XGID, a FIBS board, or GNU Backgammon's position ID of 14 "
+            "characters, with its match ID of 12 on the same line if there is one"
+        )
+    runs = [len(run) for run in _decoded(position).split("0")]
+    theirs, own = runs[:BAR], runs[BAR : 2 * BAR]
+    if len(runs) < 2 * BAR or any(runs[2 * BAR :]) or any(map(min, own, theirs[-2::-1])):
+        raise InputError(f"{position} is no position ID: its letter case must be kept")
+    points = [mine - other for mine, other in zip(own, theirs[-2::-1], strict=False)]
+    board = _board([theirs[-1], *points, own[-1]])
+    if not match:
+        return Situation(board)
+    bits, fields = _decoded(match[0]), {}
+    for name, width in _MATCH_ID.items():
+        fields[name], bits = int(bits[:width][::-1], 2), bits[width:]
+    side, score = BLACK if fields["mover"] else WHITE, (fields["black"], fields["white"])
+    owner = {0: -1, 1: 1}.get(fields["owner"], CENTRED)
+    rules = bool(fields["crawford"]), not fields["no_jacoby"]
+    stakes = Stakes(2 ** fields["cube"], owner, fields["length"], score, *rules)
+    stakes, dice = (
+        stakes if side == BLACK else stakes.turned(),
+        (fields["die"], fields["other_die"]),
+    )
+    return _on_roll(side, Situation(board, dice, side, stakes, bool(fields["doubled"])))
+
+
+def _from_fibs(words: list[str]) -> Situation:
+    """GNU Backgammon's external protocol has the same fields, and differs in two of them."""
+    if len(words) != _FIBS_FIELDS:
+        raise InputError(f"a FIBS board has {_FIBS_FIELDS} fields, and this has {len(words)}")
+    field = {at: whole_number(words[at].strip(), f"field {at}") for at in range(3, _FIBS_FIELDS)}
+    turn, colour, direction, doubled = field[32], field[41], field[42], field[40] != 0
+    if {abs(turn), abs(colour), abs(direction)} != {1}:
+        raise InputError("a FIBS board's turn, colour and direction are each 1 or -1")
+    counts = [colour * field[at] for at in range(6, 32)][::-direction]
+    yours, theirs = (field[33], field[34]), (field[35], field[36])
+    length, score, crawford = field[3] % _UNLIMITED, (field[4], field[5]), not field[51]
+    if field[52] == 1:  # FIBS allows redoubles only where there is no score, and gnubg always.
+        score, crawford = score if doubled else score[::-1], not crawford
+    stakes = Stakes(field[37], bool(field[38]) - bool(field[39]), length, score, crawford)
+    you = BLACK if direction < 0 else WHITE
+    seen = Situation(_board(counts), max(yours, theirs), you, stakes, doubled)
+    return _on_roll(you if turn == colour else -you, seen)
+
+
+def _encoded(bits: str, size: int) -> str:
+    return b64encode(int(bits[::-1], 2).to_bytes(size, "little")).decode().rstrip("=")
+
+
+def _decoded(word: str) -> str:
+    data = b64decode(word + "==")
+    return f"{int.from_bytes(data, 'little'):0{8 * len(data)}b}"[::-1]

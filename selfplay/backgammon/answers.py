@@ -1,0 +1,150 @@
+"""What a backgammon model says about one position."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from backgammon.cube.analyst import Analyst
+from backgammon.engine.lines import board_numbers
+from backgammon.engine.notation import play_notation
+from backgammon.engine.outcomes import NAMES, equities
+from backgammon.engine.rules import played
+from backgammon.playing.ids import Situation
+from selfplay_common.arrays import Floats
+
+_CHANCES = "   win  gammon  backg.    lose  gammon  backg."
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One play. Its fields are as in `BestPlay`."""
+
+    notation: str
+    after: list[int]
+    equity: float
+    outcomes: Mapping[str, float]
+    match_chance: float | None
+
+
+@dataclass(frozen=True)
+class BestPlay:
+    action: str
+    """The play in standard notation, from the mover's side. It is empty before the roll."""
+    after: list[int]
+    """The first 28 numbers of the line after it."""
+    equity: float
+    """In cubeless points, for the side that plays it."""
+    outcomes: Mapping[str, float]
+    """The chances of the six results."""
+    match_chance: float | None = None
+    """In a match, the chance to win it, with the cube. Plays are then ranked by this."""
+    plays: tuple[Candidate, ...] = ()
+    id: str = ""
+    """GNU Backgammon's ID of the position that was asked about."""
+    xgid: str = ""
+
+    def __str__(self) -> str:
+        match = "" if self.match_chance is None else f"  match {self.match_chance:.2%}"
+        return f"{self.action or 'Before the roll'}  equity {self.equity:+.3f}{match}  {self.id}"
+
+    def table(self) -> str:
+        """The candidates, or the position itself if there are none, with their chances."""
+        name = self.action or "Before the roll"
+        rows = self.plays or (Candidate(name, [], self.equity, self.outcomes, self.match_chance),)
+        width = max(len(row.notation) for row in rows)
+        lines = [
+            f"{'':{width + 7}}equity  {_CHANCES}" + "    match" * (self.match_chance is not None)
+        ]
+        for place, row in enumerate(rows, start=1):
+            match = "" if row.match_chance is None else f"  {row.match_chance:7.2%}"
+            numbers = f"{row.equity:+.3f}  {_chances(row.outcomes)}{match}"
+            lines.append(f"{place:3}. {row.notation:{width}}  {numbers}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class CubeDecision:
+    """Equities are the side on roll's, with the cube counted as 1, and normalised in a match.
+
+    Where that side cannot double, the fields about a double's answer are None.
+    """
+
+    no_double: float
+    double_take: float | None
+    double_pass: float | None
+    double: bool
+    take: bool | None
+    outcomes: Mapping[str, float]
+    id: str
+    xgid: str
+
+    @property
+    def advice(self) -> str:
+        if self.take is None:
+            return "The side on roll cannot double"
+        held = "No double" if self.take or self.no_double <= 1 else "Too good to double"
+        return f"{'Double' if self.double else held}, {'take' if self.take else 'pass'}"
+
+    def __str__(self) -> str:
+        names = "No double", "Double, take", "Double, pass"
+        rows = zip(names, (self.no_double, self.double_take, self.double_pass), strict=True)
+        lines = [f"  {name:14}{equity:+.3f}" for name, equity in rows if equity is not None]
+        return "\n".join([_CHANCES, _chances(self.outcomes), *lines, f"{self.advice}."])
+
+
+def best_play(analyst: Analyst, now: Situation, top: int, black_first: bool) -> BestPlay:
+    def candidate(notation: str, code: int, outcomes: Floats, chance: float | None) -> Candidate:
+        after = played(now.board[None], np.array([code], np.uint32))
+        numbers = board_numbers(after, now.turn.sides, black_first)[0].tolist()
+        equity = float(equities(outcomes[None])[0])
+        return Candidate(notation, numbers, equity, _named(outcomes), chance)
+
+    if any(now.dice):
+        codes, outcomes, _, chances = analyst.plays(
+            now.board, np.array(now.dice), now.stakes, least=top
+        )
+        found = [
+            candidate(play_notation(now.board, code), code, outcomes[at], _item(chances, at))
+            for at, code in enumerate(codes[:top])
+        ]
+        best, plays = found[0], tuple(found) if codes[0] else ()
+    else:
+        chance = analyst.match_chance(now.board, now.stakes) if now.stakes.length else None
+        best, plays = candidate("", 0, _before_the_roll(analyst, now), chance), ()
+    fields = best.notation, best.after, best.equity, best.outcomes, best.match_chance
+    return BestPlay(*fields, plays, now.gnu_id, now.xgid)
+
+
+def cube_decision(analyst: Analyst, now: Situation) -> CubeDecision:
+    cube = analyst.cube(now.board, now.stakes, offered=now.doubled)
+    possible = cube.double_take is not None
+    return CubeDecision(
+        no_double=cube.no_double,
+        double_take=cube.double_take,
+        double_pass=1.0 if possible else None,
+        double=cube.double,
+        take=cube.take if possible else None,
+        outcomes=_named(_before_the_roll(analyst, now)),
+        id=now.gnu_id,
+        xgid=now.xgid,
+    )
+
+
+def _before_the_roll(analyst: Analyst, now: Situation) -> Floats:
+    return np.asarray(analyst.engine.outcomes(now.board[None], analyst.plies, analyst.keep)[0])
+
+
+def _item(numbers: np.ndarray | None, at: int) -> float | None:
+    return None if numbers is None else float(numbers[at])
+
+
+def _named(outcomes: Floats) -> dict[str, float]:
+    return dict(zip(NAMES, outcomes.tolist(), strict=True))
+
+
+def _chances(outcomes: Mapping[str, float]) -> str:
+    """As players read them: a win includes the gammons, and a gammon the backgammons."""
+    wins, losses = np.reshape(list(outcomes.values()), (2, 3))
+    shares = [*wins.cumsum()[::-1], *losses[::-1].cumsum()[::-1]]
+    return "  ".join(f"{share:6.1%}" for share in shares)

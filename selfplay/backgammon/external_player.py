@@ -1,0 +1,74 @@
+"""Serving a model to GNU Backgammon, and following its alias or its run from game to game."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from backgammon.cube.analyst import Analyst
+from backgammon.engine.rules import START
+from backgammon.lookup import engine_of
+from backgammon.model import Model as Weights
+from backgammon.playing.external import Imitating, Opinions, Searching, Server
+from backgammon.playing.ids import Situation
+from backgammon.policies import policy_of
+from backgammon.settings import MOST_PLIES
+from cluster.models import pinned
+from selfplay._arguments import PathLike, check_whole
+from selfplay.backgammon.model import load_backgammon
+from selfplay.models import Model
+from selfplay_common.errors import InputError
+from selfplay_common.reading import naming
+
+
+def serve(
+    model: Model | PathLike = "champion",
+    *,
+    port: int = 0,
+    host: str = "127.0.0.1",
+    plies: int = 1,
+    announce: Callable[[str], None] = print,
+) -> None:
+    """Answer GNU Backgammon's external player protocol until Ctrl-C. Port 0 is any free one.
+
+    `announce` gets the command to give gnubg once it may connect, and a line for each new champion.
+    """
+    check_whole("port", port, 0, 65535)
+    check_whole("plies", plies, 0, MOST_PLIES)
+    follower = _Follower(model, plies, announce)
+    with naming(f"cannot listen on {host}:{port}"):
+        server = Server(host, port, follower.latest, _warn)
+    with server, suppress(KeyboardInterrupt):
+        announce(f"In GNU Backgammon: set player 0 external {host}:{server.server_address[1]}")
+        server.serve_forever()
+
+
+class _Follower:
+    def __init__(self, model: Model | PathLike, plies: int, say: Callable[[str], None]) -> None:
+        self._plies, self._say = plies, say
+        self._source = None if isinstance(model, Model) else os.fspath(model)
+        self._version = self._source and pinned(self._source)
+        self._opinions = _opinions(self._version or model, plies)
+
+    def latest(self) -> Opinions:
+        try:
+            if self._source and (version := pinned(self._source)) != self._version:
+                self._opinions = _opinions(version, self._plies)
+                self._version = version
+                self._say(f"Now playing {version}.")
+        except InputError as error:
+            _warn(f"still playing {self._version}: {error}")
+        return self._opinions
+
+
+def _opinions(source: Model | PathLike, plies: int) -> Opinions:
+    weights = load_backgammon(source).weights
+    found: Opinions = Imitating(policy_of(weights))
+    if isinstance(weights, Weights) and weights.kind == "value":
+        found = Searching(Analyst(engine_of(weights), plies))
+    found.plays(Situation(START, (2, 1)))  # Loads the kernels.
+    return found
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,150 @@
+"""The cube and the score, against Janowski's formulas, exact endings and GNU Backgammon."""
+
+import re
+from functools import cache
+from itertools import cycle, product
+
+import numpy as np
+import plain_backgammon as plain
+import pytest
+from backgammon_data import gnubg, own_rows
+from hypothesis import given
+from hypothesis import strategies as st
+from test_expectimax import flipped
+from test_import import opening
+
+import selfplay
+from backgammon.cube.equity import holding, match_chance
+from backgammon.cube.stakes import OWN, THEIRS, Stakes
+from backgammon.playing.ids import Situation, read_situation
+
+
+@pytest.fixture(scope="module")
+def model():
+    return selfplay.backgammon.load_backgammon()
+
+
+@given(st.floats(0.45, 0.55), st.floats(0, 0.5), st.floats(0, 0.5))
+def test_a_live_money_cube_is_worth_what_janowski_says(wins, gammons, gammoned):
+    won, lost = 1 + gammons, 1 + gammoned
+    outcomes = np.array([[0, gammons, 1 - gammons, 1 - gammoned, gammoned, 0]])
+    outcomes *= np.repeat([wins, 1 - wins], 3)
+    owned = wins * (won + lost + 0.5) - lost
+    for owner, expected in ((OWN, owned), (THEIRS, owned - 0.5), (0, 4 / 3 * (owned - 0.25))):
+        assert holding(outcomes, Stakes(owner=owner), 1)[0] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "crawford", "published"),
+    [  # Kazaross's XG2 table.
+        (1, 2, True, 0.67736),
+        (1, 5, True, 0.84179),
+        (2, 1, False, 0.48803),
+        (3, 1, False, 0.32264),
+        (2, 3, False, 0.59947),
+        (2, 4, False, 0.66870),
+        (3, 7, False, 0.76209),
+        (5, 7, False, 0.62658),
+    ],
+)
+def test_the_table_agrees_with_published_rollouts(own, other, crawford, published):
+    assert match_chance(own, other, crawford) == pytest.approx(published, abs=0.006)
+
+
+def test_every_point_helps_up_to_the_longest_match():
+    table = np.array([[match_chance(a, b, True) for b in range(1, 65)] for a in range(1, 65)])
+    assert (np.diff(table, axis=1) > 0).all() and table + table.T == pytest.approx(1)
+
+
+@cache
+def exact(board, owner, may_double=True):
+    """The equity of a short race without gammons, when every choice is right."""
+    if board[27] == 15:
+        return -1
+    if may_double:
+        held = exact(board, owner, False)
+        return held if owner < 0 else max(held, min(1, 2 * exact(board, -1, False)))
+    throws = product(range(1, 7), repeat=2)
+    ends = (plain.ways(board, dice) for dice in throws)
+    return np.mean([max(-exact(flipped(end), -owner) for end in some) for some in ends])
+
+
+@pytest.mark.parametrize("owned", [False, True])
+@pytest.mark.parametrize(
+    ("own", "other"), [({5: 1, 2: 1}, {1: 1}), ({6: 1}, {6: 1}), ({2: 2}, {5: 1, 2: 1})]
+)
+def test_the_last_rolls_are_exact(model, own, other, owned):
+    board = plain.board_of(own, other)
+    found, board = model.cube(Situation(board).xgid, owned=owned), tuple(board.tolist())
+    assert found.no_double == pytest.approx(exact(board, int(owned), False), abs=1e-4)
+    assert found.double_take == pytest.approx(2 * exact(board, -1, False), abs=1e-4)
+
+
+@pytest.mark.parametrize(("plies", "most"), [(0, 0.06), (2, 0.03)])
+def test_money_equities_are_near_gnubgs(model, plies, most):
+    rows = own_rows("gnubg_cube.jsonl.gz")[::20]
+    found = [model.cube(row["id"], plies=plies) for row in rows]
+    for name in ("no_double", "double_take"):
+        errors = [getattr(ours, name) - row[name] for ours, row in zip(found, rows, strict=True)]
+        assert np.abs(errors).mean() < most
+
+
+def at(rest, board="-b----E-C---eE---c-e----B-"):
+    return f"XGID={board}:{rest}:10"
+
+
+def test_equities_at_a_score_are_near_gnubgs(model):
+    scores = ["0:0:0:7", "3:5:0:7", "5:3:0:7", "4:5:0:7", "1:6:0:7", "4:2:0:9"]
+    rows = [row for row in own_rows("gnubg_cube.jsonl.gz") if row["cube"] == 1][::40]
+    boards = [Situation(read_situation(row["id"]).board).xgid[5:31] for row in rows]
+    xgids = [at(f"0:0:1:00:{score}", board) for board, score in zip(boards, cycle(scores))]
+    setup = "set player 0 human", "set player 1 human", "set evaluation cube evaluation plies 2"
+    said = gnubg(*setup, *(f"set xgid {xgid}\nhint" for xgid in xgids))
+    for name, label in (("no_double", "No double"), ("double_take", "Double, take")):
+        theirs = np.array(re.findall(rf"\d\. {label} +(\S+)", said), float)
+        assert np.abs([getattr(model.cube(xgid), name) for xgid in xgids] - theirs).mean() < 0.04
+
+
+def test_the_trailer_doubles_at_once_but_only_after_the_crawford_game(model):
+    after, during, leader = (
+        model.cube(at(f"0:0:1:00:{score}:7")) for score in ("4:6:0", "4:6:1", "6:4:0")
+    )
+    assert (after.double, after.take) == (True, True)
+    assert (during.double, during.take, leader.double, leader.take) == (False, None, False, None)
+
+
+def test_the_jacoby_rule_leaves_no_position_too_good_to_double(model):
+    closed_out = "bBBBBBBC-----------bcccb--"
+    plain_, jacoby = (model.cube(at(f"0:0:1:00:0:0:{rule}:0", closed_out)) for rule in (0, 1))
+    assert (plain_.advice, jacoby.advice) == ("Too good to double, pass", "Double, pass")
+
+
+def test_in_a_one_point_match_a_play_is_chosen_for_wins_alone(model):
+    differ = 0
+    for row in own_rows("gnubg_plays.jsonl.gz")[:60]:
+        match = model.analyse(row["xgid"].removesuffix("0:10") + "1:10", plies=0, top=0)
+        wins = [sum(list(play.outcomes.values())[:3]) for play in match.plays]
+        assert [match.match_chance, wins[0]] == pytest.approx([max(wins)] * 2, abs=1e-5)
+        differ += match.action != model.analyse(row["xgid"], plies=0).action
+    assert differ > 2
+
+
+def test_a_review_blames_each_player_for_their_own_errors(model, tmp_path):
+    text = opening(
+        "31: 8/5 6/5       61: 8/2 8/7",
+        " Doubles => 2     Takes",
+        "42: 8/4 6/4       Doubles => 4",
+        " Drops            Wins 2 points",
+    )
+    heading = " 9 point match\n Game 1\n Ann : 1        Bo B : 3\n"
+    (tmp_path / "a.mat").write_text(text.replace(" Game 1\n", heading))
+    ann, bo = (found := model.review(tmp_path, tmp_path / "a.mat")).players
+    assert found.games == 1 and "earlier file" in found.skipped[0]
+    assert (ann.name, ann.plays, ann.cube_decisions) == ("Ann", 2, 2)
+    assert (bo.name, bo.plays, bo.cube_decisions) == ("Bo B", 1, 2)
+    assert (bo.worst_plays[0].best, bo.worst_plays[0].line) == ("13/7 8/7", 4)
+    dropped, redoubled = ann.worst_cube_decisions[0], bo.worst_cube_decisions[0]
+    assert (dropped.played, dropped.best, redoubled.played) == ("pass", "take", "double")
+    assert read_situation(redoubled.id).stakes == Stakes(2, OWN, 9, (3, 1))
+    assert dropped.loss == pytest.approx(1 - model.cube(dropped.id, plies=1).double_take)
+    assert ann.error_rate == pytest.approx(250 * (ann.cube_loss + ann.play_loss))

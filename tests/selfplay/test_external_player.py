@@ -1,0 +1,144 @@
+"""`backgammon serve` and saved games, with the real GNU Backgammon on the other side."""
+
+import re
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from backgammon_data import gnubg
+from command import SELFPLAY, environment, refusal
+
+import selfplay
+from backgammon.engine.search import Engine
+from backgammon.importing import read_sources
+from backgammon.importing.mat import read_mat
+from backgammon.loading import load_model
+from backgammon.model import FILE_STEM, SHIPPED
+from cluster.tracking.store import connect
+from selfplay.backgammon.terminal_game import TerminalSession
+
+START = "0:-2:0:0:0:0:5:0:3:0:0:0:-5:5:0:0:0:-3:0:-5:0:0:0:0:2:0"
+CLOSED_OUT = "-2:2:2:2:2:2:2:3:0:0:0:0:0:0:0:0:0:0:0:-2:-3:-3:-3:-2:0:0"
+
+
+@contextmanager
+def serving(*arguments, **variables):
+    command = [*SELFPLAY, "backgammon", "serve", "--plies", "0", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment(**variables), **pipes) as server:
+        try:
+            server.address = server.stdout.readline().split()[-1]
+            yield server
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving() as running:
+        assert running.address.startswith("127.0.0.1:")
+        yield running
+
+
+def seats(server, seat):
+    theirs = ["gnubg", "chequerplay evaluation plies 0", "cubedecision evaluation plies 0"]
+    players = [f"set player {1 - seat} {setting}" for setting in theirs]
+    ours = f"set player {seat} external {server.address}"
+    return "set jacoby off", "set beavers 0", "set seed 5", *players, ours
+
+
+@contextmanager
+def asking(server):
+    with (
+        socket.create_connection(server.address.split(":"), 60) as link,
+        link.makefile() as replies,
+    ):
+
+        def ask(board, dice="0:0", doubled=0):
+            rest = f"1:{dice}:{dice}:1:1:1:{doubled}:1:-1:0:25:0:0:0:0:0:0:0:1"
+            link.sendall(f"board:a:b:0:0:0:{board}:{rest}\n\0".encode())
+            return replies.readline()
+
+        yield ask
+
+
+@pytest.mark.parametrize("seat", [0, 1])
+@pytest.mark.parametrize("begin", ["new session", "new match 15"])
+def test_whole_games_in_either_seat_are_legal_and_well_played(server, seat, begin, tmp_path):
+    commands = (
+        [begin] if "match" in begin else ["set automatic game off", begin, *["new game"] * 12]
+    )
+    said = gnubg(*seats(server, seat), *commands, "export match mat games.mat", cwd=tmp_path)
+    dataset, report = read_sources([tmp_path / "games.mat"])
+    assert len(dataset) > 150 and not report.messages()
+    assert ("has won the match" in said) if "match" in begin else report.totals()["games"] >= 12
+    # At the server's own depth it must agree with itself, unless it misread a score or a cube.
+    players = selfplay.backgammon.load_backgammon().review(tmp_path / "games.mat", plies=0).players
+    name = read_mat((tmp_path / "games.mat").read_text())[0][0].names[seat]
+    ours, theirs = sorted(players, key=lambda player: player.name != name)
+    assert ours.cube_decisions and ours.error_rate < 1e-3 < theirs.error_rate < 15
+
+
+def test_a_last_checker_uses_both_dice_as_gnubg_demands(server):
+    xgid = "XGID=-aA--------------------g--:0:0:1:00:0:0:0:0:10"
+    human = "set player 0 human", "set player 1 human"
+    setting = f"set xgid {xgid}", "set dice 6 1", f"set player 1 external {server.address}"
+    assert re.search(r"wins a single game", gnubg(*human, *setting, "play"))
+    with asking(server) as ask:
+        assert ask("0:-1:1:" + "0:" * 20 + "-7:0:0", "6:1") == "2/1* 1/0\n"
+
+
+def test_a_bad_line_ends_its_connection_and_no_other(server):
+    with asking(server) as good, asking(server) as bad:
+        assert bad("nonsense") == "" and "53 fields" in server.stderr.readline()
+        assert (good(START), good(START, "3:1")) == ("roll\n", "8/5 6/5\n")
+    assert "cannot listen on" in refusal("backgammon", "serve", "--port", server.address[10:])
+
+
+def test_an_alias_is_followed_between_games_and_kept_while_it_is_gone(tmp_path):
+    client = connect(uri := f"sqlite:///{tmp_path}/mlflow.db")
+    client.create_registered_model("ours")
+    for name in ("champion", "policy"):
+        (tmp_path / name).mkdir()
+        load_model(SHIPPED[name]).save(tmp_path / name / f"{FILE_STEM}.bin")
+        client.create_model_version("ours", (tmp_path / name).as_uri())
+    client.set_registered_model_alias("ours", "champion", 1)
+    model = "--model", "models:/ours@champion"
+    with serving(*model, MLFLOW_TRACKING_URI=uri) as server, asking(server) as ask:
+        assert ask(CLOSED_OUT, doubled=1) == "drop\n"
+        client.set_registered_model_alias("ours", "champion", 2)  # A policy takes every double.
+        assert ask(CLOSED_OUT, doubled=1) == "drop\n"
+        assert ask(START, "3:1") and ask(CLOSED_OUT, doubled=1) == "take\n"
+        assert server.stdout.readline() == "Now playing models:/ours/2.\n"
+        client.delete_registered_model_alias("ours", "champion")
+        assert ask(START, "3:1") and "still playing models:/ours/2" in server.stderr.readline()
+
+
+@pytest.mark.parametrize("length", [0, 5])
+def test_gnubg_imports_the_games_that_play_saves(length, tmp_path):
+    said, engine = [], Engine(load_model(SHIPPED["champion"]).layers)
+    session = TerminalSession(
+        engine, 0, np.random.default_rng(2), said.append, cube=True, length=length
+    )
+    session.save_as(tmp_path / "ours.mat")
+
+    def reply(prompt):
+        if "quits" in prompt:
+            return "n" if sum("New game" in text for text in said) < 6 else "q"
+        return said[-1][6:].partition(",")[0] if said[-1].startswith("Hint") else "h"
+
+    session.run(reply)
+    assert ("and the match" in said[-1]) == bool(length) and "You doubled." in said
+    answer = gnubg("import mat ours.mat", "export match mat theirs.mat", cwd=tmp_path)
+    assert not re.search("warning|invalid|illegal|unrecogni", answer, re.IGNORECASE)
+    assert read_sources([tmp_path])[1].totals()["duplicates"] == 1
+    (ours,), (theirs,) = (
+        read_mat((tmp_path / f"{one}.mat").read_text()) for one in ("ours", "theirs")
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.stakes == other.stakes
+        assert [act[1:] for act in one.cube_actions] == [act[1:] for act in other.cube_actions]
