@@ -89,8 +89,8 @@ def _activations(model: dict[str, Any]) -> tuple[str, ...]:
         elif kind not in _IDLE_LAYERS:
             raise InputError(f"its {kind!r:.40} layer is not supported")
     *hidden, last = found
-    for name in set(hidden) - set(_ACTIVATIONS):
-        raise InputError(f"its activation {name!r:.40} is not one of {', '.join(_ACTIVATIONS)}")
-    if last not in ("softmax", "linear"):
+    if other := next((name for name in hidden if name not in _ACTIVATIONS), None):
+        raise InputError(f"its activation {other!r:.40} is not one of {', '.join(_ACTIVATIONS)}")
+    if last not in ("softmax", "softmax_v2", "linear"):
         raise InputError(f"its last activation is {last!r:.40}, expected softmax or linear")
     return tuple(hidden)

@@ -11,6 +11,8 @@ from backgammon.engine.outcomes import equities
 from backgammon.engine.plays import Codes, Plays
 from backgammon.engine.rules import (
     CHANCES,
+    CHECKERS,
+    OFF,
     Boards,
     Dice,
     finished,
@@ -18,8 +20,9 @@ from backgammon.engine.rules import (
     legal_plays,
     pips,
     results,
+    turned,
 )
-from backgammon.engine.search import Engine
+from backgammon.engine.search import EXPANDED, Engine
 from backgammon.settings import DEFAULT_KEEP
 from selfplay_common.arrays import Floats
 
@@ -118,6 +121,9 @@ class Analyst:
         if not plies or not len(boards):
             outcomes, efficiency = engine.outcomes(boards), _efficiency(boards)
             return np.array([holding(outcomes, stakes, efficiency) for stakes in cubes])
+        if len(boards) > EXPANDED:
+            halves = np.array_split(boards, 2)
+            return np.hstack([self._holding(half, cubes, plies) for half in halves])
         worths = engine.worths(boards) if self.keep else None
         scaled = normalised(payoffs(cubes[0]), cubes[0]).astype(np.float32)
         replies, _ = engine.replies(boards, worths, self.keep, payoffs=scaled)
@@ -127,4 +133,7 @@ class Analyst:
 
 def _efficiency(boards: Boards) -> Worths:
     """How live the cube is, in contact and in a race, as GNU Backgammon's manual gives it."""
-    return np.where(in_contact(boards), 0.68, np.clip(0.55 + pips(boards) / 800, 0.6, 0.7))
+    theirs = turned(boards)
+    last_roll = (pips(theirs) <= 3) & (theirs[:, OFF] >= CHECKERS - 2)  # Any roll takes those off.
+    racing = np.clip(0.55 + pips(boards) / 800, 0.6, 0.7) * ~last_roll
+    return np.where(in_contact(boards), 0.68, racing)

@@ -35,7 +35,8 @@ class Stakes:
         if not 0 <= min(self.score) <= max(self.score) < self.length:
             own, other = self.score
             raise InputError(f"no game of a match to {self.length} has the score {own}-{other}")
-        return replace(self, crawford=self.crawford and self.at_match_point, jacoby=False)
+        crawford = self.crawford and self.at_match_point and self.cube == 1
+        return replace(self, crawford=crawford, jacoby=False)
 
     @property
     def at_match_point(self) -> bool:

@@ -1,5 +1,6 @@
 """Where a table keeps what: its titles, an index, named columns, and labels in a second file."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,15 +21,19 @@ NAMES = (
 _SPACES = PLAIN | dict.fromkeys(map(ord, ",;|"), " ")
 _INDICES = {label.lower(): index for index, label in enumerate(LABELS)}
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.e+-]*")
-_SPLIT_TITLE = re.compile(r"\b(point|die|white|black|unnamed:)[ _-]?(?=[0-9]|bar|off)")
+_TITLES = [
+    [name.replace("_", "") for name in NAMES],
+    *([str(first + at) for at in range(LENGTH + 1)] for first in (0, 1)),
+]
+_WIDEST = 2**16
 _MOST_TITLES = 100
 _MOST_VALUES = 20
 """No position has as many different numbers, so a row with more numbers the columns."""
 
 
-def plain_lines(text: str) -> list[str]:
-    """Lines in lower case, with nothing but spaces between their fields."""
-    return text.lower().translate(_SPACES).replace("cannot move", "cannot/move").split("\n")
+def plain(text: str) -> str:
+    """The text in lower case, with nothing but spaces between its fields."""
+    return text.lower().translate(_SPACES).replace("cannot move", "cannot/move")
 
 
 @lru_cache(2**12)
@@ -54,12 +59,14 @@ class Columns:
     width: int
     order: tuple[int, ...]
     """The column of each of the 31 inputs, and of the label if there is one."""
+    delimiter: str = ""
+    """What parts the cells, if their titles name them. Otherwise any separator does."""
     coloured: bool = False
-    """Whether titles name the colours, in which case `order` puts White first."""
+    """Whether the titles name the colours, in which case `order` puts White first."""
 
     @classmethod
     def of(cls, lines: list[str]) -> Self:
-        """The columns of a table that begins with these `plain_lines`."""
+        """The columns of a table that begins with these lines."""
         rows = list(islice(_rows(lines), 2 * _MOST_TITLES))
         if not rows:
             raise InputError("the file is empty")
@@ -68,22 +75,31 @@ class Columns:
             raise InputError(
                 f"not a match file, SGF or a table of {LENGTH} numbers and a label, in UTF-8"
             )
-        start, width = rows[first][0], mode(len(words) for _, words in rows[first:])
-        heading = " ".join(rows[first - 1][1] if first else [])
-        titles = _SPLIT_TITLE.sub(r"\1_", heading).split()
-        if not LENGTH <= len(titles) <= width:
-            titles = []
-        # pandas gives its index no title, so titles are counted from the right.
-        column = {title: at for at, title in enumerate(titles, start=width - len(titles))}
-        for names in (NAMES, *([str(at + one) for at in range(LENGTH + 1)] for one in (0, 1))):
-            if column.keys() >= set(names[:LENGTH]):
-                order = [column[name] for name in names[:LENGTH]]
-                last = [] if width - 1 in order else [width - 1]
-                order += [column[names[-1]]] if names[-1] in column else last
-                return cls(start, width, tuple(order), names is NAMES)
-        index = width == LENGTH + 2 or (width, len(titles)) == (LENGTH + 1, LENGTH)
-        if not index and width != LENGTH:
-            width = LENGTH + 1
+        start, heading = rows[first][0], lines[rows[first - 1][0]] if first else ""
+        named = (cls._named(start, heading, lines[start], mark) for mark in ",;\t| ")
+        return next(filter(None, named), None) or cls._plain(
+            start, [row for _, row in rows[first:]]
+        )
+
+    @classmethod
+    def _named(cls, start: int, heading: str, row: str, delimiter: str) -> Self | None:
+        titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in _cells(heading, delimiter)]
+        if any(_cells(row, delimiter)[len(titles) :]):
+            return None
+        for names in _TITLES:
+            if set(titles) >= set(names[:LENGTH]):
+                order = [titles.index(name) for name in names if name in titles]
+                last = max(at for at, title in enumerate(titles) if title)
+                order += [last] * (len(order) == LENGTH and last not in order)
+                return cls(start, len(titles), tuple(order), delimiter, names is _TITLES[0])
+        return None
+
+    @classmethod
+    def _plain(cls, start: int, rows: list[list[str]]) -> Self:
+        """The inputs in order, perhaps after an index, and perhaps with no label."""
+        width, lasts = mode(map(len, rows)), {row[-1].removesuffix(".0") for row in rows}
+        index = width == LENGTH + 2 or (width == LENGTH + 1 and lasts == {"1", "-1"})
+        width = width if index or width == LENGTH else LENGTH + 1
         return cls(start, width, tuple(range(index, width)))
 
     @property
@@ -94,9 +110,21 @@ class Columns:
     def usual(self) -> bool:
         return self.order == tuple(range(LENGTH + 1)) and self.width == LENGTH + 1
 
+    def picked(self, line: str) -> list[str] | None:
+        """A row's cells in `order`, or None if it does not have these columns."""
+        if self.delimiter:
+            fits = len(cells := _cells(line, self.delimiter)) > max(self.order)
+        else:
+            fits = len(cells := plain(line).split(maxsplit=self.width)) == self.width
+        return [cells[at] for at in self.order] if fits else None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:_WIDEST]], delimiter=delimiter, skipinitialspace=True))
+
 
 def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    split = (line.split(maxsplit=4 * LENGTH) for line in lines)
+    split = (plain(line).split(maxsplit=4 * LENGTH) for line in lines)
     return ((place, words) for place, words in enumerate(split) if words)
 
 

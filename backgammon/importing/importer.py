@@ -91,9 +91,8 @@ class _Importer:
 
     def pair_tables(self) -> None:
         """Read each table of inputs with its labels, whose name has a Y in place of its X."""
-        alone = len(self._inputs) == len(self._labels) == 1
         for report, text in self._inputs:
-            partners = (one for one in self._labels if alone or _paired(report.file, one[0].file))
+            partners = (one for one in self._labels if _paired(report.file, one[0].file))
             with report.skipping():
                 if not (labels := next(partners, None)):
                     raise InputError("it has no labels: give a file of them too, as trainingY.csv")

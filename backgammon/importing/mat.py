@@ -3,18 +3,20 @@
 import re
 from dataclasses import replace
 
-from backgammon.cube.stakes import MONEY, Stakes
+from backgammon.cube.stakes import Stakes
 from backgammon.engine.written import read_hops
 from backgammon.importing.transcript import Game, Match, Roll
 from backgammon.playing.ids import lettered_board
 from selfplay_common.errors import InputError
 
 _HEADING = re.compile(
-    r"game\s+(?P<game>[0-9]{1,6})$|(?P<length>[0-9]{1,6})\s+point\s+match"
-    r'|;\s*\[(?:variation\s+"(?P<variation>[^"]*)|jacoby\s+"(?P<jacoby>[^"]*))'
+    r"game\s+(?P<game>[0-9]{1,6})$|(?P<length>[0-9]{1,6})[\s-]+points?\s+match"
+    r'|;\s*\[(?P<tag>variation|jacoby|crawford|cubelimit|match ?length)\s+"(?P<value>[^"]*)'
 )
-_SCORES = re.compile(r"(?![;#])(.{0,80}?): ?([0-9]{1,6})\s(.{0,160}?): ?([0-9]{1,6})")
-_SET_POSITION = re.compile(r";?\s*set\s*pos\w*\s*[=:]?\s*(.*?)(?:/0)?", re.IGNORECASE)
+_SCORES = re.compile(r"(?!;)(.{0,80}?):\s*([0-9]{1,6})\s(.{0,160}?):\s*([0-9]{1,6})(?:\s.*)?")
+_SET_POSITION = re.compile(
+    r"\W*set\s*pos\w*[\s=:\"]*([a-p-]{26}(?=/0\b|[^/\w-]|$))?", re.IGNORECASE
+)
 _NUMBERED = re.compile(r"([0-9]{1,4})\)")
 _CELL = re.compile(
     r"(?<![^\s)])(?:([0-9?])-?([0-9?]):|(?:doubles|takes|drops|passes|accepts|rejects|beavers"
@@ -36,7 +38,7 @@ def read_mat(text: str) -> list[Match]:
     for number, line in enumerate(text.split("\n"), start=1):
         reader.read(number, line.strip())
     for match in reader.matches:
-        _mark_crawford(match)
+        _keep_one_crawford_game(match)
     return [match for match in reader.matches if match]
 
 
@@ -44,7 +46,7 @@ class _Reader:
     def __init__(self) -> None:
         self.matches: list[Match] = [[]]
         self._game: Game | None = None
-        self._variation, self._stakes, self._last_move = "backgammon", MONEY, 0
+        self._tags, self._length, self._last_move = dict[str, str](), 0, 0
         self._setting: tuple[int, str] | None = None
         """The line and the letters of a set position that no play has followed yet."""
 
@@ -55,25 +57,28 @@ class _Reader:
             _read_cells(line[numbered.end() :].expandtabs(), number, game)
         elif heading := _HEADING.match(line):
             self._read_heading(heading)
-        elif setting := _SET_POSITION.fullmatch(written):
+        elif setting := _SET_POSITION.match(written):
             # After a game's plays, it could belong to that game or to the next.
-            self._setting = number, "" if self._last_move else setting[1]
+            self._setting = number, "" if self._last_move else setting[1] or ""
         elif not self._last_move and (scores := _SCORES.fullmatch(written)):
             game = self._game or self._begin()
-            game.names = scores[1].strip(), scores[3].strip()
+            game.names, game.has_score = (scores[1].strip(), scores[3].strip()), True
             game.stakes = replace(game.stakes, score=(int(scores[2]), int(scores[4])))
         elif self._game and _STRAY_PLAY.match(line):
             self._game.stop(number, "a play on a line with no move number")
 
     def _begin(self) -> Game:
-        self._game, self._last_move = Game(stakes=self._stakes), 0
+        tags = self._tags
+        crawford, jacoby = tags.get("crawford") != "off", tags.get("jacoby") == "on"
+        stakes = Stakes(length=self._length, crawford=crawford, jacoby=jacoby)
+        self._game, self._last_move = Game(stakes=stakes, has_cube=tags.get("cubelimit") != "1"), 0
         self.matches[-1].append(self._game)
         return self._game
 
     def _game_of(self, move: int, line: int) -> Game:
         game = self._begin() if not self._game or move == 1 <= self._last_move else self._game
-        if self._variation != "backgammon":
-            game.stop(line, f"the game is {self._variation!r:.30}, not standard backgammon")
+        if (variation := self._tags.get("variation") or "backgammon") != "backgammon":
+            game.stop(line, f"the game is {variation!r:.30}, not standard backgammon")
         if self._setting:
             try:
                 game.start = lettered_board(self._setting[1])
@@ -87,22 +92,23 @@ class _Reader:
     def _read_heading(self, heading: re.Match[str]) -> None:
         if (not heading["game"] or int(heading["game"]) == 1) and self.matches[-1]:
             self.matches.append([])
-            self._variation, self._stakes = "backgammon", Stakes(length=self._stakes.length)
-        self._variation = heading["variation"] or self._variation
-        if heading["length"]:
-            self._stakes = replace(self._stakes, length=int(heading["length"]))
-        if heading["jacoby"]:
-            self._stakes = replace(self._stakes, jacoby=heading["jacoby"] == "on")
+            self._tags = {}
+        if tag := heading["tag"]:
+            self._tags[tag] = heading["value"]
+        length = heading["value"] if tag and tag.startswith("match") else heading["length"]
+        if length and re.fullmatch("[0-9]{1,6}", length):
+            self._length = int(length)
         self._game, self._last_move = None, 0
         if heading["game"]:
             self._begin()
 
 
-def _mark_crawford(match: Match) -> None:
-    """The first game at match point is the Crawford game, unless somebody doubles in it."""
-    game = next((game for game in match if game.stakes.at_match_point), None)
-    if game and not any(action.action == "double" for action in game.cube_actions):
-        game.stakes = replace(game.stakes, crawford=True)
+def _keep_one_crawford_game(match: Match) -> None:
+    """The rule applies to the first game at match point, unless somebody doubles in it."""
+    first = next((game for game in match if game.stakes.at_match_point), None)
+    for game in match:
+        if game is not first or any(one.action == "double" for one in game.cube_actions):
+            game.stakes = replace(game.stakes, crawford=False)
 
 
 def _read_cells(text: str, line: int, game: Game) -> None:

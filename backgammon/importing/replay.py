@@ -6,7 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backgammon.engine.plays import Codes, Indices
-from backgammon.engine.rules import CELLS, OFF, START, THEIR_OFF, Boards, Dice, finished, turned
+from backgammon.engine.rules import (
+    CELLS,
+    START,
+    Boards,
+    Dice,
+    finished,
+    legal_plays,
+    results,
+    turned,
+)
 from backgammon.engine.written import MOST_HOPS, Verdict, judge
 from backgammon.importing.transcript import Game
 
@@ -43,11 +52,12 @@ def replay(games: list[Game]) -> Replay:
     bare = np.asarray(~hops.any(axis=(1, 2)))
     unmoved = np.isin(verdicts, (Verdict.ILLEGAL, Verdict.AFTER_THE_END))
     verdicts[last & bare & unmoved] = Verdict.UNPLAYED
-    for row in np.flatnonzero(verdicts == Verdict.ILLEGAL):
+    found = Replay(starts, boards, dice, codes, verdicts)
+    for row in np.flatnonzero(verdicts == Verdict.ILLEGAL).tolist():
         rest = slice(row + 1, starts[np.searchsorted(starts, row, "right")])
-        if _doubtful(bare[row], boards[rest], verdicts[rest]):
+        if _doubtful(found, hops, row, rest):
             verdicts[row], verdicts[rest] = Verdict.DOUBTFUL, Verdict.UNREACHED
-    return Replay(starts, boards, dice, codes, verdicts)
+    return found
 
 
 def _start(game: Game) -> Boards:
@@ -56,13 +66,24 @@ def _start(game: Game) -> Boards:
     return turned(game.start[None])[0] if game.rolls[0].player else game.start
 
 
-def _doubtful(bare: bool, boards: Boards, verdicts: NDArray[np.uint8]) -> bool:
-    """Whether to distrust the boards that follow an illegal play, which may be a slip of the pen.
+def _doubtful(found: Replay, hops: NDArray[np.uint8], row: int, rest: slice) -> bool:
+    """Whether to distrust the boards after an illegal play, which may be a slip of the pen.
 
-    Any later fault tells against them. A `bare` roll has far more often lost its play than had
-    none, so it is believed only if the game goes on without a fault until checkers come off.
+    Any later fault tells against them. A play that is too short, or missing, may have been lost
+    from the file, so it is believed only if the rest of the game fits no legal play in its place.
     """
-    if not (verdicts == Verdict.LEGAL).any():
+    _, boards, dice, _, verdicts = found
+    if not (verdicts[rest] == Verdict.LEGAL).any():
         return False
-    unconfirmed = bare and not boards[:, [OFF, THEIR_OFF]].any()
-    return bool(unconfirmed or (verdicts >= Verdict.ILLEGAL).any())
+    if (verdicts[rest] >= Verdict.ILLEGAL).any():
+        return True
+    high, low = dice[row].tolist()
+    if np.subtract(*hops[row].T.astype(int)).sum() >= (4 * high if high == low else high + low):
+        return False
+    others = results(boards[[row]], legal_plays(boards[[row]], dice[[row]]), turn=True)
+    for later in rest.start + np.flatnonzero(verdicts[rest] == Verdict.LEGAL):
+        same = np.full(len(others), later)
+        _, fitting, after = judge(others, dice[same], hops[same])
+        if not len(others := turned(after[fitting == Verdict.LEGAL])):
+            return False
+    return True

@@ -57,9 +57,11 @@ def _read_heading(name: str, value: str, game: Game) -> None:
         game.names = (value, game.names[1]) if name == "PW" else (game.names[0], value)
     elif name == "RU":
         game.stakes = replace(stakes, crawford="CrawfordGame" in value, jacoby="Jacoby" in value)
+        game.has_cube = "NoCube" not in value
     elif fact := re.fullmatch(r"(length|ws|bs):([0-9]{1,6})", value):
         facts = {"length": stakes.length, "ws": white, "bs": black, fact[1]: int(fact[2])}
         game.stakes = replace(stakes, length=facts["length"], score=(facts["ws"], facts["bs"]))
+        game.has_score = True
 
 
 def _main_lines(text: str) -> Iterator[tuple[int, str, str]]:

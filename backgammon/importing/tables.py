@@ -1,8 +1,7 @@
 """Tables of BackPolicy's 31 inputs and a label, a row for each step."""
 
 from collections.abc import Iterator
-from itertools import pairwise
-from operator import itemgetter
+from itertools import dropwhile, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from backgammon.engine.lines import LENGTH, fault, from_lines, valid
 from backgammon.engine.notation import LABELS
 from backgammon.engine.plays import Indices
 from backgammon.engine.rules import START
-from backgammon.importing.columns import Columns, label_index, plain_lines
+from backgammon.importing.columns import Columns, label_index, plain
 from backgammon.importing.labels import steps_named
 from backgammon.importing.report import LISTED, FileReport
 from backgammon.training.dataset import Dataset
@@ -41,7 +40,7 @@ def read_table(
     for first, lines in _blocks(text, columns.titles):
         if not columns.usual:
             lines = list(_arranged(lines, first, columns, given, report))
-        places, table, indices = _parse(lines, first, report)
+        places, table, indices = _parse(plain("\n".join(lines)).split("\n"), first, report)
         if len(table):
             white_first = columns.coloured or not black_first
             parts.append(_check(places, table, indices, not white_first, report))
@@ -50,38 +49,45 @@ def read_table(
 
 
 def _blocks(text: str, titles: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """The `plain_lines` after the titles, a block at a time, and the number of its first."""
+    """The lines after the titles, a block at a time, and the number of its first."""
     start, first = 0, 1
     while start < len(text):
         end = text.find("\n", start + _BLOCK) + 1 or len(text)
-        lines = plain_lines(text[start:end])
+        lines = text[start:end].split("\n")
         yield first + titles, lines[titles:]
         start, first, titles = end, first + len(lines) - 1, 0
 
 
 def _matching(labels: str, text: str, columns: Columns) -> list[str]:
     """The words of a table of labels, which must be one for each row of `text`."""
-    rows = sum(bool(line.strip()) for _, lines in _blocks(text, columns.titles) for line in lines)
-    words = [line.split()[-1] for _, lines in _blocks(labels) for line in lines if line.strip()]
-    titles = words[: max(len(words) - rows, 0)]
-    if columns.titles and titles[-1:] == ["0"]:  # pandas calls a column without a name 0.
-        titles.pop()
-    if len(words) < rows or any(label_index(title) >= 0 for title in titles):
-        raise InputError(f"it has {rows} rows, but the file of its labels has {len(words)}")
-    return words[len(words) - rows :]
+    rows = [at for at, _ in _last_words(text, columns.titles)]
+    found = list(dropwhile(lambda one: label_index(one[1]) < 0, _last_words(labels)))
+    if columns.titles and len(found) == len(rows) + 1 and found[0][1] == "0":
+        del found[0]  # It is the title that pandas gives to a column without a name.
+    if len(found) != len(rows):
+        raise InputError(f"it has {len(rows)} rows, but the file of its labels has {len(found)}")
+    ours, theirs = np.diff(rows) > 1, np.diff([at for at, _ in found]) > 1
+    if ours.any() and theirs.any() and (ours != theirs).any():
+        raise InputError("it and the file of its labels have empty rows in different places")
+    return [word for _, word in found]
+
+
+def _last_words(text: str, titles: int = 0) -> Iterator[tuple[int, str]]:
+    for first, lines in _blocks(text, titles):
+        for at, line in enumerate(plain("\n".join(lines)).split("\n"), start=first):
+            yield from ((at, word) for word in line.rsplit(maxsplit=1)[-1:])
 
 
 def _arranged(
     lines: list[str], first: int, columns: Columns, labels: Iterator[str], report: FileReport
 ) -> Iterator[str]:
-    """The lines as 31 inputs and a label. One of another width is skipped, and becomes empty."""
-    pick = itemgetter(*columns.order)
+    """The lines as 31 inputs and a label. One that does not fit is skipped, and becomes empty."""
     for at, line in enumerate(lines, start=first):
-        words = line.split(maxsplit=columns.width)
-        label = next(labels, "") if words else ""
-        if words and len(words) != columns.width:
-            report.skip(at, f"the row does not have {columns.width} filled cells, as the others do")
-        yield " ".join([*pick(words), label]) if len(words) == columns.width else ""
+        filled, cells = plain(line).strip(), columns.picked(line)
+        label = next(labels, "") if filled else ""
+        if filled and not cells:
+            report.skip(at, f"the row does not have {columns.width} cells, as the others do")
+        yield " ".join([*cells, label]) if cells else ""
 
 
 def _parse(

@@ -50,6 +50,8 @@ class Game:
     """The board from player 0's side, if the game begins from a set position."""
     stakes: Stakes = MONEY
     """From player 0's side."""
+    has_score: bool = False
+    has_cube: bool = True
     names: tuple[str, str] = ("", "")
     cube_actions: list[CubeAction] = field(default_factory=list)
     _gap: int = 0

@@ -100,7 +100,8 @@ class GameInPlay:
 
 def match_text(games: Sequence[GameInPlay], names: tuple[str, str]) -> str:
     """Jellyfish's format, which GNU Backgammon and eXtreme Gammon import. A money session is 0."""
-    lines = [f" {games[0].stakes.length} point match"]
+    lines = ['; [CubeLimit "1"]'] * (not games[0].has_cube)
+    lines.append(f" {games[0].stakes.length} point match")
     for number, game in enumerate(games, start=1):
         left, right = map("{} : {}".format, names, game.stakes_of(0).score)
         lines += ["", f" Game {number}", f" {left:{_COLUMN + 6}}{right}", *_move_lines(game)]

@@ -7,6 +7,7 @@ from 24 down to 1.
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -119,9 +120,11 @@ def read_situation(position: str | ArrayLike, black_first: bool = False) -> Situ
 
 
 def as_lines(positions: ArrayLike, black_first: bool = False) -> ArrayLike:
-    """Positions as lines of numbers, if they are a text or a sequence of texts."""
-    texts = [positions] if isinstance(positions, str) else positions
-    if not isinstance(texts, Sequence) or not any(isinstance(text, str) for text in texts):
+    """Positions as lines of numbers, if they are one text or a column of texts."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return np.asarray(positions, float)
+    texts = np.atleast_1d(np.asarray(positions, object))
+    if not all(isinstance(text, str) for text in texts):
         return positions
     turns = (read_situation(text, black_first).turn for text in texts)
     return np.vstack([to_lines(turn, black_first) for turn in turns])
@@ -203,10 +206,8 @@ def _from_gnu(words: list[str]) -> Situation:
     owner = {0: -1, 1: 1}.get(fields["owner"], CENTRED)
     rules = bool(fields["crawford"]), not fields["no_jacoby"]
     stakes = Stakes(2 ** fields["cube"], owner, fields["length"], score, *rules)
-    stakes, dice = (
-        stakes if side == BLACK else stakes.turned(),
-        (fields["die"], fields["other_die"]),
-    )
+    stakes = stakes if side == BLACK else stakes.turned()
+    dice = fields["die"], fields["other_die"]
     return _on_roll(side, Situation(board, dice, side, stakes, bool(fields["doubled"])))
 
 
@@ -214,18 +215,20 @@ def _from_fibs(words: list[str]) -> Situation:
     """GNU Backgammon's external protocol has the same fields, and differs in two of them."""
     if len(words) != _FIBS_FIELDS:
         raise InputError(f"a FIBS board has {_FIBS_FIELDS} fields, and this has {len(words)}")
-    field = {at: whole_number(words[at].strip(), f"field {at}") for at in range(3, _FIBS_FIELDS)}
-    turn, colour, direction, doubled = field[32], field[41], field[42], field[40] != 0
+    numbers = [whole_number(word.strip(), f"field {at}") for at, word in enumerate(words[3:], 3)]
+    (length, own, other), points, (turn, *dice) = numbers[:3], numbers[3:29], numbers[29:34]
+    cube, may_double, they_may, doubled, colour, direction, *_, crawford, redoubles = numbers[34:]
     if {abs(turn), abs(colour), abs(direction)} != {1}:
         raise InputError("a FIBS board's turn, colour and direction are each 1 or -1")
-    counts = [colour * field[at] for at in range(6, 32)][::-direction]
-    yours, theirs = (field[33], field[34]), (field[35], field[36])
-    length, score, crawford = field[3] % _UNLIMITED, (field[4], field[5]), not field[51]
-    if field[52] == 1:  # FIBS allows redoubles only where there is no score, and gnubg always.
-        score, crawford = score if doubled else score[::-1], not crawford
-    stakes = Stakes(field[37], bool(field[38]) - bool(field[39]), length, score, crawford)
-    you = BLACK if direction < 0 else WHITE
-    seen = Situation(_board(counts), max(yours, theirs), you, stakes, doubled)
+    # FIBS allows redoubles only where there is no score. gnubg always writes 1, puts the scores
+    # the other way round but in a take decision, and marks the Crawford game, not those after it.
+    from_gnubg = redoubles == 1
+    score = (other, own) if from_gnubg and not doubled else (own, other)
+    owner, length = bool(may_double) - bool(they_may), 0 if length == _UNLIMITED else length
+    stakes = Stakes(cube, owner, length, score, crawford=bool(crawford) == from_gnubg)
+    board = _board([colour * count for count in points][::-direction])
+    you, roll = BLACK if direction < 0 else WHITE, max((dice[0], dice[1]), (dice[2], dice[3]))
+    seen = Situation(board, roll, you, stakes, bool(doubled))
     return _on_roll(you if turn == colour else -you, seen)
 
 

@@ -91,6 +91,8 @@ def review(sources: Iterable[Path], analyst: Analyst, worst: int) -> Review:
         for game in match:
             report_game(file, game, (replayed := replay([game])).verdicts)
             try:
+                if game.stakes.length and not game.has_score:
+                    raise InputError("no line such as `Ann : 0   Bo : 2` gives the score")
                 stakes = game.stakes.checked()
             except InputError as error:
                 file.skip(game.rolls[0].line if game.rolls else 0, f"{error}; its game is left out")
@@ -156,9 +158,9 @@ class _Judge:
                 if actions[1:]:
                     took = actions[1].action != "pass"
                     yield self._answer(now, 1 - player, actions[1].line, took)
-                beavers = sum(one.action == "beaver" for one in actions)
-                stakes = replace(stakes.doubled(), cube=stakes.cube << 1 + beavers)
-            elif 0 < at < len(game.rolls) and stakes.may_double:
+                turns = sum(one.action in ("double", "beaver") for one in actions)
+                stakes = replace(stakes.doubled(), cube=stakes.cube * 2**turns)
+            elif 0 < at < len(game.rolls) and game.has_cube and stakes.may_double:
                 yield from self._double(now, player, game.rolls[at].line, False)
             if at < len(game.rolls) and self.replayed.verdicts[at] == Verdict.LEGAL:
                 yield from self._play(replace(now, stakes=stakes), player, at)

@@ -1,5 +1,6 @@
 """`selfplay backgammon play`. The board is shown from the person's side, who is player 0."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -151,9 +152,9 @@ class TerminalSession:
 
     def _save(self, name: str = "") -> None:
         try:
-            self.save_as(Path(name).expanduser() if name else self._file or Path("game.mat"))
+            self.save_as(Path(os.path.expanduser(name)) if name else self._file or Path("game.mat"))
             self._say(f"Saved in {self._file}, which will follow the rest of your play.")
-        except InputError as error:
+        except ValueError as error:  # An InputError, or a name that no file can have.
             self._say(f"Not saved. {error}")
 
     def _begin(self) -> None:

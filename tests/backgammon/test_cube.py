@@ -11,12 +11,13 @@ from backgammon_data import gnubg, own_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from test_expectimax import flipped
-from test_import import opening
+from test_import import game, opening, sgf
 
 import selfplay
 from backgammon.cube.equity import holding, match_chance
 from backgammon.cube.stakes import OWN, THEIRS, Stakes
 from backgammon.playing.ids import Situation, read_situation
+from selfplay_common.errors import InputError
 
 
 @pytest.fixture(scope="module")
@@ -148,3 +149,32 @@ def test_a_review_blames_each_player_for_their_own_errors(model, tmp_path):
     assert read_situation(redoubled.id).stakes == Stakes(2, OWN, 9, (3, 1))
     assert dropped.loss == pytest.approx(1 - model.cube(dropped.id, plies=1).double_take)
     assert ann.error_rate == pytest.approx(250 * (ann.cube_loss + ann.play_loss))
+
+
+@pytest.mark.parametrize(
+    ("heading", "stakes"),
+    [
+        ("7-point match\n Game 1\n #1 :  4    B :  3  (rated)", Stakes(length=7, score=(4, 3))),
+        ('; [Match Length "7"]\n A : 6   B : 3', Stakes(length=7, score=(6, 3), crawford=True)),
+        ('; [Crawford "Off"]\n7 point match\n A : 6   B : 3', Stakes(length=7, score=(6, 3))),
+        ('; [Jacoby "On"]\n0 point match\n A : 6   B : 3', Stakes(jacoby=True)),
+    ],
+)
+def test_a_review_plays_for_the_stakes_in_the_heading(model, tmp_path, heading, stakes):
+    (tmp_path / "a.mat").write_text(f"{heading}\n  1) 61: 8/2 8/7\n")
+    (player,) = model.review(tmp_path).players
+    assert read_situation(player.worst_plays[0].id).stakes == stakes
+
+
+def test_a_review_says_when_a_match_has_no_score(model, tmp_path):
+    (tmp_path / "a.mat").write_text("7 point match\n" + opening("61: 8/2 8/7"))
+    with pytest.raises(InputError, match="gives the score"):
+        model.review(tmp_path)
+
+
+def test_a_review_follows_a_beaver_and_a_game_without_the_cube(model, tmp_path):
+    (tmp_path / "a.sgf").write_text("(;GM[6];W[31hefe];B[double];W[double];B[take];B[61qwqr])")
+    _, black = model.review(tmp_path).players
+    assert read_situation(black.worst_plays[0].id).stakes == Stakes(4, THEIRS)
+    (tmp_path / "a.sgf").write_bytes(sgf([game(0)]).replace(b"GM[6]MI[length:7]", b"RU[NoCube]MI"))
+    assert [player.cube_decisions for player in model.review(tmp_path, plies=0).players] == [0, 0]

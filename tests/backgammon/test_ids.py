@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import plain_backgammon as plain
 import pytest
 from backgammon_data import gnubg, own_rows
@@ -128,6 +129,7 @@ def test_a_damaged_id_is_a_sound_position_or_an_input_error(text, start, length,
 def test_an_id_serves_wherever_a_board_does():
     model, line = selfplay.backgammon.load_backgammon(), to_lines(read_situation(XGID).turn)
     assert model.predict([XGID, GNU_ID]).value.tolist() == 2 * model.predict(line).value.tolist()
-    assert (model.rank_plays(XGID).codes == model.rank_plays(line).codes).all()
+    for given_ in (XGID, np.array([GNU_ID]), list(map(str, line[0]))):
+        assert (model.rank_plays(given_).codes == model.rank_plays(line).codes).all()
     starts = Backgammon(BackgammonSettings()).read_starts(f"{XGID}\n{FIBS}\n".encode())
     assert (starts["board"] == START).all() and len(starts) == 2

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import torch
 from backgammon_data import OWN, own_rows
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from test_import import assert_holds, assert_same, csv, game, mat, opening, read, table, turned
 
 import selfplay
@@ -136,6 +138,15 @@ def test_no_board_is_imported_after_turns_that_the_file_leaves_out(read, gap):
     assert (len(dataset), line) == (2, 3) and "rest of the game is left out" in reason
 
 
+@settings(max_examples=60)
+@given(st.integers(0, 3), st.integers(1, 40), st.integers(0, 1), st.integers(2, 60))
+def test_a_play_that_is_lost_or_cut_short_gives_no_wrong_board(read, seed, at, steps, more):
+    turns = game(seed)[: at + more]
+    lost = [*turns[:at], turns[at]._replace(steps=turns[at].steps[:steps]), *turns[at + 1 :]]
+    dataset, _ = read(mat([lost]))
+    assert_holds(dataset, turns if lost == turns else turns[:at])
+
+
 def test_half_a_play_is_doubted_once_a_later_one_cannot_be_made(read):
     lost_half = opening("31: 8/5    42: 8/4 6/4", "21: 5/3 5/4")
     dataset, report = read(lost_half.encode() + mat([game(0)]))
@@ -147,6 +158,8 @@ def test_half_a_play_is_doubted_once_a_later_one_cannot_be_made(read):
     [
         lambda frame: frame.set_axis(range(0, 2 * len(frame), 2)).to_csv(),
         lambda frame: frame.to_csv(header=False),
+        lambda frame: frame.assign(**{"game id": "Lee, Ann", "note": ""}).to_csv(),
+        lambda frame: frame.to_string(),
         lambda frame: frame.set_axis(range(32), axis=1).to_csv(sep=";"),
         lambda frame: frame.rename_axis("Unnamed: 0").reset_index().to_csv(),
         lambda frame: frame.iloc[:, ::-1].rename_axis("row").to_csv(),
@@ -169,10 +182,11 @@ def test_inputs_and_labels_are_paired_by_their_names(read, tmp_path, options):
     dataset, report = read_sources([tmp_path])
     assert_same(dataset, read(csv(table(0)[0] + table(1)[0]))[0])
     assert not report.messages()
-    with pytest.raises(InputError, match=r"rows, but the file of its labels has"):
-        read_sources([tmp_path / "testX.csv", tmp_path / "trainingY.csv"])
     with pytest.raises(InputError, match="it has no labels"):
-        read_sources([tmp_path / "testX.csv"])
+        read_sources([tmp_path / "testX.csv", tmp_path / "trainingY.csv"])
+    shutil.copy(tmp_path / "trainingY.csv", tmp_path / "testY.csv")
+    with pytest.raises(InputError, match="rows, but the file of its labels has"):
+        read_sources([tmp_path / "testX.csv", tmp_path / "testY.csv"])
 
 
 def test_every_file_that_a_folder_holds_is_read_or_named(tmp_path):
