@@ -1,10 +1,11 @@
-"""`train --init`: a run that begins from a model's weights, and so has its shape."""
+"""`train --init`: a run that begins from a model's weights, in its shape or a larger one."""
 
 from collections.abc import Sequence
 
 from actors.game import Game
 from cluster.run.config import Config, checked
 from cluster.run.directory import RunDirectory
+from cluster.run.growth import can_grow, grown
 from learner.settings import settings_of
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
@@ -18,7 +19,7 @@ def warm_start(
     run: RunDirectory | None = None,
     resuming: bool = False,
 ) -> tuple[Config, Weights | None]:
-    """The config with the model's shape, and its weights unless `resuming` from a checkpoint.
+    """The config with the run's shape, and its first weights unless `resuming` from a checkpoint.
 
     `run` is given if it has begun.
     """
@@ -38,7 +39,16 @@ def warm_start(
             shape = settings_of(weights, game.layout)
     with naming(source):
         warmed = config.replaced(init=source, network=shape.model_dump())
-    for key, asked in checked(warmed.model_dump(mode="json"), overrides).network:
-        if asked != getattr(shape, key):
-            raise InputError(f"network.{key} cannot be {asked}: {source} has {getattr(shape, key)}")
+    # A run that grew its model may have stopped before it stored any weights.
+    grew = run and can_grow(shape, before.network)
+    usual = warmed.replaced(network=before.network.model_dump()) if grew else warmed
+    asked = checked(usual.model_dump(mode="json"), overrides).network
+    if weights and asked != shape and can_grow(shape, asked):
+        return warmed.replaced(network=asked.model_dump()), grown(weights, shape, asked)
+    for key, wanted in asked:
+        if wanted != getattr(shape, key):
+            raise InputError(
+                f"network.{key} cannot be {wanted}: {source} has {getattr(shape, key)}. A new run "
+                "may add blocks to a dense network, or multiply its width by a whole number"
+            )
     return warmed, weights

@@ -11,8 +11,10 @@ from training import new_trainer
 from cluster.games import make_game
 from cluster.run import ladder
 from cluster.run.config import load_config
+from cluster.run.directory import RunDirectory
 from cluster.run.warm_start import warm_start
 from cluster.tracking.store import connect
+from learner.settings import settings_of
 from mancala.client.forward import forward
 from mancala.client.model import Model
 from mancala.engine.features import features
@@ -53,6 +55,25 @@ def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_
     assert all(np.allclose(found[name], weights[name]) for name in weights)
 
 
+@pytest.mark.parametrize(("width", "blocks"), [(64, 2), (32, 3), (96, 4)])
+def test_a_grown_model_begins_alike_and_its_copies_can_part(width, blocks):
+    sizes = f"network.width={width}", f"network.blocks={blocks}"
+    config, weights = started(f"init={json.dumps(str(V2))}", *sizes)
+    small = Model.load(V2)
+    large = Model.from_weights(weights, small.variant)
+    assert config.network == settings_of(weights, make_game(config).layout)
+    assert (config.network.width, config.network.blocks) == (width, blocks)
+    check_same_view(small, large)
+    assert len(np.unique(weights["value_w1"], axis=0)) == width
+
+
+def test_a_run_that_grew_its_model_and_stored_nothing_grows_it_again(tmp_path):
+    config, weights = started(f"init={json.dumps(str(V2))}", "network.width=64")
+    (run := RunDirectory(tmp_path)).begin(config)
+    again, found = warm_start(run.config(), [], make_game(config), run)
+    assert again == config and all(np.array_equal(found[name], weights[name]) for name in weights)
+
+
 def test_a_presets_model_can_be_unset():
     assert load_config("kalah66").init and load_config("kalah66", ["init="]).init is None
 
@@ -63,6 +84,7 @@ def test_a_presets_model_can_be_unset():
         (["init=ppo"], "ppo: this is a v1 network"),
         (["init=champion", "kalah.pits=8"], "kalah-8-4 needs one of 8 pits"),
         (["init=champion", "network.blocks=1"], "network.blocks cannot be 1: champion has"),
+        (["init=champion", "network.width=300"], "300: champion has .* by a whole number"),
         (["init=nowhere.bin"], "nowhere.bin"),
     ],
 )
