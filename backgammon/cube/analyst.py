@@ -22,7 +22,7 @@ from backgammon.engine.rules import (
     results,
     turned,
 )
-from backgammon.engine.search import EXPANDED, Engine
+from backgammon.engine.search import EXPANDED, SIEVES, Engine
 from backgammon.settings import DEFAULT_KEEP
 from selfplay_common.arrays import Floats
 
@@ -71,19 +71,25 @@ class Analyst:
     def plays(
         self, board: Boards, dice: Dice, stakes: Stakes, *, least: int = 1, including: int = 0
     ) -> Ranking:
-        """Rank the plays that the policy keeps: `least` of them or more, and `including`."""
-        boards, engine = board[None], self.engine
-        codes = (plays := legal_plays(boards, dice[None])).codes
+        """Rank the plays that survive pruning: `least` of them or more, and `including`."""
+        codes = (plays := legal_plays(board[None], dice[None])).codes
         if self.plies and self.keep:
-            codes = engine.shortlist(boards, plays, max(self.keep, least)).codes
+            codes = self.engine.shortlist(board[None], plays, max(self.keep, least)).codes
+            for plies, sieve in enumerate(SIEVES[: self.plies]):
+                if len(codes) > least:
+                    codes, _, scores, _ = self._ranked(board, codes, stakes, plies)
+                    codes = codes[: max(least, int((scores >= scores[0] - sieve).sum()))]
         if including and including not in codes:
             codes = np.append(codes, np.uint32(including))
-        plays = Plays(np.array([0, len(codes)]), codes)
-        outcomes = engine.after(boards, plays, self.plies, self.keep)
+        return self._ranked(board, codes, stakes, self.plies)
+
+    def _ranked(self, board: Boards, codes: Codes, stakes: Stakes, plies: int) -> Ranking:
+        boards, plays = board[None], Plays(np.array([0, len(codes)]), codes)
+        outcomes = self.engine.after(boards, plays, plies, self.keep)
         scores, chances = equities(outcomes).astype(np.float64), None
         if stakes.length:
             replies = results(boards, plays, turn=True)
-            worths = -self._deciding(replies, [stakes.turned()], self.plies)[0]
+            worths = -self._deciding(replies, [stakes.turned()], plies)[0]
             scores, chances = normalised(worths, stakes), (1 + worths) / 2
         # Where the score makes plays equal, the one that is better for money looks the most sane.
         order = np.lexsort((-equities(outcomes), -scores.round(6)))

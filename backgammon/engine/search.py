@@ -14,6 +14,10 @@ from selfplay_common.arrays import Evaluator, Floats, first_head
 
 EXPANDED = 256
 """Boards whose replies are listed at a time, which bounds the memory of any search."""
+SIEVES = (0.16, 0.04)
+"""A play is searched deeper only if it is this close to the best, at 0 plies and then at 1."""
+FAR_KEEP = 3
+"""The most plays kept of a roll past the first reply, where a miss hardly changes a choice."""
 
 
 class Choices(NamedTuple):
@@ -38,6 +42,8 @@ class Engine:
         plays = legal_plays(boards, dice)
         if plies and keep:
             plays = self.shortlist(boards, plays, keep)
+            for depth, sieve in enumerate(SIEVES[:plies]):
+                plays, _ = plays.top(equities(self.after(boards, plays, depth, keep)), keep, sieve)
         after = self.after(boards, plays, plies, keep)
         best = plays.best(equities(after))
         return Choices(plays.codes[best], after[best])
@@ -72,7 +78,7 @@ class Engine:
         """(boards, 21, 6): the outcomes of each roll's reply, looking `plies` rolls past it."""
         replies, theirs = self.replies(boards, worths, keep, margin)
         if plies:
-            theirs = self.outcomes(replies, plies, keep)
+            theirs = self.outcomes(replies, plies, min(keep, FAR_KEEP))
         return theirs[:, ::-1].reshape(len(boards), len(ROLLS), -1)
 
     def replies(

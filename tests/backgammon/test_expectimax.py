@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from plain_backgammon import board_of
 
 from actors.loop import play_games
+from backgammon.cube.analyst import Analyst
+from backgammon.cube.stakes import Stakes
 from backgammon.engine import bearoff, ranking, rules
 from backgammon.engine.features import features, trait
 from backgammon.engine.outcomes import equities
@@ -190,10 +192,18 @@ def test_pruning_values_fewer_boards_and_loses_little(network, trace):
     assert np.abs(equities(full.outcomes) - equities(pruned.outcomes)).mean() < 0.01
 
 
-def test_two_plies_keep_the_chances_a_distribution(network, trace):
-    some = trace.positions[5:7]
-    near, far = (Engine(network).choose(some["board"], some["dice"], n, 3).outcomes for n in (1, 2))
-    assert far.sum(axis=1) == pytest.approx(1, abs=1e-4) and 0 < np.abs(far - near).max() < 0.1
+def test_two_plies_value_a_tenth_of_the_boards_and_lose_little(network, trace):
+    counts = rules.legal_plays(trace.positions["board"], trace.positions["dice"]).counts
+    rows, some = [], trace.positions[(counts > 3) & (counts < 12)][::30]
+    engine = Engine(lambda inputs: rows.append(len(inputs)) or network(inputs))
+    pruned, few = engine.choose(some["board"], some["dice"], 2), sum(rows)
+    full = engine.choose(some["board"], some["dice"], 2, keep=0)
+    assert len(some) > 4 and sum(rows) - few > 10 * few
+    assert pruned.outcomes.sum(axis=1) == pytest.approx(1, abs=1e-4)
+    assert np.abs(equities(full.outcomes) - equities(pruned.outcomes)).mean() < 0.01
+    one_by_one = [Analyst(engine, 2).plays(one["board"], one["dice"], Stakes()) for one in some]
+    found = [ranked.scores[0] for ranked in one_by_one]
+    assert found == pytest.approx(equities(pruned.outcomes), abs=1e-4)
 
 
 def test_labels_carry_later_surprises_back_but_not_past_an_opponent_or_a_game():
