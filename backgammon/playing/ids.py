@@ -212,20 +212,22 @@ def _from_gnu(words: list[str]) -> Situation:
 
 
 def _from_fibs(words: list[str]) -> Situation:
-    """GNU Backgammon's external protocol has the same fields, and differs in two of them."""
+    """GNU Backgammon's external protocol has the same fields, but its own order of the scores."""
     if len(words) != _FIBS_FIELDS:
         raise InputError(f"a FIBS board has {_FIBS_FIELDS} fields, and this has {len(words)}")
     numbers = [whole_number(word.strip(), f"field {at}") for at, word in enumerate(words[3:], 3)]
     (length, own, other), points, (turn, *dice) = numbers[:3], numbers[3:29], numbers[29:34]
-    cube, may_double, they_may, doubled, colour, direction, *_, crawford, redoubles = numbers[34:]
+    cube, may_double, they_may, doubled, colour, direction, *_, did_crawford, redoubles = numbers[
+        34:
+    ]
     if {abs(turn), abs(colour), abs(direction)} != {1}:
         raise InputError("a FIBS board's turn, colour and direction are each 1 or -1")
-    # FIBS allows redoubles only where there is no score. gnubg always writes 1, puts the scores
-    # the other way round but in a take decision, and marks the Crawford game, not those after it.
-    from_gnubg = redoubles == 1
+    # FIBS allows redoubles only where there is no score, and calls its own player "You". gnubg
+    # writes 1 for them, but in the Crawford game it leaves the last six fields at 0.
+    from_gnubg = redoubles == 1 or (words[1] != "You" and not any(numbers[-6:]))
     score = (other, own) if from_gnubg and not doubled else (own, other)
     owner, length = bool(may_double) - bool(they_may), 0 if length == _UNLIMITED else length
-    stakes = Stakes(cube, owner, length, score, crawford=bool(crawford) == from_gnubg)
+    stakes = Stakes(cube, owner, length, score, crawford=not (did_crawford or redoubles))
     board = _board([colour * count for count in points][::-direction])
     you, roll = BLACK if direction < 0 else WHITE, max((dice[0], dice[1]), (dice[2], dice[3]))
     seen = Situation(board, roll, you, stakes, bool(doubled))

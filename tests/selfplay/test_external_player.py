@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,11 +13,14 @@ from backgammon_data import gnubg
 from command import SELFPLAY, environment, refusal
 
 import selfplay
+from backgammon.engine.rules import legal_plays
 from backgammon.engine.search import Engine
 from backgammon.importing import read_sources
 from backgammon.importing.mat import read_mat
 from backgammon.loading import load_model
 from backgammon.model import FILE_STEM, SHIPPED
+from backgammon.playing.external import Server
+from backgammon.playing.ids import read_situation
 from cluster.tracking.store import connect
 from selfplay.backgammon.terminal_game import TerminalSession
 
@@ -83,6 +87,24 @@ def test_whole_games_in_either_seat_are_legal_and_well_played(server, seat, begi
     assert ours.cube_decisions and ours.error_rate < 1e-3 < theirs.error_rate < 15
 
 
+@pytest.mark.parametrize("turn", [1, -1])
+@pytest.mark.parametrize("score", ["2:4:0", "2:6:1", "6:2:1", "3:6:0", "6:3:0"])
+def test_the_score_is_read_before_in_and_after_the_crawford_game(score, turn):
+    now, asked = read_situation(f"XGID=-b----E-C---eE---c-e----B-:0:0:{turn}:31:{score}:7:10"), []
+
+    class Listening:
+        def plays(self, now):
+            asked.append(now.stakes)
+            return legal_plays(now.turn.boards, now.turn.dice).codes
+
+    with Server("127.0.0.1", 0, Listening, print) as listener:
+        threading.Thread(target=listener.handle_request, daemon=True).start()
+        ours = f"set player {int(turn > 0)} external 127.0.0.1:{listener.server_address[1]}"
+        setting = "set matchid {1}\nset board {0}".format(*now.gnu_id.split(":"))
+        gnubg("set player 0 human", "set player 1 human", setting, ours, "play")
+    assert asked == [now.stakes]
+
+
 def test_a_last_checker_uses_both_dice_as_gnubg_demands(server):
     xgid = "XGID=-aA--------------------g--:0:0:1:00:0:0:0:0:10"
     human = "set player 0 human", "set player 1 human"
@@ -134,7 +156,8 @@ def test_gnubg_imports_the_games_that_play_saves(length, tmp_path):
     session.run(reply)
     assert ("and the match" in said[-1]) == bool(length) and "You doubled." in said
     answer = gnubg("import mat ours.mat", "export match mat theirs.mat", cwd=tmp_path)
-    assert not re.search("warning|invalid|illegal|unrecogni", answer, re.IGNORECASE)
+    # A warning between stars is about a bear-off database that gnubg can do without.
+    assert not re.search(r"warning(?!\*)|invalid|illegal|unrecogni", answer, re.IGNORECASE)
     assert read_sources([tmp_path])[1].totals()["duplicates"] == 1
     (ours,), (theirs,) = (
         read_mat((tmp_path / f"{one}.mat").read_text()) for one in ("ours", "theirs")
