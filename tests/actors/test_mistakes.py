@@ -104,12 +104,24 @@ def test_focus_keeps_records_that_the_network_gets_more_wrong(kalah, champion):
     assert {one.tobytes() for one in focused} <= {one.tobytes() for one in plainly}
 
 
-def test_the_adversarys_starts_are_closer_games_than_the_usual_ones(kalah, champion):
-    evaluator, rng = make_compiler(kalah)(champion), np.random.default_rng(0)
-    found, usual = adversary_starts(kalah, evaluator, 200, rng), kalah.starts(200, rng)
+def test_the_network_misjudges_the_adversarys_starts_more_than_the_usual_ones():
+    game, rng = game_of("kalah66"), np.random.default_rng(0)  # It has never met the adversary.
+    evaluator = make_compiler(game)(dict(find_model("kalah66").arrays))
+
+    def values(positions, depth):
+        over, found = game.finished(positions), np.tanh(evaluator(game.features(positions))[:, 6])
+        found[over] = 2 * game.points(positions[over], game.movers(positions[over])) - 1
+        if depth:
+            rows, _, after = game.branches(going := positions[~over])
+            signs = np.where(game.movers(after) == game.movers(going)[rows], 1, -1)
+            found[~over] = -1
+            np.maximum.at(found, np.flatnonzero(~over)[rows], signs * values(after, depth - 1))
+        return found
+
+    found, usual = adversary_starts(game, evaluator, 200, rng), game.starts(200, rng)
     assert len(found) == 200 and len(np.unique(found, axis=0)) > 50
-    leads = [np.abs(np.tanh(evaluator(kalah.features(one))[:, 6])).mean() for one in (found, usual)]
-    assert leads[0] < 0.75 * leads[1] and not kalah.finished(found).any()
+    errors = [np.abs(values(some, 0) - values(some, 3)).mean() for some in (found, usual)]
+    assert errors[0] > 1.5 * errors[1] and not game.finished(found).any()
 
 
 @pytest.mark.parametrize("name", ["smoke", "connect4"])

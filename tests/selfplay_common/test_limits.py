@@ -12,7 +12,7 @@ from test_suite import CRITICAL, SMALL
 from training import new_trainer, new_worker
 
 from actors.worker import Job
-from backgammon.importing import importer, read_sources, sources, transcript
+from backgammon.importing import matches, read_sources, sources, transcript
 from cluster.run.config import load_config
 from mancala.client.logs import parse_log, read_log
 from mancala.engine.variant import Variant
@@ -80,7 +80,7 @@ def test_decompressed_content():
 
 
 def test_the_size_of_a_match_file(written, monkeypatch):
-    monkeypatch.setattr(importer, "MATCH_FILE_LIMIT", 9000)
+    monkeypatch.setattr(matches, "MATCH_FILE_LIMIT", 9000)
     text = mat([game(0)]).decode("ascii", "ignore")
     check_limit(lambda size: read_sources([written(text.ljust(size), "a.mat")]), 9000)
 
