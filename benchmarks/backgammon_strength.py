@@ -13,7 +13,7 @@ from backgammon.lookup import find_backgammon
 from backgammon.training.evaluation import in_match
 from cluster.run.config import load_config
 
-MATCHES = ["pubeval:0:10000", "gnubg:0:10000", "gnubg:1:8000"]
+MATCHES = ["pubeval:0:10000", "gnubg:0:40000", "gnubg:1:8000"]
 
 
 def main() -> None:
