@@ -94,16 +94,22 @@ def at(rest, board="-b----E-C---eE---c-e----B-"):
     return f"XGID={board}:{rest}:10"
 
 
-def test_equities_at_a_score_are_near_gnubgs(model):
+def test_a_score_moves_equities_as_it_moves_gnubgs(model):
+    """Each side's money equity is taken off, which leaves out the network's own error."""
     scores = ["0:0:0:7", "3:5:0:7", "5:3:0:7", "4:5:0:7", "1:6:0:7", "4:2:0:9"]
     rows = [row for row in own_rows("gnubg_cube.jsonl.gz") if row["cube"] == 1][::40]
     boards = [Situation(read_situation(row["id"]).board).xgid[5:31] for row in rows]
     xgids = [at(f"0:0:1:00:{score}", board) for board, score in zip(boards, cycle(scores))]
     setup = "set player 0 human", "set player 1 human", "set evaluation cube evaluation plies 2"
     said = gnubg(*setup, *(f"set xgid {xgid}\nhint" for xgid in xgids))
+    found = [
+        (model.cube(xgid), model.cube(row["id"])) for xgid, row in zip(xgids, rows, strict=True)
+    ]
     for name, label in (("no_double", "No double"), ("double_take", "Double, take")):
         theirs = np.array(re.findall(rf"\d\. {label} +(\S+)", said), float)
-        assert np.abs([getattr(model.cube(xgid), name) for xgid in xgids] - theirs).mean() < 0.04
+        theirs -= [row[name] for row in rows]
+        ours = [getattr(scored, name) - getattr(money, name) for scored, money in found]
+        assert np.abs(ours - theirs).mean() < 0.04 < np.abs(theirs).mean() / 4
 
 
 def test_the_trailer_doubles_at_once_but_only_after_the_crawford_game(model):

@@ -111,7 +111,7 @@ def test_the_general_commands_know_a_backgammon_model(tmp_path):
     assert selfplay("convert", "backgammon-champion", copy).returncode == 0
     (match,) = answers("evaluate", "--model", copy, "--against", "random", "--pairs", 30)
     assert match["points_per_game"] - match["margin_of_error"] > 2
-    assert "You rolled" in selfplay("play", "--model", copy, stdin="q\n").stdout
+    assert "You rolled" in selfplay("play", "--model", copy, "--seed", 2, stdin="q\n").stdout
     opening = "2 0 0 0 0 -5 0 -3 0 0 0 5 -5 0 0 0 3 0 5 0 0 0 0 -2 0 0 0 0 3 1 1"
     assert answers("analyse", "--model", copy, "--board", opening)[0]["action"] == "8/5 6/5"
     assert "--seconds does not apply" in refusal("analyse", "--model", copy, "--seconds", 1)
