@@ -24,7 +24,8 @@ ROOT = Path(__file__).parents[3]
 
 def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
     # A budget of records, since a loaded machine can spend the preset's time on starting.
-    done = selfplay("train", "smoke", "--minutes", 6, "--set", "records=100000", cwd=tmp_path)
+    # It is large enough for a fast machine to be still training when losses are next logged.
+    done = selfplay("train", "smoke", "--minutes", 6, "--set", "records=300000", cwd=tmp_path)
     assert done.returncode == 0 and "Starting a new" in done.stdout and "mlflow ui" in done.stdout
     assert "Traceback" not in done.stderr and "\x1b" not in done.stdout
     run = RunDirectory(tmp_path / "runs" / "smoke")
