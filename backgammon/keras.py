@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +41,7 @@ class KerasModel:
 
     layers: list[Layer]
     activations: tuple[str, ...] = ()
-    """Those of the hidden layers. A file of weights alone has none, and ReLU is assumed."""
+    """Those of the hidden layers."""
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -64,16 +64,20 @@ class KerasModel:
             raise InputError(f"truncated or not a Keras HDF5 model ({error!s:.200})") from error
         widths = [LENGTH, *(bias.size for bias in arrays[1:-1:2]), len(LABELS)]
         expected = [shape for a, b in pairwise(widths) for shape in ((a, b), (b,))]
-        fits = described is None or len(activations) == len(widths) - 2
-        if not fits or [array.shape for array in arrays] != expected:
+        if described is None and widths[1:-1]:
+            raise InputError(
+                "it holds weights alone, and does not name its activations: "
+                "save the whole model, with Keras's model.save('NAME.h5')"
+            )
+        if len(activations) != len(widths) - 2 or [array.shape for array in arrays] != expected:
             raise InputError(f"expected dense layers from {LENGTH} inputs to {len(LABELS)} outputs")
         layers = [Layer(arrays[at], arrays[at + 1], None) for at in range(0, len(arrays), 2)]
         return cls(layers, activations)
 
     def __call__(self, lines: Floats) -> Floats:
         x = lines / np.linalg.norm(lines, axis=1, keepdims=True)
-        for layer, name in zip_longest(self.layers[:-1], self.activations):
-            x = _ACTIVATIONS[name or "relu"](layer(x))
+        for layer, name in zip(self.layers[:-1], self.activations, strict=True):
+            x = _ACTIVATIONS[name](layer(x))
         return self.layers[-1](x)
 
 

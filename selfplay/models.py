@@ -1,5 +1,6 @@
 """Trained models: loading, converting and measuring them, whatever their game."""
 
+import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from cluster.models import game_of_model, locate, shipped_models
 from selfplay._arguments import (
     Overrides,
     PathLike,
+    as_path,
     as_settings,
     as_text,
     check_whole,
@@ -180,9 +182,12 @@ def load_model(
     return model
 
 
-def convert(source: Model | PathLike, target: PathLike) -> None:
+def convert(source: Model | PathLike, target: PathLike, *, overwrite: bool = False) -> None:
     """Write a model as `.npz`, `.bin`, `.bin.gz` or `.safetensors`, by the target's extension."""
-    load_model(source, check=False).save(target)
+    model = load_model(source, check=False)
+    if os.path.isfile(as_path(target)) and not overwrite:
+        raise InputError(f"{target} exists already: choose another name, or give --overwrite")
+    model.save(target)
 
 
 @environment_kept()

@@ -27,11 +27,15 @@ _BATCH = 50_000
 """The number of rolls that are replayed together."""
 
 
-def import_dataset(sources: Iterable[Path], out: Path, black_first: bool = False) -> Report:
-    """Read `sources` and save them as a dataset at `out`. Only a dataset is ever overwritten."""
+def import_dataset(
+    sources: Iterable[Path], out: Path, black_first: bool | None = None, overwrite: bool = False
+) -> Report:
+    """Read `sources` and save them as a dataset at `out`. `overwrite` replaces only a dataset."""
     with naming(out):
         if out.exists() and not _is_dataset(out):
             raise InputError("exists and is not a dataset: choose another --out")
+        if out.exists() and not overwrite:
+            raise InputError("holds a dataset already: choose another --out, or give --overwrite")
         if not out.parent.is_dir():
             raise InputError("its folder does not exist")
     dataset, report = read_sources(sources, black_first)
@@ -39,10 +43,12 @@ def import_dataset(sources: Iterable[Path], out: Path, black_first: bool = False
     return report
 
 
-def read_sources(sources: Iterable[Path], black_first: bool = False) -> tuple[Dataset, Report]:
+def read_sources(
+    sources: Iterable[Path], black_first: bool | None = None
+) -> tuple[Dataset, Report]:
     """The plays in files, folders and archives. Raises InputError if there are none.
 
-    `black_first` is the order of the bars and the counts off in tables.
+    `black_first` is the order of the bars and the counts off in a table that does not show it.
     """
     importer = _Importer(black_first)
     for file in files_in(sources):
@@ -69,7 +75,7 @@ def _is_dataset(path: Path) -> bool:
 
 
 class _Importer:
-    def __init__(self, black_first: bool) -> None:
+    def __init__(self, black_first: bool | None) -> None:
         self.report, self.parts = Report(), list[Dataset]()
         self._black_first, self._seen = black_first, set[int]()
         self._waiting, self._rolls = list[tuple[FileReport, Match]](), 0

@@ -38,7 +38,7 @@ class FileReport:
 
     def skip(self, line: int, reason: str) -> None:
         self.skipped += 1
-        if len(self.skips) < LISTED:
+        if len(self.skips) < LISTED or not line:
             self.skips.append(Skip(int(line), reason))
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import dropwhile, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,19 @@ from selfplay_common.numbers import whole_number
 
 SHORTEST, LONGEST = 10, 1000
 """A table has no matches, so it is cut into runs of about this many rows that stand in for them."""
+MOST_STRAYS = 0.05
+"""Of the rows that show an order of the bars, the share that may be mistyped to show the other."""
 _BLOCK = 2**21
 """The number of characters that are read together."""
+
+
+class _Rows(NamedTuple):
+    places: Indices
+    """The number of each row's line."""
+    table: NDArray[np.int8]
+    labels: Indices
+    fits: NDArray[np.bool_]
+    """(n, 2): whether a row is a turn with White's bar and count off first, and with Black's."""
 
 
 def head(text: str) -> list[str]:
@@ -29,22 +41,23 @@ def head(text: str) -> list[str]:
 
 
 def read_table(
-    text: str, black_first: bool, report: FileReport, labels: str | None = None
+    text: str, black_first: bool | None, report: FileReport, labels: str | None = None
 ) -> list[Dataset]:
     """The good rows, in runs that stand in for matches. Their `matches` column is left 0.
 
-    `labels` is the text of a second table, with the label of each row.
+    `black_first` is the order of the bars, if neither the rows nor the titles show it. `labels` is
+    the text of a second table, with the label of each row.
     """
-    columns, parts = Columns.of(head(text)), []
+    columns, blocks = Columns.of(head(text)), []
+    told = False if columns.coloured else black_first
     given = iter(() if labels is None else _matching(labels, text, columns))
     for first, lines in _blocks(text, columns.titles):
         if not columns.usual:
             lines = list(_arranged(lines, first, columns, given, report))
-        places, table, indices = _parse(plain("\n".join(lines)).split("\n"), first, report)
-        if len(table):
-            white_first = columns.coloured or not black_first
-            parts.append(_check(places, table, indices, not white_first, report))
-    rows = Dataset.joined(parts)
+        parsed = _parse(plain("\n".join(lines)).split("\n"), first, report)
+        blocks.append(_valid_rows(*parsed, bool(told), report))
+    order = _black_is_first(blocks, told)
+    rows = Dataset.joined([_check(block, order, report) for block in blocks if len(block.places)])
     return [rows[start:end] for start, end in pairwise(_boundaries(rows))]
 
 
@@ -128,17 +141,45 @@ def _unreadable(line: str) -> str:
     return f"the label is {words[-1]!r:.40}, expected a step such as 24/18, or 0 to 600"
 
 
-def _check(
+def _valid_rows(
     places: Indices,
     table: NDArray[np.float64],
     labels: Indices,
     black_first: bool,
     report: FileReport,
-) -> Dataset:
-    fine = valid(table, black_first)
+) -> _Rows:
+    """Skip the rows that are a turn in neither order. `black_first` is for the reasons given."""
+    fits = np.column_stack([valid(table, order) for order in (False, True)])
+    fine = fits.any(axis=1)
     for row in np.flatnonzero(~fine):
         report.skip(places[row], fault(table[row], black_first) if report.skipped < LISTED else "")
-    turns, places, labels = from_lines(table[fine], black_first), places[fine], labels[fine]
+    return _Rows(places[fine], table[fine].astype(np.int8), labels[fine], fits[fine])
+
+
+def _black_is_first(blocks: list[_Rows], told: bool | None) -> bool:
+    """The order of a whole table, from the rows that give each side 15 checkers in only one."""
+    black, white = np.sum([(~block.fits).sum(axis=0) for block in blocks], axis=0)
+    if min(white, black) > MOST_STRAYS * (white + black):
+        raise InputError(
+            f"the order of its bars and counts off is ambiguous: {white:,} rows are valid only "
+            f"with White's first, and {black:,} only with Black's; give each order its own file"
+        )
+    if white or black:
+        return bool(black > white)
+    if told is None and any((one.table[:, 24] != one.table[:, 25]).any() for one in blocks):
+        raise InputError(
+            "the order of its bars and counts off is ambiguous, since every row is valid in both: "
+            "give --white-first or --black-first"
+        )
+    return bool(told)
+
+
+def _check(rows: _Rows, black_first: bool, report: FileReport) -> Dataset:
+    fine = rows.fits[:, int(black_first)]
+    for place in rows.places[~fine]:
+        report.skip(place, "its bars and counts off are not in the order of the other rows")
+    turns = from_lines(rows.table[fine], black_first)
+    places, labels = rows.places[fine], rows.labels[fine]
     turns = turns._replace(dice=np.sort(turns.dice)[:, ::-1])
     codes, legal = steps_named(turns, labels)
     for row in np.flatnonzero(~legal):

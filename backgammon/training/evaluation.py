@@ -13,6 +13,7 @@ from backgammon.training.dataset import Dataset
 from backgammon.training.game import Backgammon
 from backgammon.training.opponents import player_of
 from backgammon.training.scoring import ROWS, TOPS, score
+from backgammon.training.seen import SeenBoards
 from cluster.games import make_compiler
 from cluster.models import find_opponent
 from cluster.run.config import Config
@@ -22,13 +23,20 @@ from selfplay_common.errors import InputError
 
 
 def on_dataset(model: Model | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
-    """Score a model on the matches that it was not trained on, or only their `held_out` tenth."""
-    dataset = Dataset.load(path)
-    seen = model.has_seen(dataset.matches) if isinstance(model, Model) else np.False_
-    if not len(fresh := dataset[~seen & (dataset.held_out | (not held_out))]):
-        raise InputError(f"{path}: no match is left that was kept out of training")
+    """Score a model on the positions that it was not trained on.
+
+    With `held_out`, it is taken to have trained on all but the held-out tenth of the matches too.
+    """
+    dataset, seen = Dataset.load(path), SeenBoards()
+    trained = ~dataset.held_out & held_out
+    if isinstance(model, Model):
+        seen = SeenBoards.recorded_in(model.strings)
+        trained |= model.has_seen(dataset.matches)
+    if not len(fresh := seen.including(dataset[trained]).unseen(dataset[~trained])):
+        raise InputError(f"{path}: no position is left that was kept out of training")
     scored, every = (len(np.unique(some.matches)) for some in (fresh, dataset))
-    return {"matches": scored, "matches_left_out": every - scored} | score(policy_of(model), fresh)
+    left_out = {"matches_left_out": every - scored, "plays_left_out": len(dataset) - len(fresh)}
+    return {"matches": scored} | left_out | score(policy_of(model), fresh)
 
 
 def describe_scores(found: dict[str, Any]) -> str:
@@ -37,7 +45,8 @@ def describe_scores(found: dict[str, Any]) -> str:
 
     width = max(map(len, ROWS.values()))
     lines = [
-        f"{found['matches']:,} matches scored; {found['matches_left_out']:,} left out.",
+        f"{found['matches']:,} matches scored; {found['matches_left_out']:,} left out. "
+        f"Plays left out, as positions that training had: {found['plays_left_out']:,}.",
         f"{'':{width}}{'Count':>10}" + "".join(f"{f'Top-{top}':>8}" for top in TOPS),
     ]
     for row, title in ROWS.items():

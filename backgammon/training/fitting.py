@@ -13,6 +13,7 @@ from backgammon.policies import policy_from
 from backgammon.training.dataset import Dataset
 from backgammon.training.imitation import CHOICES, Examples, Imitation
 from backgammon.training.scoring import score
+from backgammon.training.seen import SeenBoards
 from cluster.display import PLAIN_SECONDS, Display
 from cluster.games import make_compiler
 from cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -61,8 +62,9 @@ def _invoke(config: Config, dataset: Dataset, run: RunDirectory, display: Displa
     run.changes(config)
     game, saved = Imitation(config.fit.kind), load_checkpoint(run.checkpoints, display.warn)
     check_fit_memory(config, CHOICES)
-    training, held_out = dataset[~dataset.held_out], dataset[dataset.held_out]
-    matches = np.unique(training.matches)
+    training = dataset[~dataset.held_out]
+    matches, seen = np.unique(training.matches), SeenBoards().including(training)
+    held_out = seen.unseen(dataset[dataset.held_out])
     if saved and not np.array_equal(saved.buffer["matches"], matches):
         raise InputError(f"{run.path} was begun on other matches: choose another --run-dir")
     counters = Counters(**saved.counters) if saved else Counters()
@@ -78,7 +80,7 @@ def _invoke(config: Config, dataset: Dataset, run: RunDirectory, display: Displa
         f"Matches: {len(matches):,} for training, {len(np.unique(held_out.matches)):,} held out."
     )
     if not held_out:
-        display.warn("no match is held out, so there will be no scores")
+        display.warn("no held-out match has a position that training lacks, so there are no scores")
     progress = Progress(counters, learner=str(trainer.device), nodes=1)
     fitting = _Fitting(
         config=config,
@@ -88,6 +90,7 @@ def _invoke(config: Config, dataset: Dataset, run: RunDirectory, display: Displa
         progress=progress,
         trainer=trainer,
         matches=matches,
+        seen=seen,
         held_out=held_out,
     )
     with recorded(config, game, run, progress, display):
@@ -108,6 +111,7 @@ class _Fitting:
     progress: Progress
     trainer: Trainer
     matches: np.ndarray
+    seen: SeenBoards
     held_out: Dataset
 
     def train(self, examples: Examples) -> None:
@@ -179,5 +183,6 @@ class _Fitting:
         inputs = examples.draw(8).features.reshape(-1, self.game.layout.inputs)
         candidate = Candidate(network.weights(), counters.steps, inputs, network.evaluate(inputs))
         provenance = {"training_steps": str(counters.steps), SEEN: seen_text(self.matches)}
+        provenance |= self.seen.as_strings()
         facts = {"steps": counters.steps, "score": scores.get("whole_play_top1", 0.0)}
         run.promote(checked_export(self.game, candidate, provenance), facts)

@@ -14,12 +14,15 @@ from selfplay.models import Evaluation, Model
 from selfplay.runs import Run
 
 
-def import_matches(*sources: PathLike, out: PathLike, black_first: bool = False) -> Report:
+def import_matches(
+    *sources: PathLike, out: PathLike, black_first: bool | None = None, overwrite: bool = False
+) -> Report:
     """Turn match files, BackPolicy's tables, folders or archives into one dataset at `out`.
 
-    With `black_first`, tables give Black's bar and count off before White's.
+    `black_first` says whether Black's bar and count off come before White's, in a table whose rows
+    do not show it. A dataset at `out` is replaced only with `overwrite`.
     """
-    return import_dataset([as_path(source) for source in sources], as_path(out), black_first)
+    return import_dataset(list(map(as_path, sources)), as_path(out), black_first, overwrite)
 
 
 def fit(
@@ -50,7 +53,7 @@ def fit(
 def score_plays(
     dataset: PathLike, model: Model | PathLike = "policy", *, held_out: bool = False
 ) -> Evaluation:
-    """How often a model agrees with the plays of the matches that it was not trained on.
+    """How often a model agrees with the plays in positions that it was not trained on.
 
     With `held_out`, only the tenth of the matches that `fit` keeps back is scored.
     """

@@ -12,6 +12,7 @@ from selfplay.cli.options import (
     Milliseconds,
     Model,
     Overrides,
+    Overwrite,
     Pairs,
     Rules,
     Search,
@@ -65,6 +66,7 @@ def evaluate(
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN")],
     target: Annotated[Path, typer.Argument(metavar="OUT")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Convert weights between .npz, .bin, .bin.gz and .safetensors, by extension."""
-    selfplay.convert(source, target)
+    selfplay.convert(source, target, overwrite=overwrite)

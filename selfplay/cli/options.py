@@ -48,6 +48,7 @@ Depth = Annotated[
     typer.Option(min=1, max=8, metavar="N", help="The depth limit of the client's alpha-beta."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file, if it exists.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. May be repeated."),

@@ -296,9 +296,12 @@ def csv(rows, between=",", number="{}", label="{}", line="{}\n"):
 
 
 @pytest.mark.parametrize("black_first", [False, True])
-def test_a_table_gives_the_steps_that_were_played(read, black_first):
+@pytest.mark.parametrize("told", [None, False, True])
+def test_a_table_gives_the_steps_that_were_played_in_the_order_that_it_shows(
+    read, black_first, told
+):
     rows, afters = table(0, black_first)
-    dataset, report = read(csv(rows), black_first=black_first)
+    dataset, report = read(csv(rows), black_first=told)
     assert played(dataset.boards, dataset.codes).tolist() == afters
     assert dataset.sides.tolist() == [row[30] for row in rows]
     assert not dataset.whole.any() and not report.skips
@@ -327,7 +330,6 @@ def test_a_table_is_the_same_however_it_was_saved(read, write):
 def test_bad_rows_are_skipped_with_their_lines(read, monkeypatch):
     monkeypatch.setattr(tables, "_BLOCK", 200)
     good = [*line_of(START, (6, 5), -1), "24/13"]
-    entering = plain.board_of({25: 1, 6: 14}, {6: 15}).tolist()
     bad = {
         "31 filled cells": good[1:],
         "number 1 is 'x'": ["x", *good[1:]],
@@ -335,12 +337,32 @@ def test_bad_rows_are_skipped_with_their_lines(read, monkeypatch):
         "the label is '601'": [*good[:31], 601],
         "24/19 does not begin a legal play": [*good[:31], "24/19"],
         "Cannot/move does not begin": [*good[:31], "Cannot move"],
-        "valid with --black-first": [*line_of(entering, (2, 1), -1, True), "bar/23"],
     }
     dataset, report = read(csv([good, *bad.values(), good]))
     assert [steps_of(code) for code in dataset.codes] == [[(24, 6), (18, 5)]] * 2
     for at, (cause, skip) in enumerate(zip(bad, sorted(report.skips), strict=True), start=2):
         assert skip.line == at and cause in skip.reason
+
+
+def test_one_row_decides_the_order_of_those_that_are_valid_in_both(read, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK", 200)
+    # One side has a checker on the bar and the other has one off, so both orders give 15 each.
+    either = plain.board_of({25: 1, 6: 14}, {6: 14}).tolist()
+    entering = plain.board_of({25: 1, 6: 14}, {6: 15}).tolist()
+    rows = [[*line_of(board, (2, 1), -1, True), "bar/23"] for board in [either] * 9 + [entering]]
+    assert read(csv(rows))[0].boards.tolist() == [either] * 9 + [entering]
+    assert read(csv(rows[:9]), black_first=True)[0].boards.tolist() == [either] * 9
+    with pytest.raises(InputError, match=r"ambiguous.*--white-first or --black-first"):
+        read(csv(rows[:9]))
+
+
+def test_a_table_in_both_orders_is_refused_but_a_stray_row_is_only_skipped(read):
+    with pytest.raises(InputError, match=r"ambiguous.*give each order its own file"):
+        read(csv(table(0)[0] + table(1, True)[0]), black_first=True)
+    stray = table(1, True)[0][-1]
+    dataset, report = read(csv([stray, *table(0)[0]]))
+    assert_same(dataset, read(csv(table(0)[0]))[0])
+    assert report.skips == [(1, "its bars and counts off are not in the order of the other rows")]
 
 
 def test_a_table_is_cut_at_openings_and_where_a_run_is_long(read):
@@ -466,16 +488,20 @@ def test_a_damaged_archive_stops_no_import(tmp_path, ending):
     assert report.files[-1].matches + report.files[-1].duplicates == 1
 
 
-def test_only_a_dataset_is_overwritten(tmp_path):
+def test_only_a_dataset_is_overwritten_and_only_when_asked(tmp_path):
     source, out = tmp_path / "a.mat", tmp_path / "out.npz"
     for seed in (0, 1):
         source.write_bytes(mat([game(seed)]))
-        import_dataset([source], out)
+        import_dataset([source], out, overwrite=True)
         assert_holds(Dataset.load(out), game(seed))
+    kept = out.read_bytes()
+    with pytest.raises(InputError, match=r"holds a dataset already.*--overwrite"):
+        import_dataset([source, source], out)
+    assert out.read_bytes() == kept
     np.savez(out, weights=[1.0])
     for other in (out, source, tmp_path):
         with pytest.raises(InputError, match="is not a dataset"):
-            import_dataset([source], other)
+            import_dataset([source], other, overwrite=True)
     assert np.load(out)["weights"] == 1 and source.read_bytes() == mat([game(1)])
     with pytest.raises(InputError, match="gone: No such file"):
         import_dataset([source, tmp_path / "gone"], tmp_path / "new.npz")
@@ -487,7 +513,7 @@ def test_the_command_prints_skips_and_totals_or_only_json(tmp_path, capsys):
     skip, *totals = capsys.readouterr().out.splitlines()
     assert skip.startswith(f"skipped {source}:2: 42: 9/5 6/4 moves a checker that is not there")
     assert dict(line.split(maxsplit=1) for line in totals)["plays"] == "1"
-    import_([source], tmp_path / "out.npz", as_json=True)
+    import_([source], tmp_path / "out.npz", as_json=True, overwrite=True)
     found = json.loads(capsys.readouterr().out)
     assert (found["plays"], found["by_file"][0]["skips"][0]["line"]) == (1, 2)
 

@@ -184,12 +184,19 @@ def test_a_damaged_model_is_refused(arrays, strings, cause):
         decode_model(data, "model.bin")
 
 
-def keras_file(matrix):
+def keras_file(*matrices):
+    """As `save_weights` writes one, with no description of the model."""
     with h5py.File(stream := io.BytesIO(), "w") as file:
-        file.attrs["layer_names"] = ["dense"]
-        file["dense/kernel"], file["dense/bias"] = matrix, np.zeros(matrix.shape[1])
-        file["dense"].attrs["weight_names"] = ["kernel", "bias"]
+        file.attrs["layer_names"] = names = [f"dense_{at}" for at in range(len(matrices))]
+        for name, matrix in zip(names, matrices, strict=True):
+            file[f"{name}/kernel"], file[f"{name}/bias"] = matrix, np.zeros(matrix.shape[1])
+            file[name].attrs["weight_names"] = ["kernel", "bias"]
     return stream.getvalue()
+
+
+def test_keras_weights_whose_activations_are_unknown_are_refused():
+    with pytest.raises(InputError, match="does not name its activations"):
+        decode_model(keras_file(np.eye(31), MATRIX), "a.h5")
 
 
 def test_a_keras_file_scales_its_inputs_and_must_fit():

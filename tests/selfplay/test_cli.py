@@ -87,6 +87,7 @@ def test_solve_takes_its_variant_from_set_and_gives_up_in_time():
 
 def test_convert_gives_the_clients_bytes(tmp_path):
     assert selfplay("convert", V2.with_suffix(".npz"), tmp_path / "out.bin").returncode == 0
+    assert "--overwrite" in refusal("convert", "ppo", tmp_path / "out.bin")
     assert (tmp_path / "out.bin").read_bytes() == V2.read_bytes()
 
 

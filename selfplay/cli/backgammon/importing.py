@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import selfplay
-from selfplay.cli.options import Json, show
+from selfplay.cli.options import Json, Overwrite, show
 
 
 def import_(
@@ -21,13 +21,19 @@ def import_(
         Path, typer.Option("--out", "-o", metavar="DATASET", help="The dataset to write.")
     ] = Path("backgammon.npz"),
     black_first: Annotated[
-        bool,
-        typer.Option("--black-first", help="Tables give Black's bar and count off before White's."),
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--black-first/--white-first",
+            help="Whose bar and count off come first, in a table whose rows do not show it.",
+        ),
+    ] = None,
     as_json: Json = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn matches, or tables of BackPolicy's inputs and labels, into a dataset."""
-    report = selfplay.backgammon.import_matches(*sources, out=out, black_first=black_first)
+    report = selfplay.backgammon.import_matches(
+        *sources, out=out, black_first=black_first, overwrite=overwrite
+    )
     if not as_json:
         for message in report.messages():
             print("skipped", message)
