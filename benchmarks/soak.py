@@ -44,6 +44,7 @@ SETTINGS = {
     "learner.batch": 1024,
     "selfplay.games": 256,
     "learner.replicas": 2,
+    "learner.multi_node": "true",
     "cluster.share.cpus": 4,
 }
 NEIGHBOUR = SETTINGS | {"learner.replicas": 1, "cluster.share.cpus": 1}

@@ -9,6 +9,8 @@ import psutil
 import torch
 from torch import Tensor, distributed
 
+from learner.settings import LOOPBACK
+
 
 class Replicas:
     """This process's place among the learners. Until it joins others, it is the only one."""
@@ -31,10 +33,12 @@ class Replicas:
         The `first` replica gives a listening socket, since torch would listen on every interface,
         and the others give its address and port.
         """
+        # Between machines the user may know a faster interface. On one machine none is needed.
+        choose = os.environ.__setitem__ if address == LOOPBACK else os.environ.setdefault
         for name, found in psutil.net_if_addrs().items():
             if any(one.address == address for one in found):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-                os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+                choose("GLOO_SOCKET_IFNAME", name)
+                choose("NCCL_SOCKET_IFNAME", f"={name}")
         timeout = timedelta(seconds=seconds)
         host, port = first.getsockname()[:2] if isinstance(first, socket.socket) else first
         store = distributed.TCPStore(
@@ -68,4 +72,6 @@ class Replicas:
     def follow_first(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite `tensors` with those of the first replica."""
         for tensor in tensors if self.count > 1 else ():
-            distributed.broadcast(tensor, 0)
+            # NCCL refuses some strides that a user's module may have.
+            distributed.broadcast(packed := tensor.contiguous(), 0)
+            tensor.copy_(packed)

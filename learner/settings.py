@@ -12,6 +12,9 @@ from selfplay_common.seam import Layout
 from selfplay_common.settings import Settings
 from selfplay_common.user_files import OptionalFile
 
+LOOPBACK = "127.0.0.1"
+"""The address at which replicas listen when they are all on one machine."""
+
 
 class NetworkSettings(Settings):
     kind: Literal["dense", "conv"] = "dense"
@@ -72,6 +75,8 @@ class LearnerSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     replicas: int | None = Field(default=None, ge=1, le=1024)
     """The number of data-parallel learners. If unset, it is one for each GPU, or one with none."""
+    multi_node: bool = False
+    """Whether replicas may be on different machines. Ray's token does not guard their ports."""
     batch: int = Field(default=2048, ge=1, le=1_048_576)
     """The number of samples in a step, which the replicas divide between them."""
     optimiser: Literal["adamw", "soap"] = "soap"

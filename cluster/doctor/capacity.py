@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from cluster.run.config import Config
-from cluster.runtime.placement import MOST_LEARNER_THREADS, Node, plan
+from cluster.runtime.placement import MOST_LEARNER_THREADS, MULTI_NODE, Node, plan, with_multi_node
 
 WORTH_HAVING = 1.2
 """The smallest speed-up that the advice reports as a gain."""
@@ -67,16 +67,25 @@ def advise(config: Config, nodes: Mapping[Node, Rates]) -> tuple[Capacity, list[
     advice.append(f"Twice the cores would give {_gain(_doubled('cpus', config, nodes), now)}.")
     if found.learner_gpus:
         gain = _gain(_doubled("gpus", config, nodes), now)
-        return now, [*advice, f"Twice the GPUs would give {gain}."]
+        return now, [*advice, f"Twice the GPUs would give {gain}.", *_spreading(config, nodes, now)]
     if (count := math.ceil(cores / 2 / MOST_LEARNER_THREADS)) > len(found.replicas):
         several = config.replaced(learner=config.learner.model_dump() | {"replicas": count})
         gain = _gain(capacity(several, nodes), now)
         advice.append(f"learner.replicas = {count} would give {gain}, less the cost of exchange.")
+        advice += _spreading(several, nodes, now)
     # No GPU is here to be timed, so this is the most that the workers could feed one.
     each = sum(count * nodes[node].records for node, count in found.cpus.items()) / cores
     records = each * min(max(cores - 2, 1), config.cluster.workers or cores)
     fed = Capacity("self-play", records, config.buffer.samples_per_record * records)
     return now, [*advice, f"A GPU that kept up with the workers would give {_gain(fed, now)}."]
+
+
+def _spreading(config: Config, nodes: Mapping[Node, Rates], now: Capacity) -> list[str]:
+    """A sentence on what replicas on several machines would give, if that is more than on one."""
+    spread = capacity(with_multi_node(config), nodes)
+    if spread.samples < WORTH_HAVING * capacity(config, nodes).samples:
+        return []
+    return [f"Replicas on several machines would give {_gain(spread, now)}, with {MULTI_NODE}."]
 
 
 def _doubled(kind: str, config: Config, nodes: Mapping[Node, Rates]) -> Capacity:

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cluster.run.config import Config
+from learner.settings import LOOPBACK
 from selfplay_common.errors import InputError
 from selfplay_common.machine import cores
 
 MOST_LEARNER_THREADS = 8
+MULTI_NODE = "learner.multi_node = true, which opens ports that Ray's token does not guard"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Plan:
     cpus: Amounts = field(default_factory=dict)
     gpus: Amounts = field(default_factory=dict)
     """The GPUs that the whole plan uses on each node, as `cpus` is the cores."""
+
+    def replica_address(self, node: Node) -> str:
+        """Where a replica on `node` listens: on loopback, unless others are on another node."""
+        return node.address if len(set(self.replicas)) > 1 else LOOPBACK
 
 
 def local_node(config: Config) -> Node:
@@ -106,20 +112,26 @@ def plan(config: Config, nodes: Sequence[Node], learner: Node | None = None) -> 
 def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node] = ()) -> Plan:
     """The plan for the run's share of these cores and GPUs.
 
-    The `replicas` stay where they are unless other nodes are better. Earlier nodes win ties.
+    The `replicas` stay where they are unless other nodes are better. Earlier nodes win ties. They
+    are all on one node, unless `learner.multi_node` is set.
     """
     settings, learner = config.cluster, config.learner
     total = min(sum(cpus.values()), settings.share.cpus or sum(cpus.values()))
-    by_preference = sorted(gpus, key=lambda node: (node not in replicas, -gpus[node]))
+    all_gpus, alone = sum(gpus.values()), settings.worker_gpus or config.lockstep
+    count = min(learner.replicas or (1 if alone else all_gpus), settings.share.gpus or all_gpus)
+    by_preference = _roomiest_first(gpus, count, replicas)
     cards = [node for node in by_preference for _ in range(gpus[node])][: settings.share.gpus]
     on_gpu = bool(cards) and learner.device != "cpu"
     most_threads = learner_threads(config, on_gpu)
     if on_gpu:
-        alone = settings.worker_gpus or config.lockstep
-        hosts = Counter(cards[: learner.replicas or (1 if alone else None)])
+        hosts = Counter(node for node in cards[:count] if learner.multi_node or node == cards[0])
     else:
         count = 0 if learner.device == "cuda" else min(learner.replicas or 1, total)
-        hosts = _cpu_hosts(cpus, count, most_threads, Counter(replicas))
+        if learner.multi_node:
+            hosts = _cpu_hosts(cpus, count, most_threads, Counter(replicas))
+        else:
+            best = _roomiest_first(cpus, count * most_threads, replicas)[:1]
+            hosts = +Counter({node: min(count, cpus[node]) for node in best})
     if not hosts:
         return Plan()
     fitting = (min(cpus[node], total) // count for node, count in hosts.items())
@@ -150,9 +162,18 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
     )
 
 
+def with_multi_node(config: Config) -> Config:
+    return config.replaced(learner=config.learner.model_dump() | {"multi_node": True})
+
+
 def learner_threads(config: Config, on_gpu: bool) -> int:
     """Return the most threads that one replica of the learner may use."""
     return config.cluster.learner_threads or (1 if on_gpu else MOST_LEARNER_THREADS)
+
+
+def _roomiest_first(room: Amounts, wanted: int, replicas: Sequence[Node]) -> list[Node]:
+    """The nodes, by how much of what is `wanted` each has. The `replicas`' nodes win ties."""
+    return sorted(room, key=lambda node: (-min(room[node], wanted), node not in replicas))
 
 
 def _cpu_hosts(cpus: Amounts, count: int, threads: int, now: Counter[Node]) -> Counter[Node]:

@@ -22,12 +22,15 @@ from cluster.run.config import Config
 from cluster.runtime.nodes import as_node
 from cluster.runtime.placement import (
     MOST_LEARNER_THREADS,
+    MULTI_NODE,
     Amounts,
     Node,
     Plan,
     check_available,
     divide,
+    with_multi_node,
 )
+from cluster.runtime.placement import plan as whole_plan
 from selfplay_common.errors import InputError
 
 GRANT_SECONDS = 5.0
@@ -153,6 +156,9 @@ class Reservations:
                 say(f"Beginning with {holding.total()} of the {holding.share} {kind} of its share.")
         if len(plan.replicas) < (replicas := self._config.learner.replicas or 1):
             say(f"Beginning with {len(plan.replicas)} of the learner's {replicas} replicas.")
+        spread = whole_plan(with_multi_node(self._config), nodes).replicas
+        if len(spread) > len(whole_plan(self._config, nodes).replicas):
+            say(f"The learner stays on one machine. {len(spread)} replicas need {MULTI_NODE}.")
 
     def update(
         self,
@@ -177,7 +183,9 @@ class Reservations:
         self.gpus.wanted = 0 if hopeless else self._gpus_wanted
         self.cpus.collect(kept)
         self.gpus.collect(kept - _ids(without_gpus))
-        gpus = self.gpus.within_reach(with_gpus, unreachable)
+        # A share that was granted on several nodes is gathered where the learner can use it.
+        gathered = () if self._config.cluster.worker_gpus else replicas[:1]
+        gpus = self.gpus.within_reach(with_gpus, unreachable, gathered)
         cpus = self.cpus.within_reach(
             usable, unreachable, [one for one in replicas if gpus.get(one)]
         )

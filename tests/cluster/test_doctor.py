@@ -52,9 +52,10 @@ def test_the_capacity_of_sixteen_cores_as_worked_by_hand(samples, expected):
 
 def test_a_cluster_that_waits_for_its_learner_is_advised_replicas_and_not_cores():
     nodes = {Node(16, 0, str(number)): Rates(1000, 1000) for number in range(4)}
-    _, (limit, cores, replicas, gpu) = advise(checked({}), nodes)
+    _, (limit, cores, replicas, spread, gpu) = advise(checked({}), nodes)
     assert limit.startswith("The learner is the limit") and "little or nothing" in cores
-    assert "learner.replicas = 4 would give up to 4.0 times" in replicas and "62.0 times" in gpu
+    assert "learner.replicas = 4 would give up to 2.0 times" in replicas and "62.0 times" in gpu
+    assert "up to 4.0 times" in spread and "learner.multi_node" in spread
 
 
 @pytest.mark.parametrize(

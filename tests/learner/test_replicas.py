@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import os
 import socket
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
+import psutil
 import pytest
+import torch
 from training import SMALL, new_trainer, new_worker
 
 from actors.worker import Job
@@ -34,9 +37,14 @@ def learn(layout, start, optimiser, batch, rows, replicas, refusals=0):
 
 
 def replica(rank, first, layout, starts, batch):
+    os.environ["GLOO_SOCKET_IFNAME"] = "fabric0"  # As a cluster's nodes may have it.
     replicas = Replicas()
     replicas.join(first, "127.0.0.1", rank=rank, count=2, device="cpu", seconds=240)
     half = np.arange(ROWS)[rank::2]
+    sockets = psutil.Process().net_connections()
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+    replicas.follow_first([strided := (rank + torch.arange(6.0)).view(2, 3).T])
+    assert strided.tolist() == [[0, 3], [1, 4], [2, 5]]
     return {
         optimiser: learn(layout, start, optimiser, batch, half, replicas, refusals=3 * rank)
         for optimiser, start in starts.items()

@@ -9,6 +9,7 @@ from cluster.runtime.placement import Node, check_available, divide, plan
 from selfplay_common.errors import InputError
 
 HEAD, SMALL, LARGE, GPU = Node(0, 0, "h"), Node(4, 0, "s"), Node(32, 0, "l"), Node(8, 1, "g")
+SPREAD = "learner.multi_node=true"
 
 
 @pytest.mark.parametrize(
@@ -42,9 +43,11 @@ def test_a_learner_that_needs_cuda_waits_for_it():
         check_available(config, [HEAD, LARGE])
 
 
-def test_every_gpu_gets_a_replica_unless_the_share_or_the_config_has_fewer():
+def test_every_gpu_of_one_node_gets_a_replica_and_those_of_others_only_if_asked():
     nodes = [GPU, Node(16, 4, "four"), LARGE]
-    assert Counter(plan(checked({}), nodes).replicas) == {GPU: 1, nodes[1]: 4}
+    assert plan(checked({}), nodes, GPU).gpus == {nodes[1]: 4}
+    assert plan(checked({}, ["learner.replicas=5"]), nodes).replicas == (nodes[1],) * 4
+    assert Counter(plan(checked({}, [SPREAD]), nodes).replicas) == {GPU: 1, nodes[1]: 4}
     for override in ("cluster.share.gpus=2", "learner.replicas=2"):
         assert plan(checked({}, [override]), nodes).replicas == (nodes[1],) * 2
 
@@ -63,22 +66,39 @@ def test_a_plan_keeps_its_threads_on_the_cores_that_it_reserves(cpus, workers, t
 
 
 def test_replicas_on_cpus_go_where_each_has_most_threads():
-    config, twin = checked({}, ["learner.replicas=2"]), Node(4, 0, "t")
+    config, twin = checked({}, ["learner.replicas=2", SPREAD]), Node(4, 0, "t")
     assert plan(config, [SMALL, twin]).replicas == (SMALL, twin)
     assert plan(config, [SMALL, LARGE]).replicas == (LARGE, LARGE)
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 64), st.integers(0, 4)), min_size=1, max_size=8),
-    st.none() | st.integers(1, 300),
-    st.sampled_from([0, 0.1, 0.5, 1]),
-    st.none() | st.integers(1, 6),
-    st.fixed_dictionaries({}, optional={"cpus": st.integers(1, 300), "gpus": st.integers(0, 9)}),
+NODES = st.lists(st.tuples(st.integers(1, 64), st.integers(0, 4)), min_size=1, max_size=8).map(
+    lambda shapes: [Node(*shape, str(n), f"node-{n}") for n, shape in enumerate(shapes)]
 )
-def test_no_node_or_share_is_overbooked_and_workers_are_spread(shapes, most, part, replicas, share):
-    nodes = [Node(*shape, str(number)) for number, shape in enumerate(shapes)]
+LEARNERS = st.fixed_dictionaries(
+    {"replicas": st.none() | st.integers(1, 6), "multi_node": st.booleans()}
+)
+SHARES = st.fixed_dictionaries(
+    {}, optional={"cpus": st.integers(1, 300), "gpus": st.integers(0, 9)}
+)
+
+
+@given(NODES, LEARNERS, SHARES)
+def test_replicas_leave_loopback_only_if_asked_to_spread_and_then_stay_put(nodes, learner, share):
+    config = checked({"cluster": {"share": share}, "learner": learner})
+    found = plan(config, nodes)
+    addresses = {found.replica_address(node) for node in found.replicas}
+    if len(set(found.replicas)) == 1:
+        assert addresses == {"127.0.0.1"}
+    else:
+        assert learner["multi_node"] and addresses == {node.address for node in found.replicas}
+    cpus, gpus = {node: node.cpus for node in nodes}, {node: node.gpus for node in nodes}
+    assert Counter(divide(config, cpus, gpus, found.replicas).replicas) == Counter(found.replicas)
+
+
+@given(NODES, st.none() | st.integers(1, 300), st.sampled_from([0, 0.1, 0.5, 1]), LEARNERS, SHARES)
+def test_no_node_or_share_is_overbooked_and_workers_are_spread(nodes, most, part, learner, share):
     cluster = {"workers": most, "worker_gpus": part, "share": share}
-    found = plan(checked({"cluster": cluster, "learner": {"replicas": replicas}}), nodes)
+    found = plan(checked({"cluster": cluster, "learner": learner}), nodes)
     for node, workers in found.workers.items():
         assert workers <= found.cpus[node] <= node.cpus
         gpus = workers * part + found.replicas.count(node) * found.learner_gpus

@@ -75,7 +75,8 @@ class TestShares:
         assert all(check["passed"] for check in found["checks"]) and found["records_per_second"]
 
     def test_a_run_holds_its_share_and_one_with_none_takes_the_rest(self, site, cluster):
-        cluster.first = cluster.train("first", cluster__share__cpus=4, learner__replicas=2)
+        spread = {"learner__replicas": 2, "learner__multi_node": "true"}
+        cluster.first = cluster.train("first", cluster__share__cpus=4, **spread)
         cluster.first.reach(lambda now: now["workers"] == 2 and reserved(now) == 4)
         assert cpus(site) == [6, 2]
         cluster.second = cluster.train("second")
@@ -108,6 +109,16 @@ class TestShares:
         cluster.second.reach(lambda now: reserved(now) == 6 and now["workers"] == 3)
         cluster.second.interrupt()
         wait_for(lambda: cpus(site) == [6, 6])
+
+    def test_replicas_that_were_not_asked_to_spread_share_a_node_and_its_loopback(self, cluster):
+        live = cluster.train("together", learner__replicas=4)
+        assert live.goes_on()["replicas"] == 3 and "4 replicas need learner.multi" in live.output
+        (replicas,) = filter(None, (actors(node.processes(), "Learner") for node in cluster.nodes))
+        for replica in replicas:
+            listening = [one.laddr for one in replica.net_connections() if one.status == "LISTEN"]
+            # The one other port is Ray's own, from its range for workers.
+            (rays,) = (port for address, port in listening if address != "127.0.0.1")
+            assert len(listening) > 1 and 10002 <= rays <= 19999
 
 
 class TestAutoscaler:
