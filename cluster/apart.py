@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -39,13 +39,16 @@ class Flag(Protocol):
 
 @dataclass(frozen=True)
 class Call:
-    """Work, with all that it needs of the process that asks for it. Another process may make it."""
+    """Work, with all that it needs of the process that asks for it. Another process may make it.
+
+    It holds the user's passwords, so it travels only through pipes and sockets, and never to disk.
+    """
 
     python: str
     search_path: list[str]
-    variables: dict[str, str]
+    variables: dict[str, str] = field(repr=False)
     folder: str
-    pickled: bytes = b""
+    pickled: bytes = field(default=b"", repr=False)
 
     @classmethod
     def here(cls) -> "Call":

@@ -1,14 +1,18 @@
-"""The temporary folder of a local Ray: where it goes, who clears it, and whether it is full."""
+"""Private temporary folders: where they go, who clears them, and whether their disk is full."""
 
 import errno
 import fcntl
+import glob
 import os
+import secrets
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from selfplay_common.errors import RunError
 from selfplay_common.files import cache_dir
@@ -19,7 +23,7 @@ FULL_BYTES = 4 * 2**20
 LONGEST_TMPDIR = 21 if sys.platform == "darwin" else 25
 """The most bytes in the path of `TMPDIR` that leave room for Ray's sockets.
 
-A socket's path has 107 bytes (103 on macOS). Ray adds up to 64, and our folder's name 18.
+A socket's path has 107 bytes (103 on macOS). Ray adds up to 64, and our folders' names 18.
 """
 _USUAL, _PREFIX, _LOCK = Path("/tmp"), "selfplay-", "owner.lock"
 
@@ -37,39 +41,61 @@ def _asked_for() -> Path:
 
 
 @contextmanager
-def ray_folder() -> Iterator[Path]:
-    """A new private folder. If this process is killed, the next to ask for one removes it."""
+def private_folder() -> Iterator[Path]:
+    """A new folder that only this user can reach. If this process is killed, the next removes it.
+
+    Ray sets the mode of the folder that it is given to 0777, so this one is inside another.
+    """
     parent = temporary_folder()
-    for place in {parent, _USUAL}:
+    for place in {_asked_for(), _USUAL}:
         _clear_abandoned(place)
     if _is_full(parent):
         raise RunError(_no_temporary_room(parent))
     with ExitStack() as held:
         try:
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            (folder := parent / f"{_PREFIX}{secrets.token_urlsafe(4)}").mkdir(0o700)
             held.callback(_remove, folder)
             # It is locked before it has its name, so that no other run can find it unlocked.
             unnamed = folder / f"{_LOCK}.partial"
             fcntl.flock(held.enter_context(unnamed.open("w")), fcntl.LOCK_EX)
             unnamed.rename(folder / _LOCK)
+            (inner := folder / "r").mkdir()
         except OSError as error:
             raise RunError(
                 f"cannot use the temporary folder {parent}: {error.strerror}; set TMPDIR to another"
             ) from error
-        yield folder
+        yield inner
 
 
 def _clear_abandoned(parent: Path) -> None:
-    """Remove the folders of this user's runs that were killed.
-
-    A folder with no lock file is left alone, because nothing tells whether it is in use.
-    """
-    for folder in parent.glob(f"{_PREFIX}*"):
+    """Remove the folders of this user's runs and sweeps that were killed."""
+    for folder in _own_folders(parent, _PREFIX):
+        # One with no lock file is left alone, because nothing tells whether it is in use.
+        with suppress(OSError), (folder / _LOCK).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove(folder)
+    # An earlier release's sweep wrote its whole environment to `calls`, and held no lock.
+    for folder in _own_folders(parent, "selfplay_sweep_"):
         with suppress(OSError):
+            if not _may_still_sweep(since=(folder / "calls").stat().st_mtime):
+                _remove(folder)
+
+
+def _own_folders(parent: Path, prefix: str) -> Iterator[Path]:
+    for name in glob.glob(f"{prefix}*", root_dir=parent):
+        with suppress(OSError):
+            folder = parent / name
             if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
-                with (folder / _LOCK).open("r+") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(folder)
+                yield folder
+
+
+def _may_still_sweep(since: float) -> bool:
+    """Whether a process has lived since that time which may be a sweep, by command or by call."""
+    return any(
+        (found.info["create_time"] or 0) <= since
+        and any(word == "sweep" or "cluster.apart" in word for word in found.info["cmdline"] or ())
+        for found in psutil.process_iter(["create_time", "cmdline"])
+    )
 
 
 def _remove(folder: Path) -> None:

@@ -17,7 +17,7 @@ from cluster.environment import OF_A_CLUSTER, changed, quieten_ray
 from cluster.registration import registrations
 from cluster.run.config import Config
 from cluster.runtime.placement import Node
-from cluster.scratch import full_folder, ray_folder
+from cluster.scratch import full_folder, private_folder
 from selfplay_common import packages
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.files import cache_dir
@@ -40,7 +40,7 @@ def local_ray(
         say(f"RAY_ADDRESS is ignored. To train on that cluster, add --address {head}")
     # Every actor has one core, whatever this process was told.
     variables = dict.fromkeys(OF_A_CLUSTER) | {"OMP_NUM_THREADS": "1"}
-    with ray_folder() as folder, changed(variables), ExitStack() as session:
+    with private_folder() as folder, changed(variables), ExitStack() as session:
         with _private_home(folder / "home"):
             ray = _connected(
                 "start Ray",

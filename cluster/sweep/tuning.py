@@ -3,13 +3,18 @@
 A trial is a whole `train`, whose driver must have the sweep's directory and the user's variables,
 and which reserves its own cores. So Tune's trial reserves next to nothing, stays on this machine,
 and makes the call in a child process. Tune's own state is thrown away: the runs say what is done.
+
+The user's variables hold passwords, and Tune writes a trial's arguments to disk. So a trial gets
+only a number, and fetches its call from a socket that no other user can reach.
 """
 
 import logging
 import pickle
-import tempfile
+import socket
+import socketserver
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +25,7 @@ from cluster.environment import changed
 from cluster.run.config import Config
 from cluster.runtime.placement import Node
 from cluster.runtime.session import joined_ray, local_ray
+from cluster.scratch import private_folder
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.signals import Stopped, on_stop, stop_at_once
 
@@ -60,13 +66,11 @@ def run_trials(
 
     A signal stops the trials, waits until they have saved, and raises Stopped.
     """
-    with changed(_TUNE), tempfile.TemporaryDirectory(prefix="selfplay_sweep_") as scratch:
+    with changed(_TUNE), private_folder() as folder, _serving(calls, folder / "calls"):
         import ray
         from ray import tune
 
-        # The calls hold the user's variables, so they stay in a private folder and out of Ray.
-        folder, stop = Path(scratch), _StopFile(Path(scratch) / "stop")
-        (folder / "calls").write_bytes(pickle.dumps(calls))
+        scratch, stop = str(folder), _StopFile(folder / "stop")
 
         class Watcher(tune.Callback):
             def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -99,10 +103,36 @@ def run_trials(
             raise Stopped
 
 
+@contextmanager
+def _serving(value: object, path: Path) -> Iterator[None]:
+    """For the block, send `value` to whoever connects to a socket at `path`."""
+
+    class Sender(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # Tune reports the trial's process that died.
+                self.request.sendall(pickle.dumps(value))
+
+    class Server(socketserver.UnixStreamServer):
+        request_queue_size = socket.SOMAXCONN  # Trials begin together.
+
+    with Server(str(path), Sender) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _fetch(path: Path) -> Any:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(path))
+        return pickle.load(connection.makefile("rb"))
+
+
 def _trial(choice: dict[str, Any]) -> dict[str, str]:
     stop = _StopFile(Path(choice["folder"]) / "stop")
     try:
-        call, log = pickle.loads((Path(choice["folder"]) / "calls").read_bytes())[choice["number"]]
+        call, log = _fetch(Path(choice["folder"]) / "calls")[choice["number"]]
     except OSError:
         return {"failure": "Ray on this machine runs as another user, or in another container"}
     try:

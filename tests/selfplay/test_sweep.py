@@ -1,10 +1,13 @@
 """Sweeps and lockstep, on real Ray and MLflow."""
 
+import base64
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,8 +19,10 @@ from command import selfplay as command
 from hypothesis import given
 from hypothesis import strategies as st
 from live import actors, shrunk, training
+from mirroring import mlflow_serving
 
 from cluster.run.directory import RunDirectory
+from cluster.scratch import private_folder
 from cluster.sweep.plan import Plan
 from cluster.tracking.store import connect
 from selfplay.cli.experiments import read_values
@@ -25,6 +30,8 @@ from selfplay_common.errors import InputError
 from selfplay_common.files import cache_dir
 
 TINY = shrunk({"records": 30_000, "selfplay.round_jobs": 2, "gate.candidates": 2})
+PASSWORD = "marker-7c1e94b2"
+SECRETS = dict.fromkeys(["MLFLOW_TRACKING_PASSWORD", "RAY_AUTH_TOKEN", "ANY_OTHER_KEY"], PASSWORD)
 
 
 def files_of(run):
@@ -35,21 +42,87 @@ def has_played(run):
     return run.exists and run.status()["games"]
 
 
+def search_for_the_password(*folders):
+    """By each file's path, whether it holds the password, as typed or as HTTP sends it."""
+    forms, found = (PASSWORD.encode(), base64.b64encode(f"me:{PASSWORD}".encode())), {}
+    for path in (path for folder in folders for path in folder.rglob("*")):
+        with suppress(FileNotFoundError):
+            if path.is_file() and not path.is_symlink():
+                found[path] = any(map(path.read_bytes().__contains__, forms))
+    return found
+
+
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def scratch():
+    """A TMPDIR that is short enough for Ray."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory, scratch):
     """A sweep over the cores, of which the last are too many. Its first trial loses a worker."""
     folder = tmp_path_factory.mktemp("sweep")
     arguments = ["sweep", "smoke", "--vary", "cluster.workers=1,2,999", "--seeds", "1", *TINY]
     arguments += ["--run-dir", "s", "--pairs", "8"]
-    options = {"cwd": folder, "env": environment(), "stdout": subprocess.PIPE, "text": True}
+    variables = environment(TMPDIR=str(scratch), **SECRETS)
+    options = {"cwd": folder, "env": variables, "stdout": subprocess.PIPE, "text": True}
     with psutil.Popen([*SELFPLAY, *arguments, "--json"], **options) as process:
         first = RunDirectory(folder / "s/cluster.workers=1/seed-0")
         wait_for(lambda: process.poll() is not None or has_played(first))
         actors(process.children(recursive=True), "Worker")[0].kill()
+        midway = search_for_the_password(scratch)
         result = json.loads(process.communicate()[0])
     assert process.returncode == 0
     runs = [folder / f"s/cluster.workers={count}/seed-0" for count in (1, 2)]
-    return SimpleNamespace(folder=folder, arguments=arguments, result=result, runs=runs)
+    return SimpleNamespace(
+        folder=folder, arguments=arguments, result=result, runs=runs, midway=midway
+    )
+
+
+def test_no_password_is_on_disk_during_a_sweep_or_after_it(swept, scratch):
+    searched = swept.midway | search_for_the_password(swept.folder)
+    assert {"tuner.pkl", "raylet.out", "mlflow.db"} <= {path.name for path in searched}
+    assert [path for path in searched if searched[path]] == []
+    assert not list(scratch.glob("selfplay*"))
+
+
+@pytest.mark.long
+def test_a_killed_sweep_leaves_no_password_and_its_folders_are_cleared(
+    scratch, tmp_path, monkeypatch
+):
+    script = f"""if True:
+        import selfplay
+        selfplay.sweep(
+            "smoke", vary={{"gate.probes": [100, 200]}}, seeds=1, run_dir="s", overrides={TINY[1::2]}
+        )
+    """
+    store = "--workers", "1", "--backend-store-uri", "sqlite:///server.db"
+    with mlflow_serving("server", *store, cwd=tmp_path) as address:
+        variables = environment(
+            MLFLOW_TRACKING_URI=address.replace("://", f"://me:{PASSWORD}@"),
+            MLFLOW_TRACKING_USERNAME="me",
+            TMPDIR=str(scratch),
+            HOME=str(tmp_path),
+            SELFPLAY_CACHE=str(cache_dir()),
+            **SECRETS,
+        )
+        with psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, env=variables) as process:
+            second = RunDirectory(tmp_path / "s/gate.probes=200/seed-0")
+            wait_for(lambda: process.poll() is not None or has_played(second), 400)
+            family = [process, *process.children(recursive=True)]
+            # All stop first, so that none can tidy up after another.
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for one in family:
+                    with suppress(psutil.NoSuchProcess):
+                        one.send_signal(number)
+    searched = search_for_the_password(scratch, tmp_path, cache_dir())
+    assert {"tuner.pkl", "raylet.out", "MLmodel"} <= {path.name for path in searched}
+    assert [path for path in searched if searched[path]] == []
+    assert [folder.stat().st_mode & 0o777 for folder in scratch.glob("selfplay*")] == [0o700] * 3
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    with private_folder() as folder:
+        assert list(scratch.glob("selfplay*")) == [folder.parent]
 
 
 def test_lockstep_gives_the_same_bytes_whatever_the_workers_and_across_a_death(swept):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from command import environment, selfplay
 
-from cluster.scratch import LONGEST_TMPDIR, ray_folder, temporary_folder
+from cluster.scratch import LONGEST_TMPDIR, private_folder, temporary_folder
 
 SHADOWS = ["common", "cluster", "learner", "configs/__init__", "random", "json", "numpy", "ray"]
 SESSION = """
@@ -31,7 +31,8 @@ def look():
         "relative": Path("notes").read_text(),
         "cache": str(selfplay_common.files.cache_dir()),
         "home": {entry.name: entry.is_file() and entry.read_text() for entry in home.iterdir()},
-        "folder": str(home.parent),
+        "folder": str(home.parents[1]),
+        "mode": home.parents[1].stat().st_mode & 0o777,
         "variables": sorted(os.environ),
     }
 
@@ -120,6 +121,10 @@ def test_ray_works_in_the_longest_tmpdir_and_leaves_nothing_there(session, short
     assert Path(session["folder"]).parent == short and not Path(session["folder"]).exists()
 
 
+def test_only_its_owner_can_enter_rays_folder_while_ray_runs(session):
+    assert session["mode"] == 0o700
+
+
 @pytest.mark.long
 def test_the_workers_of_a_cluster_import_nothing_from_the_working_directory(tmp_path):
     import hosts
@@ -154,10 +159,10 @@ def abandoned():
     """The Ray folder of a process that was killed."""
     script = """
 import os
-from cluster.scratch import ray_folder
-with ray_folder() as folder:
-    (folder / "session").mkdir()
-    print(folder, end="", flush=True)
+from cluster.scratch import private_folder
+with private_folder() as folder:
+    (folder.parent / "session").mkdir()
+    print(folder.parent, end="", flush=True)
     os.kill(os.getpid(), 9)
 """
     return Path(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout.decode())
@@ -166,21 +171,35 @@ with ray_folder() as folder:
 def test_only_a_killed_runs_folder_is_cleared_by_the_next(short, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(short))
     (unlocked := short / "selfplay-unlocked").mkdir()
-    with ray_folder() as live:
+    with private_folder() as live:
         killed = abandoned()
         elsewhere = shutil.copytree(killed, tmp_path / "elsewhere")
         (short / "selfplay-link").symlink_to(elsewhere)
         (killed / "link").symlink_to(elsewhere)
-        with ray_folder():
+        with private_folder():
             assert killed.parent == short and not killed.exists()
             assert live.exists() and unlocked.exists() and (elsewhere / "session").exists()
+
+
+def test_the_environment_that_an_earlier_releases_sweep_left_goes_once_it_has_ended(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # Too long for Ray, but that sweep used it.
+    killed, running = (tmp_path / f"selfplay_sweep_{name}" for name in ("killed", "running"))
+    with subprocess.Popen(["sh", "-c", "read _", "sweep"], stdin=subprocess.PIPE):
+        for folder in (killed, running):
+            folder.mkdir()
+            (folder / "calls").write_text("a password")
+        os.utime(killed / "calls", (0, 0))
+        with private_folder():
+            assert not killed.exists() and running.exists()
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder away, or remove it then")
 def test_another_users_folder_is_left(short, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(short))
     os.chown(theirs := abandoned(), 12345, 12345)
-    with ray_folder():
+    with private_folder():
         assert (theirs / "session").exists()
 
 
@@ -199,9 +218,9 @@ def on_a_small_disk(folder, options, script, **variables):
 @pytest.mark.parametrize("options", ["size=1m", "size=1g,nr_inodes=1"])
 def test_a_temporary_folder_without_space_or_inodes_is_refused_by_name(short, options):
     script = """
-from cluster.scratch import RunError, ray_folder
+from cluster.scratch import RunError, private_folder
 try:
-    ray_folder().__enter__()
+    private_folder().__enter__()
 except RunError as error:
     print(error)
 """
