@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from selfplay_common.errors import RunError
 
@@ -43,23 +43,49 @@ def cuda_graph(device: torch.device, work: Work) -> Work:
 
 @contextmanager
 def preserved(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Gives copies of the tensors, and puts their values back afterwards."""
+    """Gives copies of the tensors. Afterwards it restores them, and torch's random generators."""
     copies = [tensor.detach().clone() for tensor in tensors]
+    with torch.random.fork_rng({tensor.device for tensor in tensors if tensor.is_cuda}):
+        try:
+            yield copies
+        finally:
+            for tensor, copy in zip(tensors, copies, strict=True):
+                tensor.detach().copy_(copy)
+
+
+@contextmanager
+def buffers_kept(network: nn.Module) -> Iterator[None]:
+    """If the block gives a buffer's name to a new tensor, undo that and raise RunError.
+
+    A replay runs no Python, so it would go on reading the old tensor.
+    """
+    buffers = dict(network.named_buffers())
     try:
-        yield copies
+        yield
     finally:
-        for tensor, copy in zip(tensors, copies, strict=True):
-            tensor.detach().copy_(copy)
+        replaced = [name for name in buffers if network.get_buffer(name) is not buffers[name]]
+        for name in replaced:
+            owner, _, attribute = name.rpartition(".")
+            setattr(network.get_submodule(owner), attribute, buffers[name])
+    if replaced:
+        raise RunError(f"the buffer {replaced[0]} is replaced, and not changed in place")
 
 
 def check(work: Work, replay: Work, tensors: Sequence[Tensor]) -> None:
-    """Raise RunError unless `work` and `replay` change `tensors` alike. Keeps `replay`'s change."""
+    """Raise RunError unless `work` and `replay` change `tensors` alike. Keeps `replay`'s change.
+
+    Both draw the same random numbers, so dropout drops the same units.
+    """
     with preserved(tensors) as before:
         work()
         expected = [tensor.detach().clone() for tensor in tensors]
     replay()
     for old, wanted, found in zip(before, expected, tensors, strict=True):
-        error, change = ((part.detach() - wanted).norm().item() for part in (found, old))
+        if torch.equal(found, wanted):  # A buffer may be a mask, with infinities.
+            continue
+        error, change = (
+            (part.detach().float() - wanted.float()).norm().item() for part in (found, old)
+        )
         # The gradient of a parameter that has no effect is all rounding, and about this small.
         if not error <= TOLERANCE * change + 1e-6:
             raise RunError(f"it is off by {error:.3g} where a step makes a change of {change:.3g}")

@@ -12,6 +12,12 @@ from selfplay_common.errors import InputError
 DRIVER = "libcuda.so.1"
 DRIVER_FOLDERS = (Path("/usr/local/nvidia/lib64"), Path("/usr/local/nvidia/lib"))
 """Where GKE mounts the driver. An image has to put them on its library path itself."""
+CUDA_12_BUILD = (
+    "replace torch with its build for CUDA 12, tagged cu126, as PyTorch's own instructions for "
+    "installing describe"
+)
+TURING = 7, 5
+"""The compute capability of the oldest GPUs that CUDA 13 supports."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -40,12 +46,13 @@ def gpu_problem() -> str | None:
 
 
 def refuse_tf32() -> None:
-    """Have float32 products on a GPU keep all 24 bits, in this whole process.
+    """Have float32 products and convolutions on a GPU keep all 24 bits, in this whole process.
 
-    NVIDIA's images set TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1, which cuts them to 11. It sets only
-    the default, so this overrules it. Whatever can do with fewer bits already asks for bfloat16.
+    TF32 cuts them to 11. It is cuDNN's default, and NVIDIA's images make it that of products too,
+    by TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1. Whatever can do with fewer bits asks for bfloat16.
     """
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
 
 
 def first_line(error: Exception) -> str:
@@ -68,8 +75,8 @@ def _driver_problem() -> str | None:
     if 0 < major < int((torch.version.cuda or "0").partition(".")[0]):
         return (
             f"the driver is too old: it supports CUDA {major}.{minor}, "
-            f"and torch was built for {torch.version.cuda}"
-        )
+            f"and torch was built for {torch.version.cuda}; update it (CUDA 13 needs 580)"
+        ) + f", or {CUDA_12_BUILD}" * (major == 12)
     return None
 
 
@@ -84,5 +91,5 @@ def _failure(error: Exception) -> str:
         return (
             f"torch {torch.__version__} has no kernels for this GPU, which is sm_{major}{minor}, "
             f"only for {', '.join(torch.cuda.get_arch_list())}"
-        )
+        ) + f"; {CUDA_12_BUILD}" * ((major, minor) < TURING)
     return f"a small product failed on the GPU ({message})"

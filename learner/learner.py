@@ -16,6 +16,8 @@ from selfplay_common.seam import Batch
 
 CHUNK_ROWS, CHUNK_STEPS = 8192, 2
 """A fetch brings at least this much, because asking the buffer costs as much as 10,000 rows do."""
+CHUNK_FEATURES = 2**23
+"""A game with many features gets fewer rows, so that they hold no more than this many: 32 MB."""
 GPU_STEPS = 4
 """A GPU's steps are short, so it fetches at least this many at once, and takes them together."""
 PATIENCE_SECONDS = 0.05
@@ -60,7 +62,8 @@ class Learner:
         self._on_gpu = trainer.device.type == "cuda"
         self._together = GPU_STEPS if self._on_gpu else 1
         self._batch = -(-trainer.settings.batch // self._replicas.count)
-        self._rows = self._batch * max(CHUNK_ROWS // self._batch, CHUNK_STEPS, self._together)
+        steps = max(_chunk_rows(trainer) // self._batch, CHUNK_STEPS, self._together)
+        self._rows = self._batch * steps
         self._fetchers = ThreadPoolExecutor(threads)
         self._coming = deque(self._fetchers.submit(self._fetch) for _ in range(threads + 1))
         self._ready: list[Tensors] = []
@@ -132,16 +135,22 @@ def seeded_steps(
     def batches(count: int, numbers: Sequence[int]) -> Iterator[Tensors]:
         drawn = draw(count, [[seed, 0, 1, number] for number in numbers])
         for number, records in zip(numbers, drawn, strict=True):
+            (for_dropout,) = np.random.SeedSequence([seed, 0, 3, number]).generate_state(1)
+            torch.default_generator.manual_seed(int(for_dropout))
             batch = label(records, np.random.default_rng([seed, 0, 2, number]))
             yield as_tensors(batch).rows(slice(None), trainer.device)
 
     if 0 in steps:
-        trainer.network.adapt_to(next(batches(CHUNK_ROWS, [whole])).features)
+        trainer.network.adapt_to(next(batches(_chunk_rows(trainer), [whole])).features)
     while steps and (not losses or time.monotonic() - began < seconds):
-        at_once = max(CHUNK_ROWS // rows, CHUNK_STEPS)
+        at_once = max(_chunk_rows(trainer) // rows, CHUNK_STEPS)
         some, steps = steps[:at_once], steps[at_once:]
         losses += [trainer.step(batch, trainer.steps / whole) for batch in batches(rows, some)]
     return Stretch(len(losses), time.monotonic() - began, 0, _by_head(trainer, losses))
+
+
+def _chunk_rows(trainer: Trainer) -> int:
+    return min(CHUNK_ROWS, CHUNK_FEATURES // trainer.network.layout.inputs)
 
 
 def _by_head(trainer: Trainer, losses: list[torch.Tensor]) -> dict[str, float]:

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from learner.convolution import ConvolutionalNetwork
 from learner.devices import refuse_tf32
 from learner.settings import NetworkSettings, settings_of
+from learner.soap import LONGEST_SIDE
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.formats import as_floats
 from selfplay_common.seam import Layout
 from selfplay_common.user_files import blamed_on, imported
 
-LONGEST_SIDE = 1024
-"""SOAP's cost grows as the cube of a matrix's side, so AdamW takes any with a longer one."""
 _ROWS_AT_ONCE = {"cpu": 256, "cuda": 8192}
 
 
@@ -34,6 +33,9 @@ class ModuleNetwork(nn.Module):
                 if not (kind := getattr(imported(settings.module), "Network", None)):
                     raise InputError("it must define a torch module named Network")
                 self.body = kind(layout.shape, layout.heads[0].size)
+                if not (isinstance(self.body, nn.Module) and [*self.body.parameters()]):
+                    raise InputError("Network must be a torch module with parameters")
+                _close_gaps(self.body)
         else:
             sizes = settings.model_dump(include={"width", "blocks", "head_width"})
             self.body = ConvolutionalNetwork(layout, **sizes)
@@ -90,6 +92,16 @@ class ModuleNetwork(nn.Module):
         return twin.columns(torch.tensor(features))
 
 
+def _close_gaps(module: nn.Module) -> None:
+    """Pack each tensor that is a slice with gaps, or is expanded, so that it can change in place.
+
+    Any other order in memory, such as `channels_last`, is kept.
+    """
+    for tensor in (*module.parameters(), *module.buffers()):
+        if (packed := tensor.detach().clone()).stride() != tensor.stride():
+            tensor.data = packed
+
+
 class ModulePass:
     """An `Evaluator` of such a network's weights."""
 
@@ -110,9 +122,6 @@ class ModulePass:
 def check_module(layout: Layout) -> None:
     """Raise InputError, with the user's line, unless their module can be trained and exported."""
     network = ModuleNetwork(layout, NetworkSettings(module=layout.module))
-    with network._blaming():
-        if not (isinstance(network.body, nn.Module) and [*network.parameters()]):
-            raise InputError("Network must be a torch module with parameters")
     outputs = network(torch.zeros(2, layout.inputs))
     with network._blaming():
         torch.cat([*outputs.values()], dim=1).sum().backward()

@@ -19,6 +19,8 @@ COVARIANCE_STEPS = 4
 
 That is enough, because only a refresh of the eigenbases reads them.
 """
+LONGEST_SIDE = 1024
+"""An eigenbasis costs the cube of its side. Beyond this it soon costs more than the gradients."""
 RIDGE = 1e-6
 """A batched refresh adds this share of the trace to a covariance's diagonal: just over rounding."""
 
@@ -34,17 +36,21 @@ class StackedSoap(Optimiser):
         each: Map = map,
         *,
         batched: bool = False,
+        most_columns: float = math.inf,
     ) -> None:
         """`each` runs the matrices' updates, and may spread them over threads.
 
         If `batched`, matrices of one shape share each operation. That suits a GPU, where starting
         an operation is the cost. A processor does better with one matrix at a time in its cache.
+
+        A matrix with more than `most_columns` is rotated only on its left, as in the paper's
+        one-sided SOAP. Its cost then grows in proportion to its columns.
         """
         super().__init__(matrices, lr, weight_decay)
         groups: dict[Hashable, list[Tensor]] = defaultdict(list)
         for index, matrix in enumerate(self.parameters):
             groups[matrix.shape if batched else index].append(matrix)
-        self._stacks = [_Stack(group, batched) for group in groups.values()]
+        self._stacks = [_Stack(group, batched, most_columns) for group in groups.values()]
         self._each = each
         self._coming = 0
         """The number of the coming update. Step 0 has none: it only finds the first bases."""
@@ -69,8 +75,16 @@ class StackedSoap(Optimiser):
         return [{"step": self.updates} | found[matrix] for matrix in self.parameters]
 
     def restore(self, saved: Sequence[Mapping[str, Tensor]]) -> None:
-        super().restore(saved)
+        super().restore([*map(_fitted, saved, self.moments())])
         self._coming = int(saved[0]["step"]) + 1 if saved[0] else 0
+
+
+def _fitted(saved: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Turn moments out of a right basis that an earlier release kept, and that `like` lacks."""
+    if "right" in like or "right" not in saved:
+        return saved
+    back = saved["right"].T
+    return {**saved, "mean": saved["mean"] @ back, "square": saved["square"] @ back.square()}
 
 
 class Soap(torch.optim.Optimizer):
@@ -102,13 +116,14 @@ class _Stack:
     """Matrices of one shape, which become views of one (count, rows, columns) tensor."""
 
     @torch.no_grad()
-    def __init__(self, matrices: list[Tensor], batched: bool) -> None:
+    def __init__(self, matrices: list[Tensor], batched: bool, most_columns: float) -> None:
         self.matrices, self._weights, self._batched = matrices, torch.stack(matrices), batched
         for matrix, view in zip(matrices, self._weights, strict=True):
             matrix.data = view
         count, rows, columns = self._weights.shape
         self.moments = {name: torch.zeros_like(self._weights) for name in ("mean", "square")}
-        for side, size in (("left", rows), ("right", columns)):
+        self._sides = ("left", "right") if columns <= most_columns else ("left",)
+        for side, size in zip(self._sides, (rows, columns), strict=False):
             self.moments[f"{side}_covariance"] = self._weights.new_zeros(count, size, size)
             self.moments[side] = torch.eye(size, device=self._weights.device).repeat(count, 1, 1)
 
@@ -120,33 +135,41 @@ class _Stack:
         state, interval = self.moments, 1 if step <= REFRESH_STEPS else COVARIANCE_STEPS
         if step % interval == 0:
             gradients, kept = self._gradients(), MEMORY**interval
-            for side, factor in (("left", gradients), ("right", gradients.mT)):
+            for side, factor in zip(self._sides, (gradients, gradients.mT), strict=False):
                 state[f"{side}_covariance"].baddbmm_(factor, factor.mT, beta=kept, alpha=1 - kept)
         if step == 0:
-            for side in ("left", "right"):
+            for side in self._sides:
                 vectors = torch.linalg.eigh(state[f"{side}_covariance"].double()).eigenvectors
                 state[side].copy_(vectors.flip(2))
         elif step < REFRESH_STEPS // 2 or step % REFRESH_STEPS == 0:
             self._refresh()
 
     def update(self, stride: Tensor, kept: Tensor) -> None:
-        left, right, mean, square = (self.moments[n] for n in ("left", "right", "mean", "square"))
-        rotated = left.mT.bmm(self._gradients()).bmm(right)
+        left, mean, square = (self.moments[name] for name in ("left", "mean", "square"))
+        rotated = self._rotated(self._gradients())
         mean.lerp_(rotated, 1 - MOMENTUM)
         square.mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
         # `rotated` is in the cache and has served its purpose.
         scaled = torch.add(square, 1e-18, out=rotated).rsqrt_().mul_(mean).mul_(stride)
-        self._weights.mul_(kept).baddbmm_(left.bmm(scaled), right.mT)
+        right = self.moments.get("right")
+        factors = (left, scaled) if right is None else (left.bmm(scaled), right.mT)
+        self._weights.mul_(kept).baddbmm_(*factors)
+
+    def _rotated(self, matrices: Tensor, back: bool = False) -> Tensor:
+        """The matrices in the eigenbases, or turned `back` out of them."""
+        left, right = self.moments["left"], self.moments.get("right")
+        half = (left if back else left.mT).bmm(matrices)
+        return half if right is None else half.bmm(right.mT if back else right)
 
     def _refresh(self) -> None:
         """One power iteration on each eigenbasis, carrying Adam's moments over to the new one."""
         state = self.moments
-        mean = state["left"].bmm(state["mean"]).bmm(state["right"].mT)
-        for side, square in (("left", state["square"].mT), ("right", state["square"])):
+        mean = self._rotated(state["mean"], back=True)
+        for side, square in zip(self._sides, (state["square"].mT, state["square"]), strict=False):
             basis, order = power_iteration(state[f"{side}_covariance"], state[side], self._batched)
             state[side].copy_(basis)
             square.copy_(square.gather(2, order.expand_as(square)))
-        torch.bmm(state["left"].mT.bmm(mean), state["right"], out=state["mean"])
+        state["mean"].copy_(self._rotated(mean))
 
 
 def power_iteration(covariances: Tensor, bases: Tensor, batched: bool) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from learner.modules import ModuleNetwork
 from learner.network import Network
 from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.soap import Map, StackedSoap
+from learner.soap import LONGEST_SIDE, Map, StackedSoap
 from learner.torch_pass import has_bfloat16
 from selfplay_common.seam import Head, Layout
 
@@ -110,6 +110,8 @@ class Trainer:
         torch.set_num_threads(1)
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         self._map: Map = pool.map if on_cpu and threads > 1 else map
+        # A user's module may draw random numbers or change its buffers, in an order that counts.
+        self._map_shards: Map = map if shards and shape.module else self._map
         self._has_bfloat16 = has_bfloat16(self.device)
         self._head_weights = torch.tensor(
             [float(head.weight) for head in layout.heads], device=self.device
@@ -124,8 +126,10 @@ class Trainer:
         rate, decay = settings.learning_rate, settings.weight_decay
         self._optimisers: list[Optimiser] = []
         if matrices and settings.optimiser == "soap":
+            # A side as long as the network is wide costs no more than its hidden layers do.
+            most = max(LONGEST_SIDE, shape.width)
             self._optimisers.append(
-                StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu)
+                StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu, most_columns=most)
             )
         elif matrices:
             self._optimisers.append(AdamW(matrices, rate, decay))
@@ -185,7 +189,7 @@ class Trainer:
         rows = len(batch.features)
         size = -(-rows // min(self._shards, max(rows // SMALLEST_SHARD, 1)))
         shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
-        first, *others = self._map(partial(self._derive_shard, whole=rows), shards)
+        first, *others = self._map_shards(partial(self._derive_shard, whole=rows), shards)
         torch._foreach_copy_(self._derived, first)
         for other in others:
             torch._foreach_add_(self._derived, other)
@@ -208,17 +212,18 @@ class Trainer:
     def _capture(self, recorder: Recorder, batch: Tensors) -> None:
         """Record the step, and use the recording if it matches. No training state is changed."""
         moments = [part for name, part in self._tensors().items() if name.startswith("optimiser/")]
-        changing = [*self._parameters, *moments]
+        buffers = [*self.network.buffers()]
+        changing = [*self._parameters, *buffers, *moments]
         # They are made with no batch and no rate, so one that has frozen either will fail.
         inputs = batch.mapped(partial(torch.zeros_like, device=self.device))
-        with capture.preserved(changing):
+        with capture.preserved(changing), capture.buffers_kept(self.network):
             derive, updates = recorder(partial(self._derive, inputs)), []
             for optimiser in self._optimisers:
                 optimiser.rate.zero_()
                 updates.append(recorder(optimiser.update))
         with capture.preserved(changing):
             _load(batch, into=inputs)
-            capture.check(partial(self._derive, batch), derive, self._derived)
+            capture.check(partial(self._derive, batch), derive, [*self._derived, *buffers])
             for optimiser, update in zip(self._optimisers, updates, strict=True):
                 optimiser.rate.fill_(self.settings.learning_rate)
                 capture.check(optimiser.update, update, changing)
@@ -253,12 +258,15 @@ class Trainer:
 
 
 def _side_by_side(models: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """One flat tensor of zeros, and views of it with the shapes of `models`."""
+    """One flat tensor of zeros, and views of it with the shapes and the strides of `models`.
+
+    The fused AdamW pairs a parameter's numbers with its gradient's by their places in memory.
+    """
     # Each view starts on a multiple of 64 bytes, as the widest loads of every device prefer.
     rooms = [-(-model.numel() // 16) * 16 for model in models]
     flat = models[0].new_zeros(sum(rooms))
     pairs = zip(flat.split(rooms), models, strict=True)
-    return flat, [room[: model.numel()].view_as(model) for room, model in pairs]
+    return flat, [room.as_strided(model.shape, model.stride()) for room, model in pairs]
 
 
 def _load(batch: Tensors, into: Tensors) -> bool:

@@ -81,7 +81,7 @@ def float32_on_any_processor(monkeypatch):
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(
-        training, "StackedSoap", lambda *given, batched: StackedSoap(*given, batched=True)
+        training, "StackedSoap", lambda *given, **_: StackedSoap(*given, batched=True)
     )
 
 
@@ -345,8 +345,11 @@ def test_a_new_process_overrules_nvidias_tf32_and_never_imports_the_compiler():
         from selfplay_common.seam import Head, Layout
         from learner import devices, settings, training
         assert torch.backends.cuda.matmul.allow_tf32
+        cudnn = torch.backends.cudnn
+        assert cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "tf32"
         devices.refuse_tf32()
         assert not torch.backends.cuda.matmul.allow_tf32
+        assert "tf32" not in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
         layout, ones = Layout(1, (Head("value", 1, "tanh"),)), torch.ones(2, 1)
         shape, learner = settings.NetworkSettings(width=8), settings.LearnerSettings()
         trainer = training.Trainer(layout, shape, learner, 0)
@@ -373,6 +376,7 @@ class Driver:
         (None, False, "Found no NVIDIA driver", "libcuda.so.1 cannot be loaded"),
         (None, True, "Found no NVIDIA driver", "which LD_LIBRARY_PATH leaves out"),
         (12040, True, "The NVIDIA driver on your system is too old", "supports CUDA 12.4, and"),
+        (11080, True, "The NVIDIA driver on your system is too old", "CUDA 13 needs 580"),
         (13000, True, "No CUDA GPUs are available", "no GPU is visible"),
         (13000, True, "CUDA error: no kernel image is available", "is sm_61, only for sm_80"),
         (13000, True, "CUDA error: out of memory\nSome advice.", "(CUDA error: out of memory)"),
@@ -399,6 +403,7 @@ def test_each_reason_for_not_using_a_gpu_is_named(
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80"])
     assert cause in devices.gpu_problem() and devices.choose_device("auto").type == "cpu"
+    assert ("cu126" in devices.gpu_problem()) == (driver == 12040 or "kernel" in error)
     with pytest.raises(InputError, match="no CUDA GPU") as refusal:
         devices.choose_device("cuda")
     assert cause in str(refusal.value)

@@ -11,7 +11,7 @@ from learner.learner import Learner, as_tensors
 from learner.settings import LearnerSettings
 from learner.training import Trainer, head_loss
 from selfplay_common.errors import InputError
-from selfplay_common.seam import Head
+from selfplay_common.seam import Batch, Head, Layout
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +83,23 @@ def test_a_learner_trains_on_what_it_fetches(kalah, records):
     learner = Learner(new_trainer(kalah), source(kalah, records))
     early, late = train_for(learner, 1), train_for(learner, learner.trainer.steps + 300)
     assert late.losses["value"] < early.losses["value"]
+
+
+def test_the_most_features_cost_memory_in_proportion_and_are_learnt_from():
+    layout, asked = Layout(16_384, (Head("value", 1, "tanh"),), least_deviation=0.25), []
+    features = np.random.default_rng(0).integers(2, size=(64, layout.inputs)).astype(np.float32)
+
+    def fetch(count):
+        asked.append(count)
+        rows = features[np.arange(count) % 64]
+        return Batch(rows, {"value": rows[:, :1] - 0.5}, {"value": np.ones((count, 1))})
+
+    trainer = Trainer(layout, SMALL, LearnerSettings(device="cpu", batch=64), 0)
+    learner = Learner(trainer, fetch)
+    early, late = (learner.train(np.inf, lambda: 0, last).losses["value"] for last in (25, 40))
+    assert late < early / 5 and max(asked) * features[0].nbytes <= 2**25
+    stored = sum(array.size for array in trainer.state().values())
+    assert stored < 5 * sum(parameter.numel() for parameter in trainer.network.parameters())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -16,15 +16,16 @@ def one_thread():
     torch.set_num_threads(1)
 
 
-def plain_soap(matrix, gradients, rates, decay, ridge_share=0):
+def plain_soap(matrix, gradients, rates, decay, ridge_share=0, sides=2):
     """Algorithms 3 and 4 of the paper in float64, with Adam's mean unrotated, as it is there."""
     first = gradients[0]
     covariances = [0.01 * first @ first.T, 0.01 * first.T @ first]
     bases = [np.linalg.eigh(covariance)[1][:, ::-1] for covariance in covariances]
+    bases[sides:] = [np.eye(len(basis)) for basis in bases[sides:]]
     mean, square = np.zeros_like(matrix), np.zeros_like(matrix)
     for step in range(1, len(gradients)):
         gradient = gradients[step]
-        for side, factor in enumerate((gradient, gradient.T)):
+        for side, factor in enumerate((gradient, gradient.T)[:sides]):
             if step <= 20 or step % 4 == 0:
                 kept = 0.99 if step <= 20 else 0.99**4
                 covariances[side] = kept * covariances[side] + (1 - kept) * factor @ factor.T
@@ -45,20 +46,41 @@ def plain_soap(matrix, gradients, rates, decay, ridge_share=0):
 def test_soap_moves_each_matrix_as_the_plain_version_does(batched):
     # Nearly square, or the first covariance would leave some of its eigenvectors to chance.
     rng, shapes, steps = np.random.default_rng(0), [(6, 6), (5, 4), (6, 6), (4, 5), (6, 6)], 65
+    shapes += [(5, 30), (5, 30)]  # These are too long to have a right basis.
     starts = [rng.normal(size=shape) for shape in shapes]
     gradients = [rng.normal(size=(steps, *shape)) * rng.uniform(0.1, 3, shape) for shape in shapes]
     rates = rng.uniform(0, 0.02, steps)
     matrices = [torch.nn.Parameter(torch.tensor(start).float()) for start in starts]
-    soap = StackedSoap(matrices, 0, 0.3, batched=batched)
+    soap = StackedSoap(matrices, 0, 0.3, batched=batched, most_columns=6)
     for step in range(steps):
         for matrix, series in zip(matrices, gradients, strict=True):
             matrix.grad = torch.tensor(series[step]).float()
         soap.rate.fill_(rates[step])
         soap.step()
     for matrix, start, series in zip(matrices, starts, gradients, strict=True):
-        expected = plain_soap(start, series, rates, 0.3, RIDGE * batched)
+        expected = plain_soap(start, series, rates, 0.3, RIDGE * batched, 1 + (start.shape[1] <= 6))
         assert np.abs(expected - start).max() > 0.1
         np.testing.assert_allclose(matrix.detach(), expected, atol=1e-4)
+
+
+def test_moments_that_were_saved_in_a_right_basis_resume_without_one():
+    gradients = np.random.default_rng(0).normal(size=(200, 4, 12)) * np.geomspace(0.1, 3, 12)
+    matrix = torch.nn.Parameter(torch.zeros(4, 12))
+    before, after = (StackedSoap([matrix], 0.01, 0, most_columns=most) for most in (12, 11))
+    for gradient in gradients:
+        matrix.grad = torch.tensor(gradient).float()
+        before.step()
+    after.restore(before.moments())
+    (found,) = after.moments()
+    rotated = found["left"].numpy().T @ gradients[1:]
+    ages = np.arange(len(rotated))[::-1]
+    mean, square = (
+        np.tensordot((1 - b) * b**ages, rotated**n, 1) for n, b in [(1, 0.95), (2, 0.99)]
+    )
+    assert "right" not in found and found["step"] == len(rotated)
+    np.testing.assert_allclose(found["mean"], mean, atol=1e-4)
+    # A variance cannot be turned exactly. Those of the columns span a factor of 900.
+    np.testing.assert_allclose(found["square"].sum(0), square.sum(0), rtol=0.5, atol=0.05)
 
 
 def test_soap_serves_as_a_torch_optimiser_with_a_schedule_and_a_state_dict():

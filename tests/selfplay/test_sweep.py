@@ -93,9 +93,8 @@ def test_a_killed_sweep_leaves_no_password_and_its_folders_are_cleared(
 ):
     script = f"""if True:
         import selfplay
-        selfplay.sweep(
-            "smoke", vary={{"gate.probes": [100, 200]}}, seeds=1, run_dir="s", overrides={TINY[1::2]}
-        )
+        vary = {{"gate.probes": [100, 200]}}
+        selfplay.sweep("smoke", vary=vary, seeds=1, run_dir="s", overrides={TINY[1::2]})
     """
     store = "--workers", "1", "--backend-store-uri", "sqlite:///server.db"
     with mlflow_serving("server", *store, cwd=tmp_path) as address:

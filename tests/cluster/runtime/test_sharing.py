@@ -113,12 +113,13 @@ class TestShares:
     def test_replicas_that_were_not_asked_to_spread_share_a_node_and_its_loopback(self, cluster):
         live = cluster.train("together", learner__replicas=4)
         assert live.goes_on()["replicas"] == 3 and "4 replicas need learner.multi" in live.output
-        (replicas,) = filter(None, (actors(node.processes(), "Learner") for node in cluster.nodes))
-        for replica in replicas:
-            listening = [one.laddr for one in replica.net_connections() if one.status == "LISTEN"]
+        (node,) = (node for node in cluster.nodes if actors(node.processes(), "Learner"))
+        sockets = node.run("ss", "-Htlnp").stdout.splitlines()
+        for replica in actors(node.processes(), "Learner"):
+            places = [line.split()[3] for line in sockets if f"pid={replica.pid}," in line]
             # The one other port is Ray's own, from its range for workers.
-            (rays,) = (port for address, port in listening if address != "127.0.0.1")
-            assert len(listening) > 1 and 10002 <= rays <= 19999
+            (rays,) = (place for place in places if not place.startswith("127.0.0.1:"))
+            assert len(places) > 1 and 10002 <= int(rays.rpartition(":")[2]) <= 19999
 
 
 class TestAutoscaler:
