@@ -9,6 +9,8 @@ from selfplay_common.settings import Settings
 DEFAULT_KEEP, MOST_PLIES = 10, 2
 CUBE_PLIES = 2
 """A cube decision searches one board, so it can afford the look-ahead that a play cannot."""
+GNUBG_BEAVERS = 3
+"""The beavers and raccoons that GNU Backgammon allows after a double, by default."""
 
 
 class BackgammonSettings(Settings):

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from backgammon.cube.analyst import Analyst
+from backgammon.cube.stakes import CUBELESS
 from backgammon.engine.lines import board_numbers
 from backgammon.engine.rules import played
 from backgammon.engine.search import Engine
@@ -35,7 +36,7 @@ Row = dict[str, Any]
 
 def play_loss(analyst: Analyst, row: Row) -> dict[str, float]:
     now = read_situation(row["id"])
-    best = analyst.plays(now.board, np.array(now.dice), now.stakes).codes[:1]
+    best = analyst.plays(now.board, np.array(now.dice), CUBELESS).codes[:1]
     (after,) = board_numbers(played(now.board[None], best), now.turn.sides, True).tolist()
     (chosen,) = (play for play in row["plays"] if play["after"] == after)
     return {"plays": row["plays"][0]["equity"] - chosen["equity"]}

@@ -1,9 +1,14 @@
 """Standard input, a line at a time: boards to answer, and a player's moves."""
 
+import codecs
+import io
+import os
+import select
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from itertools import count
 
 from selfplay_common.errors import InputError, RunError
@@ -13,19 +18,40 @@ Ask = Callable[[str], str]
 """Shows a prompt and gives a line, or "" at the end of the input."""
 
 
-@contextmanager
-def _lines() -> Iterator[Callable[[], str]]:
+class Silence(Enum):
+    """The seconds for which no input has come."""
+
+    BRIEF = 0
+    LONG = 1
+
+
+def arriving() -> Iterator[str | Silence]:
+    """The lines of standard input without their ends, and each silence between them."""
     if sys.stdin is None:
         raise InputError("standard input is closed, so there is nothing to read")
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as file:
+    return _arriving(sys.stdin.fileno())
 
-        def read() -> str:
-            line = file.readline(LINE_LIMIT + 1)
-            if len(line.removesuffix("\n")) > LINE_LIMIT:
+
+def _arriving(descriptor: int) -> Iterator[str | Silence]:
+    # A buffered file cannot say whether it already holds another line, so none is used.
+    utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
+    decoder, rest, data = io.IncrementalNewlineDecoder(utf8, translate=True), "", None
+    while data != b"":
+        yield from (one for one in Silence if not select.select([descriptor], [], [], one.value)[0])
+        data = os.read(descriptor, 2**16)
+        *lines, rest = (rest + decoder.decode(data, final=not data)).split("\n")
+        if len(rest) > LINE_LIMIT or (rest and not data):
+            lines.append(rest)
+        for line in lines:
+            if len(line) > LINE_LIMIT:
                 raise InputError(f"longer than the limit of {LINE_LIMIT} characters")
-            return line
+            yield line
 
-        yield read
+
+@contextmanager
+def _lines() -> Iterator[Callable[[], str]]:
+    lines = (f"{line}\n" for line in arriving() if isinstance(line, str))
+    yield lambda: next(lines, "")
 
 
 def end_on_ctrl_c() -> None:

@@ -33,11 +33,8 @@ class Ranking(NamedTuple):
     """Some plays of one roll, best first, from the side that makes them."""
 
     codes: Codes
-    outcomes: Floats
-    """(n, 6), if the game is played to its end for money."""
     scores: Worths
-    """For money the cubeless equity. In a match, the worth with the cube, `normalised`."""
-    match_chances: Worths | None
+    """The worth of each with the cube, `normalised`. Without a cube, for money, it is cubeless."""
 
 
 class CubeEquities(NamedTuple):
@@ -46,11 +43,14 @@ class CubeEquities(NamedTuple):
     no_double: float
     double_take: float | None
     """None if the side on roll cannot double."""
+    may_beaver: bool = False
 
     @property
     def doubling(self) -> float:
         """The equity of a double that gets the right answer."""
-        return -np.inf if self.double_take is None else min(self.double_take, 1)
+        if self.double_take is None:
+            return -np.inf
+        return min(2 * self.double_take if self.beaver else self.double_take, 1)
 
     @property
     def double(self) -> bool:
@@ -60,6 +60,19 @@ class CubeEquities(NamedTuple):
     @property
     def take(self) -> bool:
         return self.double_take is None or self.double_take < 1
+
+    @property
+    def beaver(self) -> bool:
+        return self.may_beaver and self.double_take is not None and self.double_take < 0
+
+    def answers(self, beavers: int = 0) -> dict[str, float]:
+        """The equity of each answer to a double, for the side that gives it.
+
+        After an odd number of `beavers`, that side is the doubler. The cube stays with the other.
+        """
+        assert self.double_take is not None
+        take = self.double_take if beavers % 2 else -self.double_take
+        return {"pass": -1, "take": take, "beaver": 2 * min(take, 1)}  # A beaver may be passed too.
 
 
 @dataclass(frozen=True)
@@ -77,7 +90,7 @@ class Analyst:
             codes = self.engine.shortlist(board[None], plays, max(self.keep, least)).codes
             for plies, sieve in enumerate(SIEVES[: self.plies]):
                 if len(codes) > least:
-                    codes, _, scores, _ = self._ranked(board, codes, stakes, plies)
+                    codes, scores = self._ranked(board, codes, stakes, plies)
                     codes = codes[: max(least, int((scores >= scores[0] - sieve).sum()))]
         if including and including not in codes:
             codes = np.append(codes, np.uint32(including))
@@ -85,26 +98,29 @@ class Analyst:
 
     def _ranked(self, board: Boards, codes: Codes, stakes: Stakes, plies: int) -> Ranking:
         boards, plays = board[None], Plays(np.array([0, len(codes)]), codes)
-        outcomes = self.engine.after(boards, plays, plies, self.keep)
-        scores, chances = equities(outcomes).astype(np.float64), None
-        if stakes.length:
-            replies = results(boards, plays, turn=True)
-            worths = -self._deciding(replies, [stakes.turned()], plies)[0]
-            scores, chances = normalised(worths, stakes), (1 + worths) / 2
-        # Where the score makes plays equal, the one that is better for money looks the most sane.
-        order = np.lexsort((-equities(outcomes), -scores.round(6)))
-        ranked_chances = None if chances is None else chances[order]
-        return Ranking(codes[order], outcomes[order], scores[order], ranked_chances)
+        worths = -self._deciding(results(boards, plays, turn=True), [stakes.turned()], plies)[0]
+        scores, for_money = normalised(worths, stakes), np.zeros(len(codes))
+        # Where the cube or the score makes plays equal, the best without them looks the most sane.
+        if (tied := np.isclose(scores, scores[:, None], 0, _TIE).sum(axis=1) > 1).any():
+            for_money[tied] = equities(self.outcomes(board, codes[tied], plies))
+        order = np.lexsort((-for_money, -scores.round(6)))
+        return Ranking(codes[order], scores[order])
+
+    def outcomes(self, board: Boards, codes: Codes, plies: int) -> Floats:
+        """(plays, 6): the chances after each play, if the game is played to its end for money."""
+        return self.engine.after(
+            board[None], Plays(np.array([0, len(codes)]), codes), plies, self.keep
+        )
 
     def cube(self, board: Boards, stakes: Stakes, *, offered: bool = False) -> CubeEquities:
         """With `offered`, the double is valued even if it is one that nobody should make."""
         cubes = [stakes, stakes.doubled()] if offered or stakes.may_double else [stakes]
         held, *taken = normalised(self._holding(board[None], cubes, self.plies)[:, 0], stakes)
-        return CubeEquities(float(held), float(taken[0]) if taken else None)
+        return CubeEquities(float(held), float(taken[0]) if taken else None, stakes.may_beaver)
 
-    def match_chance(self, board: Boards, stakes: Stakes) -> float:
-        """The chance that the side about to roll, or to double, wins the match."""
-        return float(1 + self._deciding(board[None], [stakes], self.plies)[0, 0]) / 2
+    def before_the_roll(self, board: Boards, stakes: Stakes) -> float:
+        """The worth to the side about to roll, or to double, `normalised`."""
+        return float(normalised(self._deciding(board[None], [stakes], self.plies), stakes)[0, 0])
 
     def _deciding(self, boards: Boards, cubes: list[Stakes], plies: int) -> Worths:
         """(cubes, boards): the worth to the side on roll, before its cube decision."""

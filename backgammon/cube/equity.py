@@ -56,6 +56,12 @@ def normalised(worths: Worths, stakes: Stakes) -> Worths:
     return np.asarray((2 * worths - win - loss) / (win - loss))
 
 
+def chance_of_match(score: float, stakes: Stakes) -> float:
+    """The chance to win the match that a `normalised` worth stands for."""
+    win, loss = payoffs(stakes)[[WIN, LOSE]]
+    return float(2 + win + loss + score * (win - loss)) / 4
+
+
 @cache
 def match_chance(own: int, other: int, crawford: bool = False) -> float:
     """The match equity table: the chance to win before a game, by the points that each side needs.
@@ -76,6 +82,8 @@ def match_chance(own: int, other: int, crawford: bool = False) -> float:
 
 def decided(no_double: Worths, double_take: Worths, stakes: Stakes) -> Worths:
     """The worth when both sides make the right cube decision."""
+    if stakes.may_beaver:
+        double_take = np.minimum(double_take, 2 * double_take)
     return np.asarray(np.maximum(no_double, double_take.clip(max=payoffs(stakes)[WIN])))
 
 

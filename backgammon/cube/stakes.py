@@ -6,7 +6,7 @@ from typing import Self
 from selfplay_common.errors import InputError
 
 OWN, CENTRED, THEIRS = 1, 0, -1
-LONGEST_MATCH, LARGEST_CUBE = 64, 4096
+LONGEST_MATCH, LARGEST_CUBE, USUAL_LIMIT = 64, 4096, 1024
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Stakes:
     """Whether this is the first game at match point, in which nobody may double."""
     jacoby: bool = False
     """Whether, in a money game, gammons count only after a double."""
+    beavers: bool = False
+    """Whether, in a money game, a side that is doubled may redouble at once and keep the cube."""
+    limit: int = USUAL_LIMIT
+    """The highest value that the cube may be turned to. A game without a cube has 1."""
 
     def checked(self) -> Self:
         """The same stakes, or InputError if no game has them."""
@@ -31,12 +35,16 @@ class Stakes:
         if not 1 <= self.cube <= LARGEST_CUBE or self.cube.bit_count() != 1:
             raise InputError(f"the cube is {self.cube}, expected 1, 2, 4 or up to {LARGEST_CUBE}")
         if not self.length:
-            return replace(self, score=(0, 0), crawford=False)
+            return replace(self, score=(0, 0), crawford=False, jacoby=self.jacoby and self.has_cube)
         if not 0 <= min(self.score) <= max(self.score) < self.length:
             own, other = self.score
             raise InputError(f"no game of a match to {self.length} has the score {own}-{other}")
         crawford = self.crawford and self.at_match_point and self.cube == 1
-        return replace(self, crawford=crawford, jacoby=False)
+        return replace(self, crawford=crawford, jacoby=False, beavers=False)
+
+    @property
+    def has_cube(self) -> bool:
+        return self.limit > 1
 
     @property
     def at_match_point(self) -> bool:
@@ -45,12 +53,17 @@ class Stakes:
     @property
     def cube_is_alive(self) -> bool:
         """Whether the side on roll, if it had the cube, could gain anything by turning it."""
-        needed = self.length - self.score[0] if self.length else LARGEST_CUBE
-        return not self.crawford and self.cube < needed
+        needed = self.length - self.score[0] if self.length else self.limit
+        return not self.crawford and self.cube < needed and 2 * self.cube <= self.limit
 
     @property
     def may_double(self) -> bool:
         return self.owner != THEIRS and self.cube_is_alive
+
+    @property
+    def may_beaver(self) -> bool:
+        """Whether a double at these stakes may be answered with a beaver."""
+        return self.beavers and 4 * self.cube <= self.limit
 
     def turned(self) -> Self:
         """The stakes as the other side sees them."""
@@ -69,9 +82,13 @@ class Stakes:
     def __str__(self) -> str:
         owner = {OWN: "X owns it", CENTRED: "in the centre", THEIRS: "O owns it"}[self.owner]
         cube = "Crawford game" if self.crawford else f"cube {self.cube}, {owner}"
+        if self.limit != USUAL_LIMIT:
+            cube = f"{cube}, limit {self.limit}" if self.has_cube else "no cube"
         if not self.length:
-            return f"Money game, {cube}" + ", Jacoby rule" * self.jacoby
+            return (
+                f"Money game, {cube}" + ", Jacoby rule" * self.jacoby + ", beavers" * self.beavers
+            )
         return f"Match to {self.length}, X has {self.score[0]} and O has {self.score[1]}, {cube}"
 
 
-MONEY = Stakes()
+MONEY, CUBELESS = Stakes(), Stakes(limit=1)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from backgammon.cube.stakes import Stakes
+from backgammon.cube.stakes import USUAL_LIMIT, Stakes
 from backgammon.engine.written import read_hops
 from backgammon.importing.transcript import Game, Match, Roll
 from backgammon.playing.ids import lettered_board
@@ -11,7 +11,8 @@ from selfplay_common.errors import InputError
 
 _HEADING = re.compile(
     r"game\s+(?P<game>[0-9]{1,6})$|(?P<length>[0-9]{1,6})[\s-]+points?\s+match"
-    r'|;\s*\[(?P<tag>variation|jacoby|crawford|cubelimit|match ?length)\s+"(?P<value>[^"]*)'
+    r"|;\s*\[(?P<tag>variation|jacoby|beaver|crawford|cubelimit|match ?length)"
+    r'\s+"(?P<value>[^"]*)'
 )
 _SCORES = re.compile(r"(?!;)(.{0,80}?):\s*([0-9]{1,6})\s(.{0,160}?):\s*([0-9]{1,6})(?:\s.*)?")
 _SET_POSITION = re.compile(
@@ -69,9 +70,15 @@ class _Reader:
 
     def _begin(self) -> Game:
         tags = self._tags
-        crawford, jacoby = tags.get("crawford") != "off", tags.get("jacoby") == "on"
-        stakes = Stakes(length=self._length, crawford=crawford, jacoby=jacoby)
-        self._game, self._last_move = Game(stakes=stakes, has_cube=tags.get("cubelimit") != "1"), 0
+        limit = re.fullmatch("[1-9][0-9]{0,5}", tags.get("cubelimit", ""))
+        stakes = Stakes(
+            length=self._length,
+            crawford=tags.get("crawford") != "off",
+            jacoby=tags.get("jacoby") == "on",
+            beavers=tags.get("beaver") == "on",
+            limit=int(limit[0]) if limit else USUAL_LIMIT,
+        )
+        self._game, self._last_move = Game(stakes=stakes), 0
         self.matches[-1].append(self._game)
         return self._game
 
@@ -104,10 +111,13 @@ class _Reader:
 
 
 def _keep_one_crawford_game(match: Match) -> None:
-    """The rule applies to the first game at match point, unless somebody doubles in it."""
-    first = next((game for game in match if game.stakes.at_match_point), None)
+    """The rule applies to the first game at match point, unless somebody doubles in it.
+
+    If that game is abandoned, it applies again to the next, which has the same score.
+    """
+    first = next((game.stakes.score for game in match if game.stakes.at_match_point), None)
     for game in match:
-        if game is not first or any(one.action == "double" for one in game.cube_actions):
+        if game.stakes.score != first or any(one.action == "double" for one in game.cube_actions):
             game.stakes = replace(game.stakes, crawford=False)
 
 

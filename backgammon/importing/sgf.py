@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from backgammon.cube.stakes import CENTRED, LARGEST_CUBE, OWN, THEIRS, USUAL_LIMIT
 from backgammon.engine.rules import BAR, OFF
 from backgammon.engine.written import packed
 from backgammon.importing.transcript import Game, Match, Roll
@@ -11,6 +12,8 @@ from backgammon.importing.transcript import Game, Match, Roll
 _TOKEN = re.compile(r"[()]|([A-Z]++)\s*+|\[((?:[^\]\\]++|\\.)*+)(\]?)", re.DOTALL)
 _PLAY = re.compile(r"([1-6])([1-6])((?:[a-y][a-xz]){0,4})")
 _CUBE = {"double", "take", "drop", "beaver", "raccoon"}
+_CUBE_VALUES = {str(2**power) for power in range(LARGEST_CUBE.bit_length())}
+_OWNERS = {"w": OWN, "c": CENTRED, "b": THEIRS}
 _LETTERS = "abcdefghijklmnopqrstuvwx"
 _POINTS = {
     colour: {"y": BAR, "z": OFF} | dict(zip(letters, range(1, BAR), strict=True))
@@ -40,6 +43,8 @@ def read_sgf(text: str) -> list[Match]:
             game.unplayed_rolls = int(not game.fault)
         elif name in ("MI", "RU", "PW", "PB"):
             _read_heading(name, value, game)
+        elif name in ("CV", "CO", "CP"):
+            _read_cube(line, name, value.lower(), game)
         elif name in _POINTS and value in _CUBE:
             game.add_cube(line, value)
         elif name in _POINTS:
@@ -56,12 +61,25 @@ def _read_heading(name: str, value: str, game: Game) -> None:
     if name in ("PW", "PB"):
         game.names = (value, game.names[1]) if name == "PW" else (game.names[0], value)
     elif name == "RU":
-        game.stakes = replace(stakes, crawford="CrawfordGame" in value, jacoby="Jacoby" in value)
-        game.has_cube = "NoCube" not in value
+        crawford, jacoby = "CrawfordGame" in value, "Jacoby" in value
+        limit = 1 if "NoCube" in value else USUAL_LIMIT
+        game.stakes = replace(stakes, crawford=crawford, jacoby=jacoby, limit=limit)
     elif fact := re.fullmatch(r"(length|ws|bs):([0-9]{1,6})", value):
         facts = {"length": stakes.length, "ws": white, "bs": black, fact[1]: int(fact[2])}
         game.stakes = replace(stakes, length=facts["length"], score=(facts["ws"], facts["bs"]))
         game.has_score = True
+
+
+def _read_cube(line: int, name: str, value: str, game: Game) -> None:
+    """The standard gives the owner as CO, and GNU Backgammon as CP, which is also copyright."""
+    if name == "CV" and value in _CUBE_VALUES:
+        game.set_cube(cube=int(value))
+    elif name == "CV":
+        game.stop(line, f"the cube is set to {value!r:.20}, which is no value of a cube")
+    elif value in _OWNERS:
+        game.set_cube(owner=_OWNERS[value])
+    elif (name, value) == ("CO", "n") and not game.stakes.crawford:
+        game.stakes = replace(game.stakes, limit=1)
 
 
 def _main_lines(text: str) -> Iterator[tuple[int, str, str]]:

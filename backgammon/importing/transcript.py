@@ -51,9 +51,10 @@ class Game:
     stakes: Stakes = MONEY
     """From player 0's side."""
     has_score: bool = False
-    has_cube: bool = True
     names: tuple[str, str] = ("", "")
     cube_actions: list[CubeAction] = field(default_factory=list)
+    cube_settings: dict[int, dict[str, int]] = field(default_factory=dict)
+    """By the number of rolls before, the `cube` and `owner` of `stakes` that the file sets then."""
     _gap: int = 0
 
     def add(self, roll: Roll) -> None:
@@ -70,6 +71,10 @@ class Game:
         action = next((_CUBE_WORDS[stem] for stem in _CUBE_WORDS if word.startswith(stem)), None)
         if action and not (self.fault or self._gap):
             self.cube_actions.append(CubeAction(line, len(self.rolls), action))
+
+    def set_cube(self, **settings: int) -> None:
+        if not self.fault:
+            self.cube_settings.setdefault(len(self.rolls), {}).update(settings)
 
     def add_gap(self, line: int, rolled: bool) -> None:
         """Note a turn whose play is not given. That does no harm only at the end of a game."""

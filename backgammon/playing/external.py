@@ -3,22 +3,39 @@
 import socketserver
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from backgammon.cube.analyst import Analyst
+from backgammon.cube.stakes import THEIRS, USUAL_LIMIT
 from backgammon.engine.notation import step_notation
 from backgammon.engine.plays import Codes
 from backgammon.engine.rules import BAR, START, legal_plays, pips, turned
 from backgammon.engine.steps import lengths
-from backgammon.playing.ids import Situation, read_situation
+from backgammon.playing.ids import Situation, read_fibs
 from backgammon.policies import Policy
+from backgammon.settings import GNUBG_BEAVERS
 from selfplay_common.console import LINE_LIMIT
 from selfplay_common.errors import InputError
 
 _LONGEST_OPENING = 11
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The settings of GNU Backgammon that its protocol does not send, at their defaults."""
+
+    cube: bool = True
+    jacoby: bool = True
+    beavers: int = GNUBG_BEAVERS
+    """The most beavers and raccoons that may follow one double."""
+
+    def applied(self, now: Situation) -> Situation:
+        limit = USUAL_LIMIT if self.cube else 1
+        stakes = replace(now.stakes, jacoby=self.jacoby, beavers=self.beavers > 0, limit=limit)
+        return replace(now, stakes=stakes.checked())
 
 
 class Opinions(Protocol):
@@ -27,7 +44,8 @@ class Opinions(Protocol):
 
     def doubles(self, now: Situation) -> bool: ...
 
-    def takes(self, now: Situation) -> bool: ...
+    def answers(self, now: Situation, beavers: int) -> dict[str, float]:
+        """As `CubeEquities.answers`."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +58,8 @@ class Searching:
     def doubles(self, now: Situation) -> bool:
         return now.stakes.may_double and self.analyst.cube(now.board, now.stakes).double
 
-    def takes(self, now: Situation) -> bool:
-        return self.analyst.cube(now.board, now.stakes, offered=True).take
+    def answers(self, now: Situation, beavers: int) -> dict[str, float]:
+        return self.analyst.cube(now.board, now.stakes, offered=True).answers(beavers)
 
 
 @dataclass(frozen=True)
@@ -57,13 +75,16 @@ class Imitating:
     def doubles(self, now: Situation) -> bool:
         return False
 
-    def takes(self, now: Situation) -> bool:
-        return True
+    def answers(self, now: Situation, beavers: int) -> dict[str, float]:
+        return {"take": 0}
 
 
-def reply(opinions: Opinions, now: Situation) -> str:
+def reply(opinions: Opinions, now: Situation, beavers: int, most_beavers: int) -> str:
     if now.doubled:
-        return "take" if opinions.takes(now) else "drop"
+        equities = opinions.answers(now, beavers)
+        if beavers >= most_beavers or not now.stakes.may_beaver:
+            equities.pop("beaver", None)
+        return max(equities, key=equities.__getitem__).replace("pass", "drop")
     if not any(now.dice):
         return "double" if opinions.doubles(now) else "roll"
     # A last checker may come off with one die here, but gnubg wants both used if they can be.
@@ -84,10 +105,16 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(
-        self, host: str, port: int, latest: Callable[[], Opinions], warn: Callable[[str], None]
+        self,
+        host: str,
+        port: int,
+        latest: Callable[[], Opinions],
+        warn: Callable[[str], None],
+        rules: Rules | None = None,
     ) -> None:
         super().__init__((host, port), _Seat)
         self.latest, self.warn, self.turn = latest, warn, threading.Lock()
+        self.rules = rules or Rules()
 
 
 class _Seat(socketserver.StreamRequestHandler):
@@ -104,12 +131,19 @@ class _Seat(socketserver.StreamRequestHandler):
             pass
 
     def _answer(self) -> None:
-        opinions = None
+        opinions, rules, answer, beavers = None, self.server.rules, "", 0
         while line := self.rfile.readline(LINE_LIMIT):
             if text := line.decode(errors="replace").strip("\0 \r\n"):
-                now = read_situation(text)
+                now = rules.applied(read_fibs(text, from_gnubg=True))
+                now.turn.in_play()
+                # A beaver and a raccoon both come as a double of a cube that is not the doubler's.
+                # Only this seat's last answer tells which of the two players is being asked.
+                if now.doubled and now.stakes.owner == THEIRS:
+                    beavers = beavers + 2 if answer == "beaver" else 1
+                else:
+                    beavers = 0
                 with self.server.turn:  # A network has one set of buffers.
                     if opinions is None or begins_a_game(now):
                         opinions = self.server.latest()
-                    answer = reply(opinions, now)
+                    answer = reply(opinions, now, beavers, rules.beavers)
                 self.wfile.write(f"{answer}\n".encode())

@@ -29,7 +29,6 @@ class GameInPlay:
     """From the side on roll."""
     first: int
     """The player, 0 or 1, who had the opening roll."""
-    has_cube: bool = True
     stage: Literal["cube", "answer", "play", "over"] = "play"
     entries: tuple[str, ...] = ()
     """What the players have done in turn, as a match file writes it."""
@@ -85,7 +84,7 @@ class GameInPlay:
         if finished(position["board"])[0]:
             lost = int(losses(position["board"])[0]) * self.stakes.cube
             return replace(game, stage="over", points=-lost)
-        return replace(game, stage="cube" if self.has_cube and game.stakes.may_double else "play")
+        return replace(game, stage="cube" if game.stakes.may_double else "play")
 
     @property
     def winner(self) -> int:
@@ -100,8 +99,12 @@ class GameInPlay:
 
 def match_text(games: Sequence[GameInPlay], names: tuple[str, str]) -> str:
     """Jellyfish's format, which GNU Backgammon and eXtreme Gammon import. A money session is 0."""
-    lines = ['; [CubeLimit "1"]'] * (not games[0].has_cube)
-    lines.append(f" {games[0].stakes.length} point match")
+    stakes = games[0].stakes
+    rules = (
+        {"Crawford": True} if stakes.length else {"Jacoby": stakes.jacoby, "Beaver": stakes.beavers}
+    )
+    lines = [f'; [{rule} "{"On" if is_on else "Off"}"]' for rule, is_on in rules.items()]
+    lines += [f'; [CubeLimit "{stakes.limit}"]', "", f" {stakes.length} point match"]
     for number, game in enumerate(games, start=1):
         left, right = map("{} : {}".format, names, game.stakes_of(0).score)
         lines += ["", f" Game {number}", f" {left:{_COLUMN + 6}}{right}", *_move_lines(game)]

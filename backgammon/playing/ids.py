@@ -1,7 +1,7 @@
-"""Positions as players paste them: XGIDs, GNU Backgammon's IDs, FIBS boards and lines of numbers.
+"""Reading and writing XGIDs, GNU Backgammon's IDs, OGIDs, FIBS boards and lines of numbers.
 
-Black is GNU Backgammon's player 1, an XGID's capitals, and the side of a FIBS board that moves
-from 24 down to 1.
+Black is GNU Backgammon's player 1, an XGID's capitals, an OGID's second list of checkers, and the
+side of a FIBS board that moves from 24 down to 1.
 """
 
 import re
@@ -14,16 +14,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from backgammon.cube.stakes import CENTRED, MONEY, Stakes
+from backgammon.cube.stakes import CENTRED, CUBELESS, MONEY, OWN, THEIRS, USUAL_LIMIT, Stakes
 from backgammon.engine.lines import BLACK, WHITE, Turns, from_lines, parse_line, to_lines
 from backgammon.engine.rules import BAR, CELLS, CHECKERS, OFF, THEIR_BAR, THEIR_OFF, Boards, turned
+from backgammon.playing.pasted import NO_POSITION, Notation, Written, positions_in
 from selfplay_common.errors import InputError
-from selfplay_common.numbers import PLAIN, whole_number
+from selfplay_common.numbers import whole_number
 
 _LETTERS = "ponmlkjihgfedcba-ABCDEFGHIJKLMNOP"
-_XGID = re.compile(r"xgid\s*[=:]?\s*(?P<named>\S*)|^(?P<bare>[a-p-]{26}:\S*)", re.IGNORECASE)
-_GNU_LABEL = re.compile(r"gnu ?(?:bg|backgammon)(?: ?id)?|(?:position|match) ?id", re.IGNORECASE)
-_GNU_WORD = re.compile(r"[A-Za-z0-9+/]+")
+_OGID = re.compile(
+    r"(?P<white>[0-9A-Q]*):(?P<black>[0-9A-Q]*):(?P<owner>[WBND?])(?P<cube>[0-9]{1,2})"
+    r"(?P<action>[NOTP])(:(?P<dice>[0-6]{2})?(:(?P<colour>[WB])?(:(?P<state>[A-Z]*)"
+    r"(:(?P<white_score>[0-9]{0,4})(:(?P<black_score>[0-9]{0,4})"
+    r"(:(?P<length>[0-9]{0,4})(?P<rule>[CLG]?)[0-9]*(:-?[0-9]*(:(?P<checkers>[0-9]*))?)?)?)?)?)?)?)?"
+)
+_OGID_POINTS = "0123456789ABCDEFGHIJKLMNOP"
+"""From White's bar to Black's. A Q is a checker that is off."""
 _FIBS_FIELDS, _UNLIMITED = 53, 9999
 _MATCH_ID = {
     **{"cube": 4, "owner": 2, "mover": 1, "crawford": 1, "state": 3, "decider": 1, "doubled": 1},
@@ -43,17 +49,29 @@ class Situation:
     stakes: Stakes = MONEY
     doubled: bool = False
     """Whether the side on roll has doubled, and waits for the answer."""
+    is_bare: bool = False
+    """Whether it came from a line of numbers, which has no cube."""
 
     @classmethod
     def of(cls, turns: Turns) -> Self:
         if len(turns.boards) != 1:
             raise InputError(f"expected one position, not {len(turns.boards)}")
-        return cls(turns.boards[0], tuple(turns.dice[0].tolist()), int(turns.sides[0]))
+        return cls(
+            turns.boards[0], tuple(turns.dice[0].tolist()), int(turns.sides[0]), is_bare=True
+        )
+
+    @property
+    def stakes_of_plays(self) -> Stakes:
+        return CUBELESS if self.is_bare else self.stakes
 
     @property
     def turn(self) -> Turns:
         dice, sides = np.array([self.dice], np.uint8), np.array([self.side], np.int8)
         return Turns(self.board[None], dice, sides)
+
+    def repeats(self, other: "Situation") -> bool:
+        """Whether the board and the roll are the same. Notations differ in what else they hold."""
+        return np.array_equal(self.board, other.board) and sorted(self.dice) == sorted(other.dice)
 
     def owning(self) -> Self:
         """The same, if the side on roll had taken a cube that is in the centre."""
@@ -94,11 +112,12 @@ class Situation:
     def xgid(self) -> str:
         board, stakes = self.seen_by(BLACK)
         counts = [-int(board[THEIR_BAR]), *board[1 : BAR + 1].tolist()]
+        rules = (stakes.crawford or stakes.jacoby) + 2 * stakes.beavers
         fields = (
             "".join(_LETTERS[count + 16] for count in counts),
             *(stakes.cube.bit_length() - 1, stakes.owner, -self.side),
             "D" if self.doubled else f"{max(self.dice)}{min(self.dice)}",
-            *(*stakes.score, int(stakes.crawford or stakes.jacoby), stakes.length, 10),
+            *(*stakes.score, rules, stakes.length, stakes.limit.bit_length() - 1),
         )
         return "XGID=" + ":".join(map(str, fields))
 
@@ -106,15 +125,27 @@ class Situation:
 def read_situation(position: str | ArrayLike, black_first: bool = False) -> Situation:
     """One unfinished position, in any notation. `black_first` is for a line of numbers."""
     if not isinstance(position, str):
-        found = Situation.of(from_lines(position, black_first))
-    elif (text := position.translate(PLAIN).strip(" \t\r\n,;")).lower().startswith("board:"):
-        found = _from_fibs(text.split(":"))
-    elif xgid := _XGID.search(text):
-        found = _from_xgid((xgid["bare"] or xgid["named"]).split(":"))
-    elif re.search("[A-DF-Za-df-z]", text) and len(words := _gnu_words(text)) <= 2:
-        found = _from_gnu(words)
-    else:
-        found = Situation.of(parse_line(position, black_first))
+        return Situation.of(from_lines(position, black_first).in_play())
+    found = [read_written(written, black_first) for written in positions_in(position)]
+    if not all(map(found[0].repeats, found)):
+        raise InputError(f"expected one position, not {len(found)}")
+    return found[0]
+
+
+def read_written(written: Written, black_first: bool = False) -> Situation:
+    match written.notation:
+        case Notation.NUMBERS:
+            found = Situation.of(parse_line(written.text, black_first))
+        case Notation.FIBS:
+            found = read_fibs(written.text)
+        case Notation.XGID:
+            found = _from_xgid(written.text.split(":"))
+        case Notation.OGID:
+            found = _from_ogid(written.text.upper())
+        case Notation.GNU:
+            found = _from_gnu(written.text.split(":"))
+        case Notation.NONE:
+            raise InputError(NO_POSITION)
     found.turn.in_play()
     return found
 
@@ -172,24 +203,56 @@ def _from_xgid(fields: list[str]) -> Situation:
     )
     if not (0 <= cube < 16 and abs(owner) <= 1 and abs(turn) == 1):
         raise InputError("an XGID's cube is 0 to 12, its owner -1, 0 or 1, and its turn 1 or -1")
+    limit = whole_number("".join(fields[9:]) or "10", "the XGID's cube limit")
+    if not 0 <= limit < 100:
+        raise InputError(f"the XGID's cube limit is {limit}, expected a power of 2, such as 10")
     doubled = fields[4].upper() == "D"
     if not doubled and not re.fullmatch("[0-9]{2}", fields[4]):
         raise InputError(f"the XGID's dice are {fields[4]!r:.20}, expected two digits or D")
     dice = (0, 0) if doubled else divmod(int(fields[4]), 10)
-    stakes = Stakes(2**cube, owner, length, (own, other), rules % 2 == 1, rules % 2 == 1)
+    crawford = jacoby = bool(rules & 1)
+    stakes = Stakes(2**cube, owner, length, (own, other), crawford, jacoby, rules > 1, 2**limit)
     return _on_roll(-turn, Situation(board, dice, BLACK, stakes, doubled))
 
 
-def _gnu_words(text: str) -> list[str]:
-    return _GNU_WORD.findall(_GNU_LABEL.sub(" ", text))
+def _from_ogid(text: str) -> Situation:
+    if not (match := _OGID.fullmatch(text)):
+        raise InputError(
+            "an OGID has two lists of checkers, a cube such as N0N, and then the dice, the colour, "
+            "the state, two scores and the match length, with colons between"
+        )
+    fields = match.groupdict("")
+    if fields["checkers"] not in ("", str(CHECKERS)):
+        raise InputError(f"the OGID is of a game with {fields['checkers']:.9} checkers a side")
+    white, black = (
+        [fields[side].count(point) for point in _OGID_POINTS] for side in ("white", "black")
+    )
+    if white[BAR] or black[0] or any(map(min, white, black)):
+        raise InputError("the OGID has both colours on one point, or on one bar")
+    board = _board([own - other for own, other in zip(black, white, strict=True)])
+    dice, doubled = divmod(int(fields["dice"] or 0), 10), fields["action"] == "O"
+    # OpenGammon writes a state, and the colour that acted last: the doubler, or else the side that
+    # is not on roll. Programs that leave the state empty write the colour that is on roll.
+    side = WHITE if fields["colour"] == "W" else BLACK
+    if fields["state"] and not doubled:
+        side = WHITE if fields["state"] == "IW" and not any(dice) else -side
+    stakes = Stakes(
+        cube=2 ** int(fields["cube"]),
+        owner={"B": OWN, "W": THEIRS}.get(fields["owner"], CENTRED),
+        length=int(fields["length"] or 0),
+        score=(int(fields["black_score"] or 0), int(fields["white_score"] or 0)),
+        crawford=fields["rule"] == "C",
+        limit=1 if fields["owner"] == "D" and fields["rule"] != "C" else USUAL_LIMIT,
+    )
+    return _on_roll(side, Situation(board, dice, BLACK, stakes, doubled))
 
 
 def _from_gnu(words: list[str]) -> Situation:
-    position, *match = sorted(words, key=len, reverse=True) or [""]
-    if len(position) != 14 or any(len(word) != 12 for word in match):
+    position, *match = sorted(words, key=len, reverse=True)
+    if [len(position), *map(len, match)] not in ([14], [14, 12]):
         raise InputError(
-            "expected 31 numbers, an XGID, a FIBS board, or GNU Backgammon's position ID of 14 "
-            "characters, with its match ID of 12 on the same line if there is one"
+            "expected GNU Backgammon's position ID of 14 characters, with its match ID of 12 on "
+            "the same line or the next if there is one"
         )
     runs = [len(run) for run in _decoded(position).split("0")]
     theirs, own = runs[:BAR], runs[BAR : 2 * BAR]
@@ -211,9 +274,9 @@ def _from_gnu(words: list[str]) -> Situation:
     return _on_roll(side, Situation(board, dice, side, stakes, bool(fields["doubled"])))
 
 
-def _from_fibs(words: list[str]) -> Situation:
+def read_fibs(line: str, *, from_gnubg: bool = False) -> Situation:
     """GNU Backgammon's external protocol has the same fields, but its own order of the scores."""
-    if len(words) != _FIBS_FIELDS:
+    if len(words := line.split(":")) != _FIBS_FIELDS:
         raise InputError(f"a FIBS board has {_FIBS_FIELDS} fields, and this has {len(words)}")
     numbers = [whole_number(word.strip(), f"field {at}") for at, word in enumerate(words[3:], 3)]
     (length, own, other), points, (turn, *dice) = numbers[:3], numbers[3:29], numbers[29:34]
@@ -222,9 +285,11 @@ def _from_fibs(words: list[str]) -> Situation:
     ]
     if {abs(turn), abs(colour), abs(direction)} != {1}:
         raise InputError("a FIBS board's turn, colour and direction are each 1 or -1")
-    # FIBS allows redoubles only where there is no score, and calls its own player "You". gnubg
-    # writes 1 for them, but in the Crawford game it leaves the last six fields at 0.
-    from_gnubg = redoubles == 1 or (words[1] != "You" and not any(numbers[-6:]))
+    # FIBS allows redoubles only where there is no score. gnubg writes 1 for them, but in the
+    # Crawford game it leaves the last six fields at 0. There it shows by writing the roll twice,
+    # or else by a first name other than "You", which is always FIBS's.
+    in_its_crawford_game = not any(numbers[-6:]) and (all(dice) or words[1] != "You")
+    from_gnubg |= redoubles == 1 or in_its_crawford_game
     score = (other, own) if from_gnubg and not doubled else (own, other)
     owner, length = bool(may_double) - bool(they_may), 0 if length == _UNLIMITED else length
     stakes = Stakes(cube, owner, length, score, crawford=not (did_crawford or redoubles))

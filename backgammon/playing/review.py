@@ -18,7 +18,7 @@ from backgammon.importing.matches import read_matches, report_game
 from backgammon.importing.replay import Replay, replay
 from backgammon.importing.report import FileReport, Report, printable
 from backgammon.importing.sources import files_in
-from backgammon.importing.transcript import Game, Match
+from backgammon.importing.transcript import CubeAction, Game, Match
 from backgammon.playing.ids import Situation
 from selfplay_common.errors import InputError
 
@@ -148,23 +148,23 @@ class _Judge:
     replayed: Replay
 
     def decisions(self, stakes: Stakes) -> Iterator[_Judged]:
+        """`stakes` are from player 0's side."""
         game = self.game
-        stakes = stakes.turned() if game.rolls and game.rolls[0].player else stakes
         for at, (player, board) in enumerate(self._turns()):
+            stakes = replace(stakes, **game.cube_settings.get(at, {}))  # type: ignore[arg-type]
+            stakes = stakes.turned() if player else stakes
             now = Situation(board, side=WHITE if player else BLACK, stakes=stakes)
             actions = [one for one in game.cube_actions if one.rolls == at]
             if actions and actions[0].action == "double":
                 yield from self._double(now, player, actions[0].line, True)
-                if actions[1:]:
-                    took = actions[1].action != "pass"
-                    yield self._answer(now, 1 - player, actions[1].line, took)
+                yield from self._answers(now, player, actions[1:])
                 turns = sum(one.action in ("double", "beaver") for one in actions)
                 stakes = replace(stakes.doubled(), cube=stakes.cube * 2**turns)
-            elif 0 < at < len(game.rolls) and game.has_cube and stakes.may_double:
+            elif 0 < at < len(game.rolls) and stakes.may_double:
                 yield from self._double(now, player, game.rolls[at].line, False)
             if at < len(game.rolls) and self.replayed.verdicts[at] == Verdict.LEGAL:
                 yield from self._play(replace(now, stakes=stakes), player, at)
-            stakes = stakes.turned()
+            stakes = stakes.turned() if player else stakes
 
     def _turns(self) -> Iterator[tuple[int, Boards]]:
         """The player and the board at each roll, and after the last, where a double may follow."""
@@ -197,14 +197,23 @@ class _Judge:
             made, best = ("double" if one else "no double" for one in (did, cube.double))
             yield _Judged(True, player, self._noted(now, line, made, best, loss))
 
-    def _answer(self, now: Situation, player: int, line: int, took: bool) -> _Judged:
+    def _answers(
+        self, now: Situation, doubler: int, actions: list[CubeAction]
+    ) -> Iterator[_Judged]:
+        """The answer to a double, and then those to any beaver or raccoon."""
         cube = self.analyst.cube(now.board, now.stakes, offered=True)
-        assert cube.double_take is not None
-        loss = (cube.double_take if took else 1) - cube.doubling
-        made, best = ("take" if one else "pass" for one in (took, cube.take))
-        return _Judged(
-            True, player, self._noted(replace(now, doubled=True), line, made, best, loss)
-        )
+        for beavers, (line, _, action) in enumerate(actions):
+            made = "beaver" if action == "double" else action  # SGF has one word for both.
+            equities = cube.answers(beavers)
+            if made != "beaver" and (beavers or not now.stakes.may_beaver):
+                del equities["beaver"]  # No file says whether raccoons are allowed.
+            best = max(equities, key=equities.__getitem__)
+            loss, player = equities[best] - equities[made], (doubler + 1 + beavers) % 2
+            yield _Judged(
+                True, player, self._noted(replace(now, doubled=True), line, made, best, loss)
+            )
+            if made != "beaver":
+                return
 
     def _noted(self, now: Situation, line: int, made: str, best: str, loss: float) -> Decision:
         return Decision(self.file, line, now.gnu_id, now.xgid, made, best, max(float(loss), 0))

@@ -1,11 +1,12 @@
 """What a backgammon model says about one position."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from backgammon.cube.analyst import Analyst
+from backgammon.cube.equity import chance_of_match
 from backgammon.engine.lines import board_numbers
 from backgammon.engine.notation import play_notation
 from backgammon.engine.outcomes import NAMES, equities
@@ -25,6 +26,7 @@ class Candidate:
     equity: float
     outcomes: Mapping[str, float]
     match_chance: float | None
+    cubeful_equity: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,28 +40,35 @@ class BestPlay:
     outcomes: Mapping[str, float]
     """The chances of the six results."""
     match_chance: float | None = None
-    """In a match, the chance to win it, with the cube. Plays are then ranked by this."""
+    """In a match, the chance to win it, with the cube."""
     plays: tuple[Candidate, ...] = ()
     id: str = ""
     """GNU Backgammon's ID of the position that was asked about."""
     xgid: str = ""
+    cubeful_equity: float | None = None
+    """With the cube counted as 1, and normalised in a match. Plays are ranked by this.
+
+    It is None for a money game without a cube, where they are ranked by `equity`.
+    """
 
     def __str__(self) -> str:
-        match = "" if self.match_chance is None else f"  match {self.match_chance:.2%}"
-        return f"{self.action or 'Before the roll'}  equity {self.equity:+.3f}{match}  {self.id}"
+        ranked_by = "".join(f"  {name} {figure}" for name, figure in _ranked_by(self).items())
+        return (
+            f"{self.action or 'Before the roll'}  equity {self.equity:+.3f}{ranked_by}  {self.id}"
+        )
 
     def table(self) -> str:
         """The candidates, or the position itself if there are none, with their chances."""
-        name = self.action or "Before the roll"
-        rows = self.plays or (Candidate(name, [], self.equity, self.outcomes, self.match_chance),)
-        width = max(len(row.notation) for row in rows)
+        names = [row.notation for row in self.plays] or [self.action or "Before the roll"]
+        rows: Sequence[Candidate | BestPlay] = self.plays or (self,)
+        width = max(map(len, names))
         lines = [
-            f"{'':{width + 7}}equity  {_CHANCES}" + "    match" * (self.match_chance is not None)
+            f"{'':{width + 7}}equity  {_CHANCES}" + "".join(map("{:>9}".format, _ranked_by(self)))
         ]
-        for place, row in enumerate(rows, start=1):
-            match = "" if row.match_chance is None else f"  {row.match_chance:7.2%}"
-            numbers = f"{row.equity:+.3f}  {_chances(row.outcomes)}{match}"
-            lines.append(f"{place:3}. {row.notation:{width}}  {numbers}")
+        for place, (name, row) in enumerate(zip(names, rows, strict=True), start=1):
+            ranked_by = "".join(map("{:>9}".format, _ranked_by(row).values()))
+            numbers = f"{row.equity:+.3f}  {_chances(row.outcomes)}{ranked_by}"
+            lines.append(f"{place:3}. {name:{width}}  {numbers}")
         return "\n".join(lines)
 
 
@@ -78,13 +87,16 @@ class CubeDecision:
     outcomes: Mapping[str, float]
     id: str
     xgid: str
+    beaver: bool = False
+    """Whether the rules allow a beaver, and the double should be taken with one."""
 
     @property
     def advice(self) -> str:
         if self.take is None:
             return "The side on roll cannot double"
         held = "No double" if self.take or self.no_double <= 1 else "Too good to double"
-        return f"{'Double' if self.double else held}, {'take' if self.take else 'pass'}"
+        answer = "beaver" if self.beaver else "take" if self.take else "pass"
+        return f"{'Double' if self.double else held}, {answer}"
 
     def __str__(self) -> str:
         names = "No double", "Double, take", "Double, pass"
@@ -94,26 +106,29 @@ class CubeDecision:
 
 
 def best_play(analyst: Analyst, now: Situation, top: int, black_first: bool) -> BestPlay:
-    def candidate(notation: str, code: int, outcomes: Floats, chance: float | None) -> Candidate:
+    stakes = now.stakes_of_plays
+
+    def candidate(notation: str, code: int, outcomes: Floats, score: float) -> Candidate:
         after = played(now.board[None], np.array([code], np.uint32))
         numbers = board_numbers(after, now.turn.sides, black_first)[0].tolist()
         equity = float(equities(outcomes[None])[0])
-        return Candidate(notation, numbers, equity, _named(outcomes), chance)
+        chance = chance_of_match(score, stakes) if stakes.length else None
+        cubeful = float(score) if stakes.length or stakes.has_cube else None
+        return Candidate(notation, numbers, equity, _named(outcomes), chance, cubeful)
 
     if any(now.dice):
-        codes, outcomes, _, chances = analyst.plays(
-            now.board, np.array(now.dice), now.stakes, least=top
-        )
+        codes, scores = analyst.plays(now.board, np.array(now.dice), stakes, least=top)
+        outcomes = analyst.outcomes(now.board, codes[:top], analyst.plies)
         found = [
-            candidate(play_notation(now.board, code), code, outcomes[at], _item(chances, at))
+            candidate(play_notation(now.board, code), code, outcomes[at], scores[at])
             for at, code in enumerate(codes[:top])
         ]
         best, plays = found[0], tuple(found) if codes[0] else ()
     else:
-        chance = analyst.match_chance(now.board, now.stakes) if now.stakes.length else None
-        best, plays = candidate("", 0, _before_the_roll(analyst, now), chance), ()
+        score = analyst.before_the_roll(now.board, stakes)
+        best, plays = candidate("", 0, _before_the_roll(analyst, now), score), ()
     fields = best.notation, best.after, best.equity, best.outcomes, best.match_chance
-    return BestPlay(*fields, plays, now.gnu_id, now.xgid)
+    return BestPlay(*fields, plays, now.gnu_id, now.xgid, best.cubeful_equity)
 
 
 def cube_decision(analyst: Analyst, now: Situation) -> CubeDecision:
@@ -128,6 +143,7 @@ def cube_decision(analyst: Analyst, now: Situation) -> CubeDecision:
         outcomes=_named(_before_the_roll(analyst, now)),
         id=now.gnu_id,
         xgid=now.xgid,
+        beaver=cube.beaver,
     )
 
 
@@ -135,8 +151,11 @@ def _before_the_roll(analyst: Analyst, now: Situation) -> Floats:
     return np.asarray(analyst.engine.outcomes(now.board[None], analyst.plies, analyst.keep)[0])
 
 
-def _item(numbers: np.ndarray | None, at: int) -> float | None:
-    return None if numbers is None else float(numbers[at])
+def _ranked_by(play: Candidate | BestPlay) -> dict[str, str]:
+    """The figure that ranks it, if that is not its cubeless equity."""
+    if play.match_chance is not None:
+        return {"match": f"{play.match_chance:.2%}"}
+    return {} if play.cubeful_equity is None else {"cubeful": f"{play.cubeful_equity:+.3f}"}
 
 
 def _named(outcomes: Floats) -> dict[str, float]:

@@ -9,10 +9,10 @@ from backgammon.cube.analyst import Analyst
 from backgammon.engine.rules import START
 from backgammon.lookup import engine_of
 from backgammon.model import Model as Weights
-from backgammon.playing.external import Imitating, Opinions, Searching, Server
+from backgammon.playing.external import Imitating, Opinions, Rules, Searching, Server
 from backgammon.playing.ids import Situation
 from backgammon.policies import policy_of
-from backgammon.settings import MOST_PLIES
+from backgammon.settings import GNUBG_BEAVERS, MOST_PLIES
 from cluster.models import pinned
 from selfplay._arguments import PathLike, check_whole
 from selfplay.backgammon.model import load_backgammon
@@ -27,17 +27,22 @@ def serve(
     port: int = 0,
     host: str = "127.0.0.1",
     plies: int = 1,
+    cube: bool = True,
+    jacoby: bool = True,
+    beavers: int = GNUBG_BEAVERS,
     announce: Callable[[str], None] = print,
 ) -> None:
     """Answer GNU Backgammon's external player protocol until Ctrl-C. Port 0 is any free one.
 
+    `cube`, `jacoby` and `beavers` must be as in gnubg's settings, whose defaults they have.
     `announce` gets the command to give gnubg once it may connect, and a line for each new champion.
     """
     check_whole("port", port, 0, 65535)
     check_whole("plies", plies, 0, MOST_PLIES)
+    check_whole("beavers", beavers, 0, 100)
     follower = _Follower(model, plies, announce)
     with naming(f"cannot listen on {host}:{port}"):
-        server = Server(host, port, follower.latest, _warn)
+        server = Server(host, port, follower.latest, _warn, Rules(cube, jacoby, beavers))
     with server, suppress(KeyboardInterrupt):
         announce(f"In GNU Backgammon: set player 0 external {host}:{server.server_address[1]}")
         server.serve_forever()

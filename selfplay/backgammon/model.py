@@ -20,6 +20,7 @@ from backgammon.engine.notation import LABELS
 from backgammon.engine.outcomes import equities
 from backgammon.engine.rules import ROOM
 from backgammon.engine.search import Engine
+from backgammon.engine.steps import legal_steps
 from backgammon.keras import KerasModel
 from backgammon.lookup import engine_of, find_backgammon
 from backgammon.model import Model as Weights
@@ -69,9 +70,11 @@ class BackgammonModel(Model):
         logits = np.full((len(ranked.labels), len(LABELS)), -np.inf, np.float32)
         rows, places = np.nonzero(ranked.labels >= 0)
         logits[rows, ranked.labels[rows, places]] = np.log(ranked.probabilities[rows, places])
+        turns = from_lines(as_lines(positions))
+        logits[legal_steps(turns) < 0] = -np.inf  # BackPolicy's model also ranks illegal steps.
         values = np.full(len(logits), np.nan, np.float32)
         if isinstance(self.weights, Weights) and self.weights.kind == "value":
-            boards, dice, _ = from_lines(as_lines(positions))
+            boards, dice, _ = turns
             values[:] = equities(self._engine.choose(boards, dice).outcomes)
             unrolled = ~dice.any(axis=1)
             values[unrolled] = equities(self._engine.outcomes(boards[unrolled]))

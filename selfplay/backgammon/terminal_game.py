@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from backgammon.cube.analyst import Analyst
-from backgammon.cube.stakes import CENTRED, Stakes
+from backgammon.cube.stakes import CENTRED, CUBELESS, MONEY, Stakes
 from backgammon.engine.lines import BLACK
 from backgammon.engine.notation import play_notation
 from backgammon.engine.positions import openings
@@ -76,8 +76,10 @@ class TerminalSession:
         length: int = 0,
     ) -> None:
         self._analyst, self._rng, self._say = Analyst(engine, plies), rng, say
-        self._game = GameInPlay(openings(1, rng), Stakes(length=length), 0, cube)
-        self._finished: list[GameInPlay] = []
+        stakes = replace(MONEY if cube else CUBELESS, length=length)
+        self._game = GameInPlay(openings(1, rng), stakes, 0)
+        self._past: list[GameInPlay] = []
+        """The games before this one, whether finished or abandoned."""
         self._earlier: list[GameInPlay] = []
         """The game before each choice that the person made in it."""
         self._file: Path | None = None
@@ -98,7 +100,7 @@ class TerminalSession:
         self._file = path
 
     def _text(self) -> bytes:
-        return match_text([*self._finished, self._game], ("You", "Model")).encode()
+        return match_text([*self._past, self._game], ("You", "Model")).encode()
 
     @property
     def _next_stakes(self) -> Stakes:
@@ -159,10 +161,10 @@ class TerminalSession:
 
     def _begin(self) -> None:
         stakes = self._next_stakes
-        self._finished += [self._game] * (self._game.stage == "over")
+        self._past += [self._game] * bool(self._game.entries)
         position, first = openings(1, self._rng), int(self._rng.integers(2))
         stakes = stakes.turned() if first else stakes
-        self._game, self._earlier = GameInPlay(position, stakes, first, self._game.has_cube), []
+        self._game, self._earlier = GameInPlay(position, stakes, first), []
         self._say(f"\nNew game. {'The model has' if first else 'You have'} the first roll.")
         self._answer()
 

@@ -7,6 +7,7 @@ from itertools import cycle, product
 import numpy as np
 import plain_backgammon as plain
 import pytest
+from backgammon_data import OWN as DATA
 from backgammon_data import gnubg, own_rows
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from test_import import game, opening, sgf
 import selfplay
 from backgammon.cube.equity import holding, match_chance
 from backgammon.cube.stakes import OWN, THEIRS, Stakes
+from backgammon.engine.lines import to_lines
 from backgammon.playing.ids import Situation, read_situation
 from selfplay_common.errors import InputError
 
@@ -94,8 +96,8 @@ def at(rest, board="-b----E-C---eE---c-e----B-"):
     return f"XGID={board}:{rest}:10"
 
 
-def test_a_score_moves_equities_as_it_moves_gnubgs(model):
-    """Each side's money equity is taken off, which leaves out the network's own error."""
+def test_equities_at_a_score_are_near_gnubgs(model):
+    """The second bound takes off each side's money equity, which leaves the score's effect."""
     scores = ["0:0:0:7", "3:5:0:7", "5:3:0:7", "4:5:0:7", "1:6:0:7", "4:2:0:9"]
     rows = [row for row in own_rows("gnubg_cube.jsonl.gz") if row["cube"] == 1][::40]
     boards = [Situation(read_situation(row["id"]).board).xgid[5:31] for row in rows]
@@ -105,8 +107,14 @@ def test_a_score_moves_equities_as_it_moves_gnubgs(model):
     found = [
         (model.cube(xgid), model.cube(row["id"])) for xgid, row in zip(xgids, rows, strict=True)
     ]
-    for name, label in (("no_double", "No double"), ("double_take", "Double, take")):
+    for name, label, most in (
+        ("no_double", "No double", 0.035),
+        ("double_take", "Double, take", 0.07),
+    ):
         theirs = np.array(re.findall(rf"\d\. {label} +(\S+)", said), float)
+        whole = np.abs([getattr(scored, name) for scored, _ in found] - theirs).mean()
+        print(name, whole)
+        assert whole < most
         theirs -= [row[name] for row in rows]
         ours = [getattr(scored, name) - getattr(money, name) for scored, money in found]
         assert np.abs(ours - theirs).mean() < 0.04 < np.abs(theirs).mean() / 4
@@ -124,6 +132,31 @@ def test_the_jacoby_rule_leaves_no_position_too_good_to_double(model):
     closed_out = "bBBBBBBC-----------bcccb--"
     plain_, jacoby = (model.cube(at(f"0:0:1:00:0:0:{rule}:0", closed_out)) for rule in (0, 1))
     assert (plain_.advice, jacoby.advice) == ("Too good to double, pass", "Double, pass")
+
+
+def test_a_money_play_is_chosen_with_the_cube_unless_there_is_none(model):
+    """With the Jacoby rule, Open Sage at 3 plies gives 21/10 +0.808 and 7/1* 6/1 +0.541."""
+    xgid = at("0:0:1:65:0:0:1:0", "-a-BaBEB--B-dA---b-cbA-b--")
+    found = model.analyse(xgid, top=3)
+    assert found.action == "21/10" and found.cubeful_equity == pytest.approx(0.808, abs=0.05)
+    (player,) = model.review(DATA / "jacoby.mat").players
+    assert (player.plays, player.play_loss) == (1, 0)
+    for cubeless in (to_lines(read_situation(xgid).turn), xgid.removesuffix("10") + "0"):
+        found = model.analyse(cubeless)
+        assert (found.action, found.cubeful_equity) == ("7/1* 6/1", None)
+
+
+def test_a_cube_at_its_limit_is_dead(model):
+    last = model.cube(at("1:1:1:00:0:0:0:0").removesuffix("10") + "2", plies=0)
+    dead = model.cube(at("2:1:1:00:0:0:0:0").removesuffix("10") + "2", plies=0)
+    cubeless = model.analyse(dead.xgid, plies=0).equity
+    assert dead.take is None and dead.no_double == pytest.approx(cubeless, abs=1e-5)
+    assert last.double_take == pytest.approx(2 * cubeless, abs=1e-5)
+
+
+def test_a_double_by_the_underdog_is_beavered_where_the_rules_allow(model):
+    found = [model.cube(at(f"0:0:1:00:0:0:{rules}:0"), plies=0).advice for rules in (1, 3)]
+    assert found == ["No double, take", "No double, beaver"]
 
 
 def test_in_a_one_point_match_a_play_is_chosen_for_wins_alone(model):
@@ -180,7 +213,30 @@ def test_a_review_says_when_a_match_has_no_score(model, tmp_path):
 
 def test_a_review_follows_a_beaver_and_a_game_without_the_cube(model, tmp_path):
     (tmp_path / "a.sgf").write_text("(;GM[6];W[31hefe];B[double];W[double];B[take];B[61qwqr])")
-    _, black = model.review(tmp_path).players
+    white, black = model.review(tmp_path).players
+    assert (white.cube_decisions, white.cube_loss) == (1, 0)
     assert read_situation(black.worst_plays[0].id).stakes == Stakes(4, THEIRS)
     (tmp_path / "a.sgf").write_bytes(sgf([game(0)]).replace(b"GM[6]MI[length:7]", b"RU[NoCube]MI"))
     assert [player.cube_decisions for player in model.review(tmp_path, plies=0).players] == [0, 0]
+
+
+def test_a_review_blames_a_missed_beaver(model, tmp_path):
+    plays = opening("31: 8/5 6/5       Doubles => 2", " Takes")
+    (tmp_path / "a.mat").write_text(f'; [Beaver "On"]\n0 point match\n{plays}')
+    (answer,) = model.review(tmp_path).players[0].worst_cube_decisions
+    assert (answer.played, answer.best) == ("take", "beaver")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "stakes"),
+    [
+        ("CV[2]CP[The club];W[31hefe]", Stakes(2)),
+        (";W[31hefe];CV[4];CP[w]", Stakes(4, THEIRS)),
+        ("CO[b]CV[8];W[31hefe];CV[2]", Stakes(2, OWN)),
+        ("CO[n];W[31hefe]", Stakes(limit=1)),
+    ],
+)
+def test_a_review_follows_the_cube_that_an_sgf_sets(model, tmp_path, nodes, stakes):
+    (tmp_path / "a.sgf").write_text(f"(;GM[6]{nodes};B[61qwqr])")
+    _, black = model.review(tmp_path, plies=0).players
+    assert read_situation(black.worst_plays[0].xgid).stakes == stakes

@@ -14,7 +14,7 @@ from plain_backgammon import board_of
 
 from actors.loop import play_games
 from backgammon.cube.analyst import Analyst
-from backgammon.cube.stakes import Stakes
+from backgammon.cube.stakes import CUBELESS
 from backgammon.engine import bearoff, ranking, rules
 from backgammon.engine.features import features, trait
 from backgammon.engine.outcomes import equities
@@ -201,7 +201,7 @@ def test_two_plies_value_a_tenth_of_the_boards_and_lose_little(network, trace):
     assert len(some) > 4 and sum(rows) - few > 10 * few
     assert pruned.outcomes.sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert np.abs(equities(full.outcomes) - equities(pruned.outcomes)).mean() < 0.01
-    one_by_one = [Analyst(engine, 2).plays(one["board"], one["dice"], Stakes()) for one in some]
+    one_by_one = [Analyst(engine, 2).plays(one["board"], one["dice"], CUBELESS) for one in some]
     found = [ranked.scores[0] for ranked in one_by_one]
     assert found == pytest.approx(equities(pruned.outcomes), abs=1e-4)
 

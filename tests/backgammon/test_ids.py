@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import selfplay
-from backgammon.cube.stakes import Stakes
+from backgammon.cube.stakes import OWN, THEIRS, Stakes
 from backgammon.engine.lines import to_lines
 from backgammon.engine.rules import START
 from backgammon.playing.ids import Situation, read_situation
@@ -20,6 +20,7 @@ from backgammon.training.game import Backgammon
 from selfplay_common.errors import InputError
 
 GNU_ID, XGID = "4HPwATDgc/ABMA:cIkFAAAAAAAE", "XGID=-b----E-C---eE---c-e----B-:0:0:1:31:0:0:0:0:10"
+OGID = "11jjjjjhhhccccc:ooddddd88866666:N0N:31:W:R:0:0:0:0"
 FIBS = (
     "board:You:other:7:2:6:0:-2:0:0:0:0:5:0:3:0:0:0:-5:5:0:0:0:-3:0:-5:0:0:0:0:2:0:"
     "-1:0:0:3:1:1:1:1:0:1:-1:0:25:0:0:0:0:2:0:0:0"
@@ -78,6 +79,7 @@ def test_gnubg_reads_the_score_and_the_cube_of_an_xgid_as_we_do():
         "Position ID: 4HPwATDgc/ABMA  Match ID: cIkFAAAAAAAE",
         "GNUBGID cIkFAAAAAAAE 4HPwATDgc/ABMA",
         XGID.removeprefix("XGID="),
+        f"OGID={OGID}",
         XGID.replace("XGID=", "xgid = ").removesuffix(":10"),
     ],
 )
@@ -91,6 +93,30 @@ def test_a_fibs_board_gives_the_score_from_the_side_on_roll():
     assert not read_situation(FIBS.removesuffix("0:0") + "1:0").stakes.crawford
 
 
+def test_an_xgid_keeps_its_beavers_and_its_cube_limit():
+    xgid = XGID.replace(":0:0:1:31:0:0:0:0:10", ":3:1:1:00:0:0:3:0:3")
+    now = read_situation(xgid)
+    assert now.stakes == Stakes(8, OWN, jacoby=True, beavers=True, limit=8) and now.xgid == xgid
+    assert not now.stakes.may_double and read_situation(xgid[:-1] + "4").stakes.may_double
+
+
+@pytest.mark.parametrize(
+    ("rest", "side", "stakes", "doubled"),
+    [
+        ("W1N:25:B::1:2:7:", -1, Stakes(2, THEIRS, 7, (2, 1)), False),
+        ("W1N:25:B:R:1:2:7:9", 1, Stakes(2, OWN, 7, (1, 2)), False),
+        ("N0N:25:W:R:6:2:7C:9", -1, Stakes(1, 0, 7, (2, 6), crawford=True), False),
+        ("N0N::W:C:6:2:7L", -1, Stakes(1, 0, 7, (2, 6)), False),
+        ("B1O::B:D:0:0:0:11", -1, Stakes(2, OWN), True),
+        ("N0N", -1, Stakes(), False),
+    ],
+)
+def test_an_ogid_with_a_state_names_the_side_that_acted_last(rest, side, stakes, doubled):
+    now = read_situation(f"0jjjq:66pp:{rest}")
+    assert (now.side, now.stakes, now.doubled) == (side, stakes, doubled)
+    assert now.xgid.startswith("XGID=a-----B------------c-----B:")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -101,6 +127,9 @@ def test_a_fibs_board_gives_the_score_from_the_side_on_roll():
         (XGID.replace(":0:10", ":99:10"), "the limit is 64"),
         (XGID[:40], "10 fields"),
         (FIBS[:-2], "53 fields"),
+        (OGID.replace(":ooddd", ":1oddd"), "both colours"),
+        (OGID.replace(":31:", ":3:"), "an OGID has"),
+        (OGID + ":3", "3 checkers a side"),
         ("XGID=-b------------------------:0:0:1:31:0:0:0:0:10", "the game is over"),
     ],
 )
@@ -111,7 +140,7 @@ def test_a_bad_id_names_its_fault(text, cause):
 
 @settings(max_examples=400)
 @given(
-    st.sampled_from([GNU_ID, XGID, FIBS]),
+    st.sampled_from([GNU_ID, XGID, FIBS, OGID]),
     st.integers(0, 130),
     st.integers(0, 2),
     st.text("0179:-+/AaPpzD ", max_size=3),
@@ -123,7 +152,7 @@ def test_a_damaged_id_is_a_sound_position_or_an_input_error(text, start, length,
         assert "\n" not in str(error)
     else:
         assert read_situation(to_lines(now.turn)).board.tolist() == now.board.tolist()
-        assert read_situation(now.gnu_id).stakes == now.stakes
+        assert read_situation(now.xgid).stakes == now.stakes
 
 
 def test_an_id_serves_wherever_a_board_does():

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -16,7 +17,7 @@ from test_import import assert_holds, assert_same, csv, game, mat, opening, read
 
 import selfplay
 from backgammon.engine.notation import LABELS
-from backgammon.engine.rules import played
+from backgammon.engine.rules import START, played
 from backgammon.importing import read_sources
 from backgammon.importing.columns import NAMES
 from backgammon.loading import decode_model
@@ -57,7 +58,8 @@ def test_a_position_has_its_equity_and_an_id_the_answer_of_its_numbers(model, ca
         found = model.analyse(line["x"], black_first=True)
         assert found.equity == pytest.approx(line["equity"], abs=line["within"])
         assert found.action == line.get("play", "")
-        assert model.analyse(line.get("text", found.xgid), black_first=True) == found
+        by_id = model.analyse(line.get("text", found.xgid), black_first=True)
+        assert replace(by_id, cubeful_equity=None, plays=found.plays) == found
 
 
 @cases("no_gammon")
@@ -76,6 +78,13 @@ def test_a_keras_file_is_known_by_its_contents(case, tmp_path):
         labels, odds = ranker.rank_moves(line["x"], black_first=True)
         assert [LABELS[at] for at in labels[0]] == line["labels"]
         np.testing.assert_allclose(odds[0], line["probs"], atol=1e-5)
+
+
+def test_even_a_keras_model_predicts_minus_infinity_for_an_illegal_step():
+    ranker = selfplay.load_model(FAULTS / "01-model/network.model")
+    (logits,) = ranker.predict(Situation(START, (6, 5)).xgid).logits
+    legal = {LABELS[at] for at in np.flatnonzero(logits > -np.inf)}
+    assert legal == {"24/18", "13/7", "8/2", "13/8", "8/3"}
 
 
 def keras_with(change):

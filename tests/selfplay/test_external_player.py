@@ -6,6 +6,7 @@ import socket
 import subprocess
 import threading
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from backgammon_data import gnubg
 from command import SELFPLAY, environment, refusal
 
 import selfplay
+from backgammon.cube.stakes import Stakes
 from backgammon.engine.rules import legal_plays
 from backgammon.engine.search import Engine
 from backgammon.importing import read_sources
@@ -52,7 +54,7 @@ def seats(server, seat):
     theirs = ["gnubg", "chequerplay evaluation plies 0", "cubedecision evaluation plies 0"]
     players = [f"set player {1 - seat} {setting}" for setting in theirs]
     ours = f"set player {seat} external {server.address}"
-    return "set jacoby off", "set beavers 0", "set seed 5", *players, ours
+    return "set seed 5", *players, ours
 
 
 @contextmanager
@@ -76,12 +78,13 @@ def test_whole_games_in_either_seat_are_legal_and_well_played(server, seat, begi
     commands = (
         [begin] if "match" in begin else ["set automatic game off", begin, *["new game"] * 12]
     )
-    said = gnubg(*seats(server, seat), *commands, "export match mat games.mat", cwd=tmp_path)
+    saving = "export match mat games.mat", "save match games.sgf"  # Only SGF has the Jacoby rule.
+    said = gnubg(*seats(server, seat), *commands, *saving, cwd=tmp_path)
     dataset, report = read_sources([tmp_path / "games.mat"])
     assert len(dataset) > 150 and not report.messages()
     assert ("has won the match" in said) if "match" in begin else report.totals()["games"] >= 12
     # At the server's own depth it must agree with itself, unless it misread a score or a cube.
-    players = selfplay.backgammon.load_backgammon().review(tmp_path / "games.mat", plies=0).players
+    players = selfplay.backgammon.load_backgammon().review(tmp_path / "games.sgf", plies=0).players
     name = read_mat((tmp_path / "games.mat").read_text())[0][0].names[seat]
     ours, theirs = sorted(players, key=lambda player: player.name != name)
     assert ours.cube_decisions and ours.error_rate < 1e-3 < theirs.error_rate < 15
@@ -103,6 +106,53 @@ def test_the_score_is_read_before_in_and_after_the_crawford_game(score, turn):
         setting = "set matchid {1}\nset board {0}".format(*now.gnu_id.split(":"))
         gnubg("set player 0 human", "set player 1 human", setting, ours, "play")
     assert asked == [now.stakes]
+
+
+def test_a_player_named_you_keeps_their_score_in_the_crawford_game():
+    asked = []
+
+    class Listening:
+        def doubles(self, now):
+            asked.append(now.stakes)
+
+    line = f"board:You:b:7:6:2:{START}:1:0:0:0:0:1:1:1:0:1:-1:0:25:0:0:0:0:0:0:0:0"
+    with Server("127.0.0.1", 0, Listening, print) as listener:
+        threading.Thread(target=listener.handle_request, daemon=True).start()
+        with socket.create_connection(listener.server_address, 60) as link:
+            link.sendall(f"{line}\n".encode())
+            assert link.recv(99) == b"roll\n"
+    assert asked == [Stakes(length=7, score=(2, 6), crawford=True)]
+    assert read_situation(line.replace(":1:0:0:0:0:1", ":1:3:1:3:1:1")).stakes == asked[0]
+
+
+def cube_actions(server, seat, doubler, board, commands, folder):
+    """What is done with the cube when a person gives `commands`, with `doubler` on roll."""
+    position = read_situation(f"XGID={board}:0:0:1:00:0:0:1:0:10").gnu_id[:14]
+    human = "set player 0 human", "set player 1 human", "set automatic game off", "new game"
+    setting = f"set turn {doubler}", f"set board {position}"
+    ours = f"set player {seat} external {server.address}"
+    gnubg(*human, *setting, ours, *commands, "save match a.sgf", cwd=folder)
+    return " ".join(re.findall(r"[BW]\[(double|take|drop)\]", (folder / "a.sgf").read_text()))
+
+
+AHEAD, BEHIND = "-BBBA-------------eee-----", "----EEE--------------abbb-"
+
+
+@pytest.mark.parametrize("seat", [0, 1])
+def test_beavers_are_made_and_answered_up_to_gnubgs_limit(server, seat, tmp_path):
+    def actions(doubler, board, *commands):
+        return cube_actions(server, seat, doubler, board, commands, tmp_path)
+
+    assert actions(seat, AHEAD, "play", "redouble", "redouble") == "double " * 4 + "take"
+    assert actions(1 - seat, BEHIND, "double", "redouble", "take") == "double " * 4 + "take"
+    assert actions(1 - seat, AHEAD, "double") == "double drop"
+
+
+def test_the_rules_are_gnubgs_defaults_unless_they_are_given(server):
+    with asking(server) as ask:
+        assert (ask(CLOSED_OUT), ask(START, doubled=1)) == ("double\n", "beaver\n")
+    with serving("--no-jacoby", "--beavers", "0") as other, asking(other) as ask:
+        assert (ask(CLOSED_OUT), ask(START, doubled=1)) == ("roll\n", "take\n")
 
 
 def test_a_last_checker_uses_both_dice_as_gnubg_demands(server):
@@ -165,3 +215,19 @@ def test_gnubg_imports_the_games_that_play_saves(length, tmp_path):
     for one, other in zip(ours, theirs, strict=True):
         assert one.stakes == other.stakes
         assert [act[1:] for act in one.cube_actions] == [act[1:] for act in other.cube_actions]
+    rule = '; [Crawford "On"]' if length else '; [Jacoby "Off"]\n; [Beaver "Off"]'
+    assert (tmp_path / "ours.mat").read_text().startswith(f'{rule}\n; [CubeLimit "1024"]')
+
+
+@pytest.mark.parametrize("length", [0, 5])
+def test_an_abandoned_game_stays_in_the_saved_file(length, tmp_path):
+    engine, file = Engine(load_model(SHIPPED["champion"]).layers), tmp_path / "ours.mat"
+    session = TerminalSession(engine, 0, np.random.default_rng(2), print, cube=True, length=length)
+    session.save_as(file)
+    typed, saved = [*"11111n111n11q"], []
+    session.run(lambda _: saved.append(file.read_text()) or typed.pop(0))
+    for before, after in pairwise(saved):
+        assert after.startswith(before.rstrip())
+    gnubg("import mat ours.mat", "export match mat theirs.mat", cwd=tmp_path)
+    (ours,), (theirs,) = (read_mat(one.read_text()) for one in (file, tmp_path / "theirs.mat"))
+    assert len(ours) == 3 and [len(one.rolls) for one in ours] == [len(one.rolls) for one in theirs]

@@ -6,18 +6,21 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from backgammon.cube.stakes import Stakes
 from backgammon.engine.lines import Turns, to_lines
 from backgammon.engine.notation import LABELS, label_notation, play_notation
 from backgammon.engine.rules import START
 from backgammon.keras import KerasModel
 from backgammon.model import Model
 from backgammon.playing.drawing import draw
-from backgammon.playing.ids import Situation, read_situation
+from backgammon.playing.ids import Situation, read_written
+from backgammon.playing.pasted import Notation, positions_among
 from selfplay.backgammon import BackgammonModel
-from selfplay_common.console import answer_lines
+from selfplay_common.console import arriving, end_on_ctrl_c
+from selfplay_common.errors import InputError
 
 Answer = dict[str, Any]
-PROMPT = "A position ID or 31 numbers (Ctrl-D ends):"
+PROMPT = "Paste a position, or type its ID or 31 numbers (Ctrl-D ends):"
 _NO_SCORE = "A ranking of moves takes no account of the match score. `best` does."
 
 
@@ -68,11 +71,12 @@ def best(
     options: Answer = {"plies": plies, "keep": keep, "top": 1 if top is None else top}
 
     def answer(now: Situation) -> str:
-        found = analyst.analyse(now.xgid, black_first=black_first, **options)
+        position = to_lines(now.turn, black_first) if now.is_bare else now.xgid
+        found = analyst.analyse(position, black_first=black_first, **options)
         if as_json:
             fields = asdict(found)
             return json.dumps({"notation": fields.pop("action"), **fields})
-        return f"{_picture(now)}\n{found.table()}\n" if drawn else str(found)
+        return f"{_picture(now, now.stakes_of_plays)}\n{found.table()}\n" if drawn else str(found)
 
     _serve(answer, black_first)
 
@@ -85,19 +89,43 @@ def cube(
     def answer(now: Situation) -> str:
         now = replace(now.owning() if owned else now, dice=(0, 0))
         found = analyst.cube(now.xgid, plies=plies, keep=keep)
-        return json.dumps(asdict(found)) if as_json else f"{_picture(now)}\n{found}\n"
+        return json.dumps(asdict(found)) if as_json else f"{_picture(now, now.stakes)}\n{found}\n"
 
     _serve(answer, black_first)
 
 
 def _serve(answer: Callable[[Situation], str], black_first: bool) -> None:
+    """Print an answer to each position in standard input as it arrives.
+
+    A bad one raises an error, unless a person typed it and so can try again. So does text with no
+    position, except after an ID, where it may be the rest of that ID's board.
+    """
     answer(Situation(START, (2, 1)))  # Loads the kernels.
-    answer_lines(lambda line: answer(read_situation(line, black_first)), PROMPT)
+    end_on_ctrl_c()
+    lines, typed, last = arriving(), sys.stdin.isatty(), None
+    _prompt()
+    for written in positions_among(lines, typed):
+        try:
+            now = read_written(written, black_first)
+            if last and written.may_repeat and now.repeats(last):
+                continue
+            print(answer(last := now), flush=True)
+        except InputError as error:
+            message = error if typed else f"line {written.number}: {error}"
+            if not (typed or (written.notation is Notation.NONE and last and not last.is_bare)):
+                raise InputError(message) from error
+            print(f"{'error' if typed else 'warning'}: {message}", file=sys.stderr)
+        _prompt()
 
 
-def _picture(now: Situation) -> str:
+def _prompt() -> None:
+    if sys.stdin.isatty():
+        print(PROMPT, end=" ", file=sys.stderr, flush=True)
+
+
+def _picture(now: Situation, stakes: Stakes) -> str:
     mover = "on roll" + " with {}-{}".format(*now.dice) * any(now.dice)
-    facts = "".join(f"  {fact}\n" for fact in (now.stakes, now.gnu_id, now.xgid))
+    facts = "".join(f"  {fact}\n" for fact in (stakes, now.gnu_id, now.xgid))
     return f"{draw(now.board, mover, 'the opponent')}\n{facts}"
 
 

@@ -10,7 +10,7 @@ import typer
 
 import selfplay
 from backgammon.cube.stakes import LONGEST_MATCH
-from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, MOST_PLIES
+from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, GNUBG_BEAVERS, MOST_PLIES
 from selfplay.cli.backgammon.importing import import_
 from selfplay.cli.options import Json, Model, Overrides, Pairs
 from selfplay_common.errors import InputError
@@ -128,11 +128,23 @@ def serve(
         str, typer.Option(help="The address to listen on. Whoever reaches it can play.")
     ] = "127.0.0.1",
     plies: Plies = 1,
+    cube: Annotated[bool, typer.Option(help="As GNU Backgammon's `set cube use`.")] = True,
+    jacoby: Annotated[bool, typer.Option(help="As its `set jacoby`.")] = True,
+    beavers: Annotated[
+        int, typer.Option(min=0, max=100, metavar="N", help="As its `set beavers`.")
+    ] = GNUBG_BEAVERS,
 ) -> None:
     """Be an external player for GNU Backgammon, until Ctrl-C."""
     announce = partial(print, flush=True)
     selfplay.backgammon.serve(
-        model or "champion", port=port, host=host, plies=plies, announce=announce
+        model or "champion",
+        port=port,
+        host=host,
+        plies=plies,
+        cube=cube,
+        jacoby=jacoby,
+        beavers=beavers,
+        announce=announce,
     )
 
 
