@@ -23,10 +23,10 @@ from mancala.client.model import Model
 from mancala.engine import rules
 from mancala.engine.rules import Positions
 from mancala.engine.solver import UNKNOWN, Solver
-from mancala.lookup import find_model, game_of
+from mancala.lookup import find_model
 from mancala.playing.analysis import Analyst
 from mancala.settings import KalahSettings
-from mancala.training.game import Kalah, runnable
+from mancala.training.game import Kalah, game_of, runnable
 from mancala.training.positions import undecided
 
 
@@ -62,7 +62,8 @@ class Timed:
 
 
 def players(model: Model, game: Kalah, seconds: float, theirs: float) -> tuple[Timed, Timed]:
-    analyst = Analyst(runnable(model, make_compiler(game)), game.variant, game.solver.table)
+    network = runnable(model, make_compiler(game))
+    analyst = Analyst(network, game.variant, game.solver.table, model.margin_weight)
     analyst.analyse(game.variant.start(), 0)
     ours = Timed(lambda position, limit: analyst.analyse(position, limit).action, seconds)
     return ours, Timed(AlphaBeta(game).choose, theirs)

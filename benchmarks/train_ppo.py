@@ -26,6 +26,7 @@ from mancala.engine import rules
 from mancala.engine.features import features
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
+from mancala.training.players import utilities
 from mancala.training.suite import BUILT_IN, read_suite, score
 from selfplay_common.arrays import Floats, Weights
 
@@ -35,6 +36,7 @@ GAMES, ROLLOUT = 1024, 16
 """Concurrent games, and the learner's moves in each between updates."""
 LONGEST_OPENING = 8
 """A game opens with up to this many random moves, or self-play would narrow to a few lines."""
+MARGIN_WEIGHT = 0.5
 SMALL_ENDGAME = 12
 """Positions with no more stones in play than this are too few to hold any out."""
 
@@ -142,7 +144,7 @@ class KalahEnv(VecEnv):
                 margins = rules.margins(self._positions[ended])
                 margins[self._positions[ended, -1] != self._seats[ended]] *= -1
                 # The margin still tells moves apart once the result is no longer in doubt.
-                rewards[ended] = 0.5 * np.sign(margins) + 0.5 * np.tanh(margins / 10)
+                rewards[ended] = utilities(KALAH, MARGIN_WEIGHT)[KALAH.total + margins]
                 dones[ended] = True
                 self._restart(over)
             positions = self._positions[rows]
@@ -269,11 +271,13 @@ def main() -> None:
     policy, env = train(args.steps, args.seed)
     report: dict[str, object] = {"cpu_seconds": round(time.process_time() - start)}
     command = f"python benchmarks/train_ppo.py --steps {args.steps} --seed {args.seed}"
-    Model(v1_arrays(policy, env), {"activation": "relu", "command": command}).save(args.out)
+    model = Model(v1_arrays(policy, env), {"activation": "relu", "command": command})
+    model.on_scale(MARGIN_WEIGHT).save(args.out)
     model = Model.load(args.out)
     check_export(model, policy, env)
     for name in BUILT_IN:
-        scores = score(network_of(model), read_suite(name, KALAH), KALAH, simulations=0)
+        suite = read_suite(name, KALAH).above(SMALL_ENDGAME)
+        scores = score(network_of(model), suite, KALAH, simulations=0)
         report[name] = asdict(scores)
     report["against_random"] = [against_random(model, seat) for seat in (0, 1)]
     print(json.dumps(report))

@@ -125,7 +125,7 @@ def find_opponent(game: Game, name: str, compiler: Compiler) -> Player:
     built_in = False
     with suppress(InputError):
         built_in = not game.opponent_files(name)
-    search = found[0] if (found := re.match(r"[a-z]+:[0-9]+:", name)) else ""
+    search = found[0] if (found := re.match(r"[a-z]+:[0-9]+:|policy:", name)) else ""
     if not built_in and names_a_model(model := name.removeprefix(search)):
         located = locate(model, shipped_models())
         if located.startswith("models:"):

@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from actors.game import Game, Player, manner_of
+from actors.game import Compiler, Game, Player, manner_of
 from actors.loop import play_games
-from gate.statistics import MatchResult, SequentialTest, summarise
+from gate.statistics import MatchResult, SequentialTest, points_per_game, summarise
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 
 PAIRS_AT_ONCE = 512
 """The most that `mirrored_points` plays together, which bounds its memory."""
+
+
+def stored_player(game: Game, data: bytes, compiler: Compiler) -> Player:
+    """The contender in a weights file, which another run may have trained under other settings."""
+    own = game.as_trained(data) if hasattr(game, "as_trained") else game
+    return own.contender(compiler(game.load(data)))
 
 
 def play_pairs(
@@ -52,12 +58,29 @@ def mirrored_points(
 def score_pairs(
     game: Game, player: Player, opponent: Player, pairs: int, rng: Generator
 ) -> dict[str, Any]:
-    """Play about so many pairs. Gives `player`'s score, also by seat, and how each side plays."""
+    """Play about so many pairs. Gives `player`'s score, also by seat, and how each side plays.
+
+    Where a game can win several points, it gives `points_per_game` and the share of `wins` instead.
+    """
     points = mirrored_points(game, player, opponent, pairs, rng)
     mean, error = summarise(points.mean(axis=1, dtype=float))
-    seats = {f"seat_{seat}": float(share) for seat, share in enumerate(points.mean(axis=0))}
+    if game.stakes > 1:
+        mean, error = points_per_game(mean, error, game.stakes)
+        name, detail = "points_per_game", {"wins": float((points > 0.5).mean())}
+    else:
+        shares = enumerate(points.mean(axis=0))
+        name, detail = "score", {f"seat_{seat}": float(share) for seat, share in shares}
     sides = {"model_plays": manner_of(player), "opponent_plays": manner_of(opponent)}
-    return {"pairs": len(points), "score": mean, "margin_of_error": error, **seats, **sides}
+    return {"pairs": len(points), name: mean, "margin_of_error": error, **detail, **sides}
+
+
+def describe_match(found: dict[str, Any]) -> str:
+    """What `score_pairs` found `against` an opponent, where a game can win several points."""
+    return (
+        "{points_per_game:+.3f} +- {margin_of_error:.3f} points per game against {against}, "
+        "winning {wins:.1%} of {pairs:,} pairs of games\n"
+        "The model plays {model_plays}. Its opponent plays {opponent_plays}."
+    ).format_map(found)
 
 
 def play_match(

@@ -35,6 +35,17 @@ def evidence(scores: NDArray[np.floating]) -> float:
     return float(np.exp(np.minimum(logs, 500)).mean())
 
 
+def verdict(scores: NDArray[np.floating], low: float, high: float, risk: float) -> bool | None:
+    """True once the mean score is shown to be above `low`, or else False once below `high`.
+
+    Until then it is None. One of the two holds of any mean, so enough pairs always decide. Each
+    answer is wrong with probability at most `risk`, however often it is asked for.
+    """
+    if evidence(scores + (0.5 - low)) >= 1 / risk:
+        return True
+    return False if evidence(0.5 + high - scores) >= 1 / risk else None
+
+
 def summarise(scores: NDArray[np.floating]) -> tuple[float, float]:
     """The mean of pairs' scores, and half the width of its 95% interval."""
     if len(scores) < 2:

@@ -1,15 +1,14 @@
 """Opening the Kalah model that `--model` names."""
 
-from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
 from cluster.models import fetch, locate, shipped_models
+from cluster.run.directory import RunDirectory
 from mancala.client.forward import forward
 from mancala.client.model import Model
 from mancala.engine.features import features
-from mancala.settings import KalahSettings
-from mancala.training.game import Kalah
 from selfplay_common.errors import InputError
 from selfplay_common.formats import KERAS_SUFFIXES
 from selfplay_common.reading import naming
@@ -35,9 +34,11 @@ def read_model(source: str | None) -> Model:
     with naming(source := locate(source, shipped_models())):
         if source.lower().endswith(KERAS_SUFFIXES):
             raise InputError("a Keras file is for backgammon: see `selfplay backgammon --help`")
-        return Model.from_bytes(*fetch(source))
-
-
-def game_of(model: Model, settings: KalahSettings) -> Kalah:
-    """Kalah in the model's variant, with the rest of `settings`."""
-    return Kalah(settings.model_copy(update=asdict(model.variant)))
+        model = Model.from_bytes(*fetch(source))
+        file = Path(source).resolve()
+        run = RunDirectory.holding(file) if "margin_weight" not in model.strings else None
+        # A run's config has the scale that its older promotions do not record.
+        if run and file.parents[1].name == "promotions":
+            trained = run.config().kalah.labels.margin_weight
+            return model if trained == model.margin_weight else model.on_scale(trained)
+        return model

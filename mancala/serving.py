@@ -19,7 +19,7 @@ class Predictor:
         self.example = model.variant.start().astype(np.int64)
 
     def predict(self, rows: ArrayLike, params: Any = None) -> dict[str, Floats]:
-        """`logits` (n, pits) and `value` (n,) for the mover.
+        """`logits` (n, pits) and `value` (n,) for the mover. An empty pit's logit is -inf.
 
         A row is a board in the client's order, that and the side to move, or a row of features.
         """
@@ -37,6 +37,8 @@ class Predictor:
                 f"or {feature_count(variant.pits)} features"
             )
         logits, values = forward(self.model, table)
+        # The first features are the mover's own pits.
+        logits[table[:, : variant.pits] <= 0] = -np.inf
         return {"logits": logits, "value": values}
 
 

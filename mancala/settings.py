@@ -8,6 +8,9 @@ from mancala.engine.variant import PITS, STONES, Variant
 from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
+MARGIN_WEIGHT = 0.7
+"""The default, and that of a weights file of this project's that records none."""
+
 
 class SearchSettings(Settings):
     simulations: int = Field(default=32, ge=1, le=10_000)
@@ -52,7 +55,7 @@ class LabelSettings(Settings):
     """The outcome's share in an unproven position's value label. The search has the rest."""
     hindsight: float | None = Field(default=None, ge=0, lt=1)
     """The lambda of TD(lambda). If unset, it is 0.7 in a variant that can be solved, or 0.9."""
-    margin_weight: float = Field(default=0.7, ge=0, le=1)
+    margin_weight: float = Field(default=MARGIN_WEIGHT, ge=0, le=1)
     """With this weight w, a final margin m is worth w * tanh(m / 10) + (1 - w) * sign(m)."""
     margin_loss: float = Field(default=4.0, ge=0, le=100)
     """The weight of a head, used only in training, that predicts every move's margin."""

@@ -19,10 +19,11 @@ if TYPE_CHECKING:
     from cluster.doctor.diagnosis import Diagnosis
     from cluster.registration import Registration, register_game
     from selfplay import backgammon, kalah
+    from selfplay.evaluation import evaluate
     from selfplay.kalah.audits import audit
     from selfplay.kalah.publishing import publish, roll_back
     from selfplay.matches import MatchResult, Tournament, match
-    from selfplay.models import Evaluation, Model, Prediction, convert, evaluate, load_model
+    from selfplay.models import Evaluation, Model, Prediction, convert, load_model
     from selfplay.runs import Report, Run, Status, open_run, report
     from selfplay.sweeps import SweepResult, sweep
     from selfplay.tables import Games, games

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import overload
 
+import numpy as np
+
 from actors.game import Player, manner_of
 from cluster.games import make_compiler, make_game
 from cluster.models import find_opponent, names_a_model
 from cluster.registration import registrations
 from cluster.run.config import Config, load_config
+from gate.match import describe_match, score_pairs
 from gate.statistics import describe
 from gate.tournament import Meeting, RoundRobin
 from selfplay._arguments import (
@@ -20,7 +23,7 @@ from selfplay._arguments import (
     check_whole,
     environment_kept,
 )
-from selfplay.models import MOST_PAIRS, Model, load_model
+from selfplay.models import MOST_PAIRS, Evaluation, Model, load_model
 from selfplay_common.errors import InputError
 
 MOST_PLAYERS = 200
@@ -203,6 +206,13 @@ class Field:
     def round_robin(self, pairs: int) -> RoundRobin:
         check_whole("pairs", pairs, 1, MOST_PAIRS)
         return RoundRobin.play(self._game, self._players, pairs, self._config.seed)
+
+    def evaluation(self, pairs: int) -> Evaluation:
+        """The result of the first of two players, as `evaluate` gives it."""
+        game, (player, opponent) = self._game, self._players
+        found = score_pairs(game, player, opponent, pairs, np.random.default_rng(self._config.seed))
+        found = {"against": self.names[1]} | found
+        return Evaluation(found, describe_match(found) if game.stakes > 1 else None)
 
     def tournament(self, pairs: int) -> Tournament:
         played, plays = self.round_robin(pairs), list(map(manner_of, self._players))

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.models import game_of_model, locate, shipped_models
 from selfplay._arguments import (
-    Overrides,
     PathLike,
     as_path,
-    as_settings,
     as_text,
     check_whole,
     environment_kept,
@@ -36,7 +34,7 @@ class Prediction:
     value: Floats
     """(n,): the position's worth to the side to move."""
     logits: Floats
-    """(n, actions): the policy before its softmax."""
+    """(n, actions): the policy before its softmax, and minus infinity for an illegal action."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,8 @@ class Model(ABC):
     """The config key for the simulations of its search in a match."""
     _searches_suites = False
     """Whether `evaluate` uses that search on a suite too."""
+    _usual_opponent: str | None = None
+    """Whom `evaluate` plays when given nothing to measure, in place of the gate's measurements."""
 
     @abstractmethod
     def __init__(self, source: str, *, check: bool = True) -> None:
@@ -143,10 +143,8 @@ class Model(ABC):
         return [f"{self._simulations_key}={simulations}"]
 
     @abstractmethod
-    def _measure(
-        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
-    ) -> Evaluation:
-        """The game's own part of `evaluate`."""
+    def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
+        """Its scores on a suite, or else the gate's measurements."""
 
     @abstractmethod
     def _setting(self, settings: list[str]) -> "tuple[Config, Game]":
@@ -188,45 +186,3 @@ def convert(source: Model | PathLike, target: PathLike, *, overwrite: bool = Fal
     if os.path.isfile(as_path(target)) and not overwrite:
         raise InputError(f"{target} exists already: choose another name, or give --overwrite")
     model.save(target)
-
-
-@environment_kept()
-def evaluate(
-    model: Model | PathLike | None = None,
-    *,
-    suite: PathLike | None = None,
-    against: Model | PathLike | None = None,
-    pairs: int = 200,
-    depth: int | None = None,
-    simulations: int | None = None,
-    overrides: Overrides | None = None,
-    search: str | None = None,
-    milliseconds: float | None = None,
-) -> Evaluation:
-    """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
-
-    With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
-    is one of a Kalah suite's scores, by default 2. `simulations` is the model's own search.
-
-    Given `search` or `milliseconds`, a Kalah model plays as in the client, within `depth` or
-    `simulations`. A suite then has that score too, as `client`.
-
-    Only the model searches so: a model `against` it plays as an opponent of that name does, which
-    in Kalah is with no search. `match` gives both the same search.
-    """
-    check_whole("pairs", pairs, 1, MOST_PAIRS)
-    check_whole("depth", 2 if depth is None else depth, 1, 8)
-    against = against.source if isinstance(against, Model) else against
-    found, settings = load_model(model), as_settings(overrides)
-    if search is None and milliseconds is None:
-        if simulations and suite and not (against or found._searches_suites):
-            raise InputError(f"simulations does not apply to a suite of {found.game}")
-        settings += found._search_of(simulations)
-    elif suite is None and against is None:
-        raise InputError("the client's search is for a suite, or a match against an opponent")
-    else:
-        settings += found._search_of(simulations, search, milliseconds, depth)
-        depth = None
-    return found._measure(
-        settings, suite=as_text(suite), against=as_text(against), pairs=pairs, depth=depth or 2
-    )

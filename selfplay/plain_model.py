@@ -4,15 +4,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
 from actors.game import Game
 from cluster.games import make_compiler, read_opponents
-from cluster.models import fetch, find_opponent, game_of_model
+from cluster.models import fetch, game_of_model
 from cluster.run.config import Config, checked
 from cluster.run.directory import RunDirectory
 from gate.gate import Gate
-from gate.match import score_pairs
 from selfplay.models import Evaluation, Model
 from selfplay_common.arrays import Evaluator
 from selfplay_common.errors import InputError
@@ -40,20 +37,14 @@ class PlainModel(Model):
 
     predict = analyse = save = play = _needs_a_class
 
-    def _measure(
-        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
-    ) -> Evaluation:
+    def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
         if suite is not None:
             self._needs_a_class()
         config, game = self._setting(settings)
         compiler = make_compiler(game, config.cluster.precision)
-        if against is None:
-            files = read_opponents(game, config.gate.battery)
-            gate = Gate(game, config.gate, config.seed, files, compiler)
-            return Evaluation(gate.measure(self._network(config, game)))
-        players = self._player(config, game), find_opponent(game, against, compiler)
-        found = score_pairs(game, *players, pairs, np.random.default_rng(config.seed))
-        return Evaluation({"against": against} | found)
+        files = read_opponents(game, config.gate.battery)
+        gate = Gate(game, config.gate, config.seed, files, compiler)
+        return Evaluation(gate.measure(self._network(config, game)))
 
     def _setting(self, settings: list[str]) -> tuple[Config, Game]:
         table = self._run.description()["config"] if self._run else {"game": self._registered}

@@ -133,6 +133,7 @@ MODULES: dict[str, str | tuple[str, ...]] = {
 
 NAMES = {
     "backgammon.imitation.Lessons": "backgammon.training.imitation:Examples",
+    "cluster.backgammon.evaluating.describe_match": "gate.match:describe_match",
     "cluster.backgammon.evaluating.ROUND_PAIRS": "gate.match:PAIRS_AT_ONCE",
     "cluster.backgammon.playing.Sitting": "selfplay.backgammon.terminal_game:TerminalSession",
     "cluster.config.SECTIONS": "cluster.released_tables:SECTIONS",

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from actors.game import manner_of
 from backgammon.keras import KerasModel
 from backgammon.model import Model
 from backgammon.policies import policy_of
@@ -17,8 +16,7 @@ from backgammon.training.seen import SeenBoards
 from cluster.games import make_compiler
 from cluster.models import find_opponent
 from cluster.run.config import Config
-from gate.match import mirrored_points
-from gate.statistics import points_per_game, summarise
+from gate.match import score_pairs
 from selfplay_common.errors import InputError
 
 
@@ -61,22 +59,4 @@ def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int
     compiler = make_compiler(game, config.cluster.precision)
     player = player_of(model, compiler, config.backgammon)
     opponent = find_opponent(game, against, compiler)
-    points = mirrored_points(game, player, opponent, pairs, rng)
-    mean, error = points_per_game(*summarise(points.mean(axis=1, dtype=float)), game.stakes)
-    return {
-        "against": against,
-        "pairs": pairs,
-        "points_per_game": mean,
-        "margin_of_error": error,
-        "wins": float((points > 0.5).mean()),
-        "model_plays": manner_of(player),
-        "opponent_plays": manner_of(opponent),
-    }
-
-
-def describe_match(found: dict[str, Any]) -> str:
-    return (
-        "{points_per_game:+.3f} +- {margin_of_error:.3f} points per game against {against}, "
-        "winning {wins:.1%} of {pairs:,} pairs of games\n"
-        "The model plays {model_plays}. Its opponent plays {opponent_plays}."
-    ).format_map(found)
+    return {"against": against} | score_pairs(game, player, opponent, pairs, rng)

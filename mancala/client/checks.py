@@ -6,7 +6,7 @@ import numpy as np
 
 from cluster.games import make_compiler
 from gate.match import play_pairs
-from gate.statistics import evidence, summarise
+from gate.statistics import summarise, verdict
 from mancala.client import layout
 from mancala.client.alphabeta import DEEPEST, client_alphabeta
 from mancala.client.checkout import PLACES, Files
@@ -28,10 +28,12 @@ REGRESSION = rules.from_absolute(
 REGRESSION_ACTIONS, REGRESSION_DEPTH, REGRESSION_MILLISECONDS = (3, 5), 6, 2000
 """The client's own tests search this position twice: to a depth, and for a time."""
 
-MATCH_DEPTH, MOST_PAIRS, ROUND_PAIRS = 2, 128, 32
+MATCH_DEPTH, MOST_PAIRS, ROUND_PAIRS = 2, 4096, 32
 USUAL_SEARCH = ClientSearch(milliseconds=DEFAULT_MILLISECONDS, depth=MATCH_DEPTH)
-CLEAR = 100
-"""The `evidence` for either side that ends the match early. Equal models reach it 1 time in 100."""
+TOLERANCE = 0.02
+"""How far below an even score a model may be and still replace the installed one."""
+RISK = 0.025
+"""The probability, at most, that the match passes a model which is not above its bar."""
 ROUNDING = 1e-4
 """The most that a weight changes when a run takes up a model and exports it with no training."""
 
@@ -41,14 +43,8 @@ class Comparison(NamedTuple):
     score: float
     """The new model's share of the points."""
     margin_of_error: float
-
-    @property
-    def weaker(self) -> bool:
-        return self.score + self.margin_of_error < 0.5
-
-    @property
-    def stronger(self) -> bool:
-        return self.score - self.margin_of_error > 0.5
+    passed: bool | None
+    """What the sequential test decided, or None if the openings ran out first."""
 
     def __str__(self) -> str:
         error = 100 * self.margin_of_error
@@ -95,15 +91,24 @@ def same_weights(model: Model, other: Model) -> bool:
     )
 
 
-def compare(model: Model, installed: Model, search: ClientSearch = USUAL_SEARCH) -> Comparison:
-    """A paired match in which each model searches as far as its size lets it in the client."""
+def compare(
+    model: Model, installed: Model, search: ClientSearch = USUAL_SEARCH, if_better: bool = False
+) -> Comparison:
+    """Play until `model` is shown to be within `TOLERANCE` of `installed`, or to be weaker.
+
+    With `if_better` it must be shown to be stronger, and fails if it leads by under `TOLERANCE`.
+    Each model searches as far as its size lets it in the client.
+    """
     game, rng = Kalah(KalahSettings()), np.random.default_rng(0)
     players, scores = (match_player(model, search), match_player(installed, search)), np.empty(0)
-    for openings in np.split(game.openings(MOST_PAIRS, rng), MOST_PAIRS // ROUND_PAIRS):
-        scores = np.append(scores, play_pairs(game, *players, openings, rng).mean(axis=1))
-        if max(evidence(scores), evidence(1 - scores)) >= CLEAR:
-            break
-    return Comparison(len(scores), *summarise(scores))
+    bar = 0.5 if if_better else 0.5 - TOLERANCE
+    openings, passed = game.openings(MOST_PAIRS, rng), None
+    while passed is None and (done := len(scores)) < len(openings):
+        # Rounds grow with the match, since large batches are faster for each game.
+        some = openings[done : done + max(ROUND_PAIRS, done // 4)]
+        scores = np.append(scores, play_pairs(game, *players, some, rng).mean(axis=1))
+        passed = verdict(scores, bar, bar + TOLERANCE, RISK)
+    return Comparison(len(scores), *summarise(scores), passed)
 
 
 def match_player(model: Model, search: ClientSearch) -> ClientPlayer:

@@ -90,11 +90,12 @@ def publish_model(
         if force or isinstance(rival, str):
             plan = replace(plan, unmatched="--force was given" if force else str(rival))
         else:
-            match, plays = compare(model, rival, search), match_player(model, search).manner
-            if match.weaker or (if_better and not match.stronger):
+            match = compare(model, rival, search, if_better)
+            plays = match_player(model, search).manner
+            if not match.passed:
                 raise InputError(
-                    f"the model is {'weaker' if match.weaker else 'not clearly stronger'} than the "
-                    f"one installed: {match}, playing {plays}; publish --force installs it anyway"
+                    f"the model is {_shortfall(match, if_better)} the one installed: {match}, "
+                    f"playing {plays}; publish --force installs it anyway"
                 )
             plan = replace(plan, match=match, plays=plays)
         if not dry_run:
@@ -131,6 +132,12 @@ def roll_back(
         if not dry_run:
             _attempt(checkout, change)
     return replace(plan, repaired=repaired)
+
+
+def _shortfall(match: Comparison, if_better: bool) -> str:
+    if if_better:
+        return "not clearly stronger than"
+    return "not shown to be about as strong as" if match.passed is None else "weaker than"
 
 
 def _checkout(directory: Path | str) -> Checkout:

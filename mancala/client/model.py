@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from mancala.client import layout
 from mancala.engine.variant import Variant
+from mancala.settings import MARGIN_WEIGHT
 from selfplay_common import formats
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.errors import InputError
@@ -35,6 +37,7 @@ class Model:
     def __post_init__(self) -> None:
         _check_format(self.strings)
         arrays = formats.as_floats(self.arrays)
+        _margin_weight_of(self.strings)
         for name in self.strings:
             if name in arrays:
                 raise InputError(f"{name!r} names both an array and a string")
@@ -62,6 +65,15 @@ class Model:
     def has_value(self) -> bool:
         """Whether it has a value head. If not, the client just plays the top legal logit."""
         return self.version == 2 or "value_w" in self.arrays
+
+    @property
+    def margin_weight(self) -> float:
+        """The scale of its values, as in `LabelSettings`. A search must score endings on it too."""
+        return _margin_weight_of(self.strings) if self.has_value else MARGIN_WEIGHT
+
+    def on_scale(self, margin_weight: float) -> Self:
+        """The same network, recording that it was trained with this `margin_weight`."""
+        return replace(self, strings={**self.strings, "margin_weight": repr(float(margin_weight))})
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
@@ -116,6 +128,16 @@ def _check_format(strings: Mapping[str, str]) -> None:
 
 def _variant_of(strings: Mapping[str, str]) -> Variant:
     return Variant.named(strings.get("variant", Variant().name))
+
+
+def _margin_weight_of(strings: Mapping[str, str]) -> float:
+    if (text := strings.get("margin_weight")) is None:
+        # The client's own networks, which carry no version, value plain wins, draws and losses.
+        return MARGIN_WEIGHT if "format_version" in strings else 0.0
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise InputError(f"margin_weight is {text!r:.40}, expected a number from 0 to 1")
 
 
 def _with_shape(array: Floats, name: str, shape: tuple[int, ...]) -> Floats:

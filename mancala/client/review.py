@@ -22,7 +22,7 @@ from mancala.engine.rules import Positions
 from mancala.engine.search import Search
 from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
-from mancala.settings import LabelSettings
+from mancala.settings import MARGIN_WEIGHT
 from mancala.training.players import PLAY_TO_WIN, SOLVER_REACH, preference, utilities
 from mancala.training.positions import undecided
 
@@ -101,7 +101,12 @@ class _Appraisals:
 
 class Reviewer:
     def __init__(
-        self, network: Network, variant: Variant, table: Table, solve_stones: int | None = None
+        self,
+        network: Network,
+        variant: Variant,
+        table: Table,
+        solve_stones: int | None = None,
+        margin_weight: float = MARGIN_WEIGHT,
     ) -> None:
         """Without `solve_stones`, it proves what takes about a millisecond with this `table`."""
         self._variant, self._solver = variant, Solver(table, bits=22)
@@ -110,7 +115,7 @@ class Reviewer:
         self._solve_stones = min(wanted, self._solver.most_stones, variant.total)
         # A stone more doubles the solver's time, and progress is only reported between blocks.
         self._block = max(GAMES_AT_ONCE >> max(self._solve_stones - quick, 0), 1)
-        utility = utilities(variant, LabelSettings().margin_weight)
+        utility = utilities(variant, margin_weight)
         self._search = Search(network, variant, table, utility, PLAY_TO_WIN, cache_bits=19)
 
     def review(self, log: Log, progress: Callable[[int], None] = lambda games: None) -> Review:

@@ -12,7 +12,7 @@ from mancala.engine.rules import Positions
 from mancala.engine.search import Search
 from mancala.engine.solver import UNKNOWN, Solver
 from mancala.engine.variant import Variant
-from mancala.settings import LabelSettings
+from mancala.settings import MARGIN_WEIGHT
 from mancala.training.players import PLAY_TO_WIN, preference, utilities
 from selfplay_common.arrays import Floats
 
@@ -56,8 +56,10 @@ def choose_action(order: list[int], values: Floats, outcomes: list[int | None]) 
 
 
 class Analyst:
-    def __init__(self, network: Network, variant: Variant, table: Table) -> None:
-        self._utility = utilities(variant, LabelSettings().margin_weight)
+    def __init__(
+        self, network: Network, variant: Variant, table: Table, margin_weight: float = MARGIN_WEIGHT
+    ) -> None:
+        self._utility = utilities(variant, margin_weight)
         tuning = PLAY_TO_WIN._replace(width=WIDTH)
         self._search = Search(network, variant, table, self._utility, tuning, cache_bits=18)
         self._solver, self._variant = Solver(table, bits=22), variant

@@ -15,7 +15,7 @@ from mancala.engine.rules import Positions
 from mancala.engine.search import Search, Tuning
 from mancala.engine.variant import Variant
 from mancala.playing.analysis import Analysis, Analyst
-from mancala.settings import LabelSettings
+from mancala.settings import MARGIN_WEIGHT
 from mancala.training.players import PLAY_TO_WIN, preference, utilities
 from selfplay_common.arrays import Floats
 
@@ -42,7 +42,7 @@ _EACH_MOVE_ONCE = Tuning(exploration=0.0, first_play=-100.0)
 
 def valuing_by_stores(network: Network, variant: Variant) -> Network:
     """For a model with no value head: a board is worth what its stores would be at the end."""
-    utility = utilities(variant, LabelSettings().margin_weight)
+    utility = utilities(variant, MARGIN_WEIGHT)
 
     def valued(rows: Floats) -> tuple[Floats, Floats]:
         margins = (rows[:, variant.pits] - rows[:, variant.pockets - 1]) * variant.total
@@ -53,11 +53,18 @@ def valuing_by_stores(network: Network, variant: Variant) -> Network:
 
 class Engine:
     def __init__(
-        self, network: Network, variant: Variant, table: Table, rng: Generator, seconds: float = 1.0
+        self,
+        network: Network,
+        variant: Variant,
+        table: Table,
+        rng: Generator,
+        seconds: float = 1.0,
+        margin_weight: float = MARGIN_WEIGHT,
     ) -> None:
         """`seconds` is for a hint, or a move at the top level. Only those use `table`."""
-        self._analyst, self._rng, self._seconds = Analyst(network, variant, table), rng, seconds
-        utility = utilities(variant, LabelSettings().margin_weight)
+        self._analyst = Analyst(network, variant, table, margin_weight)
+        self._rng, self._seconds = rng, seconds
+        utility = utilities(variant, margin_weight)
         self._search, self._glance = (
             Search(network, variant, open_table(variant, 0), utility, tuning)
             for tuning in (PLAY_TO_WIN, _EACH_MOVE_ONCE)

@@ -47,4 +47,7 @@ def pupils(game: Kalah, teacher: Network, steps: Sequence[int], rng: Generator) 
         while trainer.steps < count:
             rows = rng.integers(len(positions), size=LEARNING.batch)
             trainer.step(lessons.mapped(itemgetter(rows)), trainer.steps / steps[-1])
-        yield Model.from_weights(trainer.network.weights(), variant, {"training_steps": str(count)})
+        pupil = Model.from_weights(
+            trainer.network.weights(), variant, {"training_steps": str(count)}
+        )
+        yield pupil.on_scale(game.settings.labels.margin_weight)

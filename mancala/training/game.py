@@ -1,6 +1,7 @@
 """Kalah as the trainer sees it: see the `Game` protocol for what each method promises."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from mancala.engine.features import feature_count, features
 from mancala.engine.rules import Positions
 from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
-from mancala.settings import KalahSettings
+from mancala.settings import MARGIN_WEIGHT, KalahSettings
 from mancala.training.opponents import SHIPPED, Opponent, make_opponent, parse_opponent
 from mancala.training.players import Contender, Explorer
 from mancala.training.positions import balanced_openings, wander
@@ -121,10 +122,14 @@ class Kalah:
 
     def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
         model = Model.from_weights(weights, self.variant, provenance)
+        model = model.on_scale(self.settings.labels.margin_weight)
         return {FILE_STEM + suffix: model.to_bytes(suffix) for suffix in formats.SUFFIXES}
 
     def load(self, data: bytes) -> Weights:
         return dict(Model.from_bytes(data, self.weights_file).arrays)
+
+    def as_trained(self, data: bytes) -> "Kalah":
+        return game_of(Model.from_bytes(data, self.weights_file), self.settings)
 
     def adopt(self, data: bytes) -> Weights:
         return transferred(Model.from_bytes(data, self.weights_file), self.variant)
@@ -132,6 +137,17 @@ class Kalah:
     def reference(self, data: bytes) -> Evaluator:
         model = Model.from_bytes(data, self.weights_file)
         return lambda rows: raw_outputs(model, rows)
+
+
+def game_of(model: Model, settings: KalahSettings) -> Kalah:
+    """Kalah in the model's variant and on the scale of its values, with the rest of `settings`.
+
+    `settings` may name the scale of a model that records none.
+    """
+    labels = settings.labels
+    if "margin_weight" in model.strings or labels.margin_weight == MARGIN_WEIGHT:
+        labels = labels.model_copy(update={"margin_weight": model.margin_weight})
+    return Kalah(settings.model_copy(update=asdict(model.variant) | {"labels": labels}))
 
 
 def runnable(model: Model, compiler: Callable[[Weights], Evaluator]) -> Network:

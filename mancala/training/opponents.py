@@ -20,7 +20,7 @@ from mancala.engine.rollouts import rollout_search
 from mancala.engine.rules import Positions
 from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
-from mancala.training.players import decisions
+from mancala.training.players import decisions, utilities
 from mancala.training.positions import best_actions
 from selfplay_common import formats
 from selfplay_common.arrays import Floats
@@ -30,8 +30,8 @@ from selfplay_common.seam import Decisions
 
 SHIPPED = {"ppo": Variant(6, 4), "champion": Variant(6, 4), "kalah66": Variant(6, 6)}
 NAMES = (
-    "random, greedy, minimax:DEPTH, rollouts:N, MODEL, value:DEPTH:MODEL, alphabeta:DEPTH:MODEL "
-    "or puct:N:MODEL"
+    "random, greedy, minimax:DEPTH, rollouts:N, MODEL, policy:MODEL, value:DEPTH:MODEL, "
+    "alphabeta:DEPTH:MODEL or puct:N:MODEL"
 )
 _LARGEST = {"minimax": 12, "rollouts": 10_000, "value": 4, "alphabeta": DEEPEST, "puct": 10_000}
 _MANNERS = {
@@ -73,7 +73,11 @@ def parse_opponent(name: str) -> Choice:
     if name in ("random", "greedy"):
         return Choice(name)
     match = re.fullmatch(r"(minimax|rollouts|value|alphabeta|puct):([0-9]{1,9})(?::(.+))?", name)
-    choice = Choice(match[1], int(match[2]), match[3]) if match else Choice("policy", 0, name)
+    choice = (
+        Choice(match[1], int(match[2]), match[3])
+        if match
+        else Choice("policy", 0, name.removeprefix("policy:"))
+    )
     if match and not 1 <= choice.effort <= _LARGEST[choice.kind]:
         raise InputError(
             f"in the opponent {name!r}, the number must be 1 to {_LARGEST[choice.kind]}"
@@ -147,7 +151,10 @@ def _with_model(choice: Choice, model: Model, run: Callable[[Model], Network]) -
             return np.eye(variant.pits)[actions]
         parts = np.array_split(positions, -(-len(positions) // _ROOTS_AT_ONCE))
         return np.concatenate(
-            [value_minimax(network, part, variant, choice.effort) for part in parts]
+            [
+                value_minimax(network, part, variant, choice.effort, model.margin_weight)
+                for part in parts
+            ]
         )
 
     return Opponent(variant, score)
@@ -164,13 +171,17 @@ def _store_after(positions: Positions, variant: Variant) -> np.ndarray:
     return stores
 
 
-def value_minimax(network: Network, positions: Positions, variant: Variant, depth: int) -> Floats:
+def value_minimax(
+    network: Network, positions: Positions, variant: Variant, depth: int, margin_weight: float = 0
+) -> Floats:
     """(n, pits): each action's minimax value for the mover, `depth` moves deep; -inf if illegal."""
     rows, actions = np.nonzero(rules.legal(positions))
     after = rules.play(positions[rows], actions, variant)
-    values, going = np.sign(rules.margins(after)).astype(np.float32), ~rules.finished(after)
+    values = utilities(variant, margin_weight)[variant.total + rules.margins(after)]
+    going = ~rules.finished(after)
     if depth > 1:
-        values[going] = value_minimax(network, after[going], variant, depth - 1).max(axis=1)
+        replies = value_minimax(network, after[going], variant, depth - 1, margin_weight)
+        values[going] = replies.max(axis=1)
     else:
         values[going] = network(features(after[going], variant))[1]
     scores = np.full((len(positions), variant.pits), -np.inf, np.float32)

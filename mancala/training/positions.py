@@ -15,8 +15,6 @@ from mancala.training.suite import BUILT_IN, read_suite
 
 MOST_SLIPS = 0.35
 """Each game has its own share of random moves, up to this."""
-SMALL_ENDGAME = 10
-"""Boards with at most this many stones in play are not held out: a long run meets most of them."""
 
 
 def best_actions(scores: np.ndarray, positions: Positions, rng: Generator) -> NDArray[np.int64]:
@@ -76,7 +74,7 @@ def _suite_keys(variant: Variant) -> NDArray[np.uint64]:
     """
     suites = [read_suite(name, own) for name, own in BUILT_IN.items() if own.pits == variant.pits]
     positions = np.concatenate([variant.start(0), *(suite.positions for suite in suites)])
-    return np.unique(_pit_keys(positions[rules.stones_left(positions) > SMALL_ENDGAME]))
+    return np.unique(_pit_keys(positions))
 
 
 def held_out(positions: Positions, variant: Variant) -> NDArray[np.bool_]:

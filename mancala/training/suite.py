@@ -14,7 +14,7 @@ from mancala.client.forward import Network
 from mancala.client.puct import client_puct
 from mancala.engine.features import features
 from mancala.engine.notation import check_board
-from mancala.engine.rules import Positions, legal
+from mancala.engine.rules import Positions, legal, stones_left
 from mancala.engine.variant import Variant
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
@@ -27,6 +27,8 @@ SIZE_LIMIT = 64 * 2**20
 LINE_LIMIT = 2**16
 """The most characters in one line of a suite."""
 BATCH = 4096
+SMALL_ENDGAME = 10
+"""A long run meets most boards with this few stones in play, so built-in suites leave them out."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Suite:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def above(self, stones: int) -> "Suite":
+        """The rows with more than so many stones in play."""
+        rows = stones_left(self.positions) > stones
+        return Suite(self.positions[rows], self.outcomes[rows], self.margins[rows])
 
     def critical(self) -> NDArray[np.int64]:
         """The rows whose actions differ in outcome."""
@@ -80,7 +87,8 @@ def read_suite(name_or_path: Path | str, variant: Variant) -> Suite:
             data = read_file(Path(source), SIZE_LIMIT)
         if source in BUILT_IN or source.lower().endswith(".gz"):
             data = gunzip(data, SIZE_LIMIT)
-        return _parse(data, variant)
+        suite = _parse(data, variant)
+    return suite.above(SMALL_ENDGAME) if source in BUILT_IN else suite
 
 
 def score(network: Network, suite: Suite, variant: Variant, simulations: int = 200) -> Scores:

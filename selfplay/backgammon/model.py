@@ -28,7 +28,6 @@ from backgammon.playing.ids import as_lines, read_situation
 from backgammon.playing.review import Review, review
 from backgammon.policies import Policy, policy_of
 from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, MOST_PLIES
-from backgammon.training.evaluation import describe_match, in_match
 from backgammon.training.game import Backgammon
 from backgammon.training.opponents import player_of
 from cluster.games import make_compiler
@@ -44,6 +43,8 @@ from selfplay_common.errors import InputError
 
 class BackgammonModel(Model):
     """One from self-play values boards. One from `fit`, or BackPolicy's, only ranks moves."""
+
+    _usual_opponent = "heuristic"
 
     def __init__(self, source: str | Weights | KerasModel, *, check: bool = True) -> None:
         self.source = source if isinstance(source, str) else "memory"
@@ -172,14 +173,8 @@ class BackgammonModel(Model):
     def export_page(self, folder: PathLike) -> None:
         _only_in_the_terminal()
 
-    def _measure(
-        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
-    ) -> Evaluation:
-        if suite is not None:
-            raise InputError("--suite is for Kalah: see `selfplay backgammon evaluate`")
-        config, _ = self._setting(settings)
-        found = in_match(self.weights, config, against or "heuristic", pairs)
-        return Evaluation(found, describe_match(found))
+    def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
+        raise InputError("--suite is for Kalah: see `selfplay backgammon evaluate`")
 
     def _setting(self, settings: list[str]) -> tuple[Config, Game]:
         config = load_config("backgammon", ["backgammon.plies=0", *settings])

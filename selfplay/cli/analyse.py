@@ -52,6 +52,11 @@ def analyse_with(
 
     def answer(line: str) -> str:
         found = model.analyse(line, **options)
-        return json.dumps(asdict(found)) if as_json else str(found)
+        return _strict_json(asdict(found)) if as_json else str(found)
 
     answer_given(board, answer)
+
+
+def _strict_json(fields: dict[str, Any]) -> str:
+    """JSON has no infinity, so an illegal action's logit becomes null."""
+    return json.dumps(json.loads(json.dumps(fields), parse_constant=lambda _: None))

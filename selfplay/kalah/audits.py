@@ -13,11 +13,10 @@ from mancala.client.checks import CLIENT
 from mancala.client.player import ClientPlayer
 from mancala.engine import rules
 from mancala.engine.variant import Variant
-from mancala.lookup import game_of
 from mancala.playing.audit import Auditor, Line, SeatAudit
 from mancala.playing.levels import valuing_by_stores
 from mancala.settings import ClientSearch
-from mancala.training.game import runnable
+from mancala.training.game import game_of, runnable
 from selfplay._arguments import Overrides, PathLike, as_settings, check_positive, check_whole
 from selfplay.kalah.model import load_kalah
 from selfplay.kalah.reviews import write_starts

@@ -10,9 +10,8 @@ from actors.game import Player
 from cluster.games import make_compiler
 from gate.tournament import RoundRobin
 from mancala.client.player import ClientPlayer
-from mancala.lookup import game_of
 from mancala.settings import ClientSearch, KalahSettings
-from mancala.training.game import runnable
+from mancala.training.game import game_of, runnable
 from selfplay._arguments import PathLike, as_path, check_whole
 from selfplay.kalah.model import load_kalah
 from selfplay.models import MOST_PAIRS, Model

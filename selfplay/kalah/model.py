@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from actors.game import Game, Player
 from cluster.games import make_compiler
 from cluster.run.config import Config, load_config
-from mancala.client.forward import evaluator_of, forward
+from mancala.client.forward import evaluator_of
 from mancala.client.model import Model as Weights
 from mancala.client.player import ClientPlayer
 from mancala.engine.endgames import built_table
@@ -20,12 +20,12 @@ from mancala.engine.features import features
 from mancala.engine.notation import parse_position
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.lookup import find_model, game_of, read_model
+from mancala.lookup import find_model, read_model
 from mancala.playing.study import FullAnalyst, Study
 from mancala.serving import Predictor
 from mancala.settings import KalahSettings
-from mancala.training.evaluation import evaluate
-from mancala.training.game import runnable
+from mancala.training.evaluation import gate_scores, suite_scores
+from mancala.training.game import Kalah, game_of, runnable
 from selfplay._arguments import PathLike, as_path, check_positive, check_whole, seat_and_level
 from selfplay.kalah.searches import client_search, client_settings
 from selfplay.models import Evaluation, Model, Prediction, load_model
@@ -83,7 +83,7 @@ class KalahModel(Model):
     def predict(self, positions: ArrayLike) -> Prediction:
         """A row is a board, a board followed by the side to move, or the network's features.
 
-        Values are from -1 to 1. There is a logit for each pit, legal or not.
+        Values are from -1 to 1. There is a logit for each pit, minus infinity if it is empty.
         """
         try:
             rows = np.asarray(positions, np.float32)
@@ -118,12 +118,12 @@ class KalahModel(Model):
             check_whole("simulations", simulations, 1, MOST_SIMULATIONS)
             found = self._analyst.search(parsed, simulations)
         inputs = features(parsed, variant)
-        logits, values = forward(self.weights, inputs)
+        outputs = Predictor(self.weights).predict(inputs)
         return Analysis(
             **asdict(found),
             features=inputs[0].tolist(),
-            logits=logits[0].tolist(),
-            value=float(values[0]),
+            logits=outputs["logits"][0].tolist(),
+            value=float(outputs["value"][0]),
         )
 
     def warm_up(self) -> None:
@@ -133,7 +133,8 @@ class KalahModel(Model):
     def _analyst(self) -> FullAnalyst:
         game, variant = game_of(self.weights, KalahSettings()), self.weights.variant
         network = runnable(self.weights, make_compiler(game))
-        analyst = FullAnalyst(network, variant, built_table(variant, game.table_stones))
+        table = built_table(variant, game.table_stones)
+        analyst = FullAnalyst(network, variant, table, self.weights.margin_weight)
         analyst.study(variant.start(), 0)  # Loads the kernels, outside any board's time.
         return analyst
 
@@ -186,13 +187,16 @@ class KalahModel(Model):
             return super()._search_of(simulations)
         return client_settings(search, milliseconds, depth, simulations)
 
-    def _measure(
-        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
-    ) -> Evaluation:
-        config = load_config("default", settings)
-        return Evaluation(evaluate(self.weights, config, suite, against, pairs, depth))
+    def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
+        config, game = self._setting(settings)
+        if suite is None:
+            return Evaluation(gate_scores(game, self._network(config, game), config))
+        # The client's own precision, whatever the config asks of the fast path.
+        network = runnable(self.weights, make_compiler(game, "float32"))
+        client = ClientPlayer(self.weights, network, config.kalah.client)
+        return Evaluation(suite_scores(client, suite, depth))
 
-    def _setting(self, settings: list[str]) -> tuple[Config, Game]:
+    def _setting(self, settings: list[str]) -> tuple[Config, Kalah]:
         config = load_config("default", settings)
         return config, game_of(self.weights, config.kalah)
 
@@ -203,7 +207,8 @@ class KalahModel(Model):
 
     def _player(self, config: Config, game: Game) -> Player:
         if not config.kalah.client.given:
-            return super()._player(config, game)
+            # The game may be another model's, whose values may be on another scale.
+            return super()._player(config, game_of(self.weights, config.kalah))
         network = runnable(self.weights, make_compiler(game, config.cluster.precision))
         return ClientPlayer(self.weights, network, config.kalah.client)
 

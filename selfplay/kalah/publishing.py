@@ -31,8 +31,8 @@ def publish(
 ) -> Publication:
     """Check a model and install it in the checkout of the client at `to`.
 
-    A model that is clearly weaker than the installed one is refused, and with `if_better` so is one
-    that is not clearly stronger. `force` skips that match. The last four arguments say how the
+    A match must show that it is at most two points of score weaker than the installed one, or with
+    `if_better` that it is stronger. `force` skips that match. The last four arguments say how the
     client searches in it, by default alpha-beta for 600 ms with a depth limit of 2.
 
     A `dry_run` changes nothing. `record` moves the alias `published` in MLflow's registry.

@@ -18,9 +18,9 @@ from mancala.engine import rules
 from mancala.engine.endgames import built_table
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.lookup import find_model, game_of
+from mancala.lookup import find_model
 from mancala.settings import KalahSettings
-from mancala.training.game import runnable
+from mancala.training.game import game_of, runnable
 from mancala.training.starts import encode_starts
 from selfplay._arguments import PathLike, as_path, check_whole
 from selfplay.kalah.model import load_kalah
@@ -78,7 +78,8 @@ def review(
     if solve_stones is not None:
         check_whole("solve_stones", solve_stones, 0, 128)
     network, table = runnable(weights, make_compiler(game)), built_table(variant, game.table_stones)
-    found = Reviewer(network, variant, table, solve_stones).review(games, on_progress)
+    reviewer = Reviewer(network, variant, table, solve_stones, weights.margin_weight)
+    found = reviewer.review(games, on_progress)
     return Findings(games, found, variant)
 
 

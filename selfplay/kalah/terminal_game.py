@@ -12,11 +12,10 @@ from mancala.engine import rules
 from mancala.engine.endgames import built_table
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.lookup import game_of
 from mancala.playing.analysis import Analysis
 from mancala.playing.levels import LEVELS, Engine, valuing_by_stores
 from mancala.settings import ClientSearch, KalahSettings
-from mancala.training.game import runnable
+from mancala.training.game import game_of, runnable
 from selfplay_common.console import Ask, conversation
 from selfplay_common.errors import InputError
 
@@ -43,8 +42,8 @@ def play(
     network = runnable(model, make_compiler(game))
     if not model.has_value:
         network = valuing_by_stores(network, variant)
-    table = built_table(variant, game.table_stones)
-    engine = Engine(network, variant, table, np.random.default_rng(seed))
+    table, rng = built_table(variant, game.table_stones), np.random.default_rng(seed)
+    engine = Engine(network, variant, table, rng, margin_weight=model.margin_weight)
     session = TerminalSession(engine, variant, side, level, lambda text: print(text, flush=True))
     if search and search.given:
         # In the client's own precision, as in an audit.

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from actors.game import Game
 from cluster.games import make_compiler, make_game, read_opponents
-from cluster.models import fetch, fetch_beside, find_opponent
+from cluster.models import fetch, fetch_beside
 from cluster.run.config import Config, config_from
 from gate.gate import Gate
-from gate.match import score_pairs
 from selfplay._arguments import PathLike, as_path, check_whole, environment_kept, seat_and_level
 from selfplay.models import Evaluation, Model, Prediction
 from selfplay_common.arrays import Evaluator
@@ -148,9 +147,7 @@ class RulesModel(Model):
         with naming(self.source):
             return make_compiler(game, precision)(game.own_weights(self.weights))
 
-    def _measure(
-        self, settings: list[str], *, suite: str | None, against: str | None, pairs: int, depth: int
-    ) -> Evaluation:
+    def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
         usual = [f"rules.gate_simulations={SIMULATIONS}"] if suite else []
         config, game = self._setting([*usual, *settings])
         evaluator, found = self._runnable(game, config.cluster.precision), dict[str, Any]()
@@ -160,11 +157,7 @@ class RulesModel(Model):
             solved = read_suite(game.engine, suite)
             found |= {"rows": len(solved.states), "simulations": config.rules.gate_simulations}
             found |= solved.mistakes(game.contender(evaluator).actions(solved.states, rng))
-        if against is not None:
-            opponent = find_opponent(game, against, compiler)
-            found |= {"against": against}
-            found |= score_pairs(game, game.contender(evaluator), opponent, pairs, rng)
-        if suite is None and against is None:
+        else:
             files = read_opponents(game, config.gate.battery)
             found |= Gate(game, config.gate, config.seed, files, compiler).measure(evaluator)
         return Evaluation(found)

@@ -38,7 +38,9 @@ def test_analyse_gives_the_clients_features_and_outputs(name, side):
     found = answers("analyse", "--model", model, "--side", side, "--seconds", 0.002, stdin=boards)
     for answer, row in zip(found, rows, strict=True):
         assert answer["features"] == pytest.approx(row["features"], abs=1e-7)
-        assert answer["logits"] == pytest.approx(row["models"][name]["logits"], abs=1e-5)
+        legal, logits = {move["action"] for move in row["moves"]}, row["models"][name]["logits"]
+        logits = [logit if action in legal else None for action, logit in enumerate(logits)]
+        assert answer["logits"] == pytest.approx(logits, abs=1e-5)
         assert answer["value"] == pytest.approx(row["models"][name]["value"], abs=1e-5)
         assert answer["action"] in ([move["action"] for move in row["moves"]] or [None])
 

@@ -58,13 +58,21 @@ def test_every_name_of_a_model_scores_a_half_against_every_other(run):
     assert [one.score for one in found.matches] == [0.5] * 6 and not found.clear
     assert all(one.low < one.elo == 0 < one.high for one in found.ratings)
     for name in names:
-        assert selfplay.evaluate(run, against=name, pairs=2).measurements["against"] == name
+        found = selfplay.evaluate(run, against=name, pairs=8).measurements
+        assert found["against"] == name and found["model_plays"] == found["opponent_plays"]
+        assert found["points_per_game"] == 0 if run == "dice" else found["score"] == 0.5
 
 
-def test_evaluate_says_that_only_one_side_searches():
-    found = selfplay.evaluate("strong", against="strong", pairs=64, simulations=24).measurements
-    assert found["score"] > 0.6 and "24 simulations" in found["model_plays"]
-    assert "no search" in found["opponent_plays"]
+@pytest.mark.parametrize("search", [{"simulations": 24}, {"search": "alphabeta", "depth": 1}])
+def test_evaluate_gives_two_models_the_same_search(search):
+    found = selfplay.evaluate("champion", against="champion", pairs=16, **search).measurements
+    assert found["score"] == 0.5 and found["model_plays"] == found["opponent_plays"]
+
+
+def test_an_opponents_name_may_give_it_another_search():
+    found = selfplay.evaluate("strong", against="policy:strong", pairs=64, simulations=24)
+    assert found.score > 0.6 and "24 simulations" in found.measurements["model_plays"]
+    assert "no search" in found.measurements["opponent_plays"]
 
 
 def test_a_round_robin_puts_players_in_their_known_order():

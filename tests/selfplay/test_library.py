@@ -86,8 +86,10 @@ def test_a_prediction_is_what_the_command_prints(champion):
     (printed,) = answers("analyse", "--board", ",".join(map(str, ENDING)), "--side", 1)
     found = champion.predict([[*START, 0], [*ENDING, 1]])
     assert found.value[1] == pytest.approx(printed["value"], abs=1e-5)
-    assert found.logits[1] == pytest.approx(printed["logits"], abs=1e-4)
-    assert champion.analyse([*ENDING, 1]).logits == printed["logits"]
+    assert [logit is None for logit in printed["logits"]] == [not pit for pit in ENDING[7:13]]
+    logits = [-np.inf if logit is None else logit for logit in printed["logits"]]
+    assert -np.inf in logits and found.logits[1] == pytest.approx(logits, abs=1e-4)
+    assert champion.analyse([*ENDING, 1]).logits == logits
 
 
 def test_a_search_of_a_given_size_finds_the_solvers_move(champion):

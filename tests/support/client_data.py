@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+import mancala
 from mancala.client.model import Model
 from mancala.engine.rules import from_absolute
+from mancala.engine.variant import Variant
+from mancala.training.suite import read_suite
 
 FOLDER = Path(__file__).parents[1] / "data" / "client"
 MODELS = ("v1_14_split", "v1_32_shared", "v2_32x2")
@@ -36,3 +39,8 @@ def model_path(name, suffix=".bin"):
 @cache
 def model(name="v2_32x2"):
     return Model.load(model_path(name))
+
+
+def whole_suite():
+    """`solved` with the small endgames that scores leave out."""
+    return read_suite(Path(mancala.__file__).with_name("suites") / "solved.jsonl.gz", Variant())

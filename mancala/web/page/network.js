@@ -4,6 +4,7 @@ import { Encoder, featureCount } from "./features.js";
 import { createKernel, LANES, ROWS } from "./kernel.js";
 
 const EPSILON = 1e-5;
+const MARGIN_WEIGHT = 0.7;
 
 const roundUp = (number, step) => Math.ceil(number / step) * step;
 
@@ -169,6 +170,12 @@ function plainNetwork(layers, pits, strings) {
   };
 }
 
+/** The scale of the values. docs/reference/formats.md gives that of a file that records none. */
+function marginWeightOf(strings, hasValue) {
+  const usual = strings.has("format_version") ? MARGIN_WEIGHT : 0;
+  return hasValue ? Number(strings.get("margin_weight") ?? usual) : MARGIN_WEIGHT;
+}
+
 /**
  * `evaluate(board)` gives the unmasked `logits`, which the next call overwrites, and the mover's
  * `value` from -1 to 1, or null without a value head. Throws if the arrays make no network.
@@ -179,5 +186,10 @@ export function createNetwork({ arrays, strings, variant }, options) {
   const { shape, forward } = build(layers, variant.pits, strings);
   layers.allocate(options);
   const encoder = new Encoder(variant);
-  return { shape, simd: layers.kernel.simd, evaluate: (board) => forward(encoder.encode(board)) };
+  return {
+    shape,
+    simd: layers.kernel.simd,
+    marginWeight: marginWeightOf(strings, build === residualNetwork || arrays.has("value_w")),
+    evaluate: (board) => forward(encoder.encode(board)),
+  };
 }

@@ -21,16 +21,18 @@ const ROOT_STONES = 34;
 const FIRST_LOOK = 200;
 const MOST_NODES = 150_000;
 
-/** A final margin on the scale that training gives the value head. */
-export const utility = (margin) => 0.3 * Math.sign(margin) + 0.7 * Math.tanh(margin / 10);
+/** What a final margin is worth, on the scale of a value head that was trained with `weight`. */
+const utilityFor = (weight) => (margin) =>
+  (1 - weight) * Math.sign(margin) + weight * Math.tanh(margin / 10);
 
 class Node {
   /** Null until the network has seen the board, which a solved leaf never needs. */
   edges = null;
   networkValue = 0;
 
-  constructor(board) {
+  constructor(board, utility) {
     this.board = board;
+    this.utility = utility;
     this.stones = stonesInPlay(board);
     this.low = marginOf(board) - this.stones;
     this.high = marginOf(board) + this.stones;
@@ -54,7 +56,8 @@ class Node {
       }
       this.high = Math.min(this.high, high);
     }
-    this.value = Math.min(Math.max(sum / visits, utility(this.low)), utility(this.high));
+    const [least, most] = [this.utility(this.low), this.utility(this.high)];
+    this.value = Math.min(Math.max(sum / visits, least), most);
   }
 
   select() {
@@ -98,7 +101,7 @@ class Edge {
 }
 
 /** The most visited move, leaving out those that proofs show to be no better than another. */
-export function bestEdge({ edges, low, high }) {
+export function bestEdge({ edges, low, high, utility }) {
   const surest = edges.reduce((best, edge) => (edge.low > best.low ? edge : best));
   const worthy = (edge) => {
     if (surest.low > 0 && edge.low <= 0) return false;
@@ -122,6 +125,7 @@ export class Search {
   constructor(network, variant) {
     this.network = network;
     this.variant = variant;
+    this.utility = utilityFor(network.marginWeight);
     this.solver = new Solver(variant);
   }
 
@@ -156,7 +160,7 @@ export class Search {
     const best = bestEdge(root);
     return {
       action: best.action,
-      value: root.solved ? utility(root.low) : best.value,
+      value: root.solved ? this.utility(root.low) : best.value,
       low: root.low,
       high: root.high,
       simulations: done,
@@ -204,7 +208,7 @@ export class Search {
     const top = Math.max(...actions.map((action) => logits[action]));
     const weights = actions.map((action) => Math.exp(logits[action] - top));
     const total = weights.reduce((sum, weight) => sum + weight);
-    node.networkValue = value ?? utility(marginOf(node.board));
+    node.networkValue = value ?? this.utility(marginOf(node.board));
     node.edges = actions.map((action, index) => {
       const after = node.board.slice();
       const passes = sow(after, action, this.variant) === PASSED;
@@ -216,7 +220,7 @@ export class Search {
   #node(board) {
     const key = String.fromCharCode.apply(null, board);
     let node = this.#nodes.get(key);
-    if (!node) this.#nodes.set(key, (node = new Node(board)));
+    if (!node) this.#nodes.set(key, (node = new Node(board, this.utility)));
     return node;
   }
 }

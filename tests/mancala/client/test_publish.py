@@ -25,6 +25,7 @@ from cluster.run.progress import Counters, Progress
 from cluster.tracking.store import connect
 from learner.settings import LearnerSettings, settings_of
 from learner.training import Trainer
+from mancala.client import checks
 from mancala.client.auto_publish import AutoPublisher
 from mancala.client.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
 from mancala.client.checks import check_regression, client_files, compare
@@ -195,9 +196,17 @@ def test_a_weaker_model_needs_force_and_a_stronger_or_equal_one_does_not(client)
     assert installed(client) == THOUGHTLESS.to_bytes(".bin")
 
 
+def test_a_match_that_runs_out_of_openings_undecided_installs_nothing(client, monkeypatch):
+    publish_model(GREEDY, client)
+    monkeypatch.setattr(checks, "MOST_PAIRS", 64)
+    with pytest.raises(InputError, match=r"not shown to be about as strong.*50\.0%.* 64 pairs"):
+        publish_model(AS_GREEDY, client)
+    assert installed(client) == GREEDY.to_bytes(".bin")
+
+
 def test_if_better_refuses_a_model_that_is_only_as_good(client):
     publish_model(THOUGHTLESS, client, if_better=True)
-    assert publish_model(GREEDY, client, if_better=True).match.stronger
+    assert publish_model(GREEDY, client, if_better=True).match.passed
     with pytest.raises(InputError, match=r"not clearly stronger.*50\.0%.*with no search"):
         publish_model(AS_GREEDY, client, if_better=True)
 
@@ -228,7 +237,7 @@ def test_publish_plays_its_match_under_the_search_that_is_asked_for(client, caps
 
 def test_under_the_clients_search_random_weights_are_weaker_than_trained_ones():
     match = compare(client_data.model(), Model.load(shipped_path("ppo")))
-    assert match.weaker and match.pairs < 128
+    assert match.passed is False and match.pairs < 128
 
 
 def test_the_regression_position_is_searched_to_the_depth_that_the_time_allows():

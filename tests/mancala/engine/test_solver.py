@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import client_data
 import numpy as np
 import plain
 import pytest
@@ -61,7 +62,7 @@ def test_minimax_agrees_with_a_plain_version(board, empty, depth):
 
 
 def test_every_margin_of_the_solved_suite():
-    suite = read_suite("solved", Variant())
+    suite = client_data.whole_suite()
     rows = ~np.isnan(suite.margins).all(axis=1)
     found = Solver(open_table(Variant(), 16), bits=22).margins(suite.positions[rows])
     assert rows.sum() == 4000

@@ -11,7 +11,7 @@ from cluster.games import make_compiler
 from cluster.run.config import load_config
 from mancala.engine import rules
 from mancala.training.game import Kalah
-from mancala.training.positions import SMALL_ENDGAME, held_out
+from mancala.training.positions import held_out
 from mancala.training.records import with_hindsight
 from mancala.training.suite import read_suite
 
@@ -127,7 +127,6 @@ def test_self_play_covers_both_seats_and_lost_positions_and_follows_the_mix(game
 
 def test_no_record_is_a_position_of_the_suites(game):
     def pits(positions):
-        positions = positions[rules.stones_left(positions) > SMALL_ENDGAME]
         return {row.tobytes() for row in np.delete(positions, [6, 13, 14], axis=1)}
 
     suites = np.concatenate(

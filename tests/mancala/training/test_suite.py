@@ -40,12 +40,18 @@ def constant(logits, value):
 
 
 def test_the_built_in_suites_agree_with_brute_force_on_small_endgames():
-    suite = read_suite("solved", Variant())
-    assert (len(suite), len(read_suite("openings", Variant()))) == (5538, 693)
+    suite = client_data.whole_suite()
     small = np.flatnonzero(stones_left(suite.positions) <= 6)
     assert len(small) > 20
     exact = [plain.margins(position[:-1]) for position in suite.positions[small]]
     np.testing.assert_array_equal(suite.margins[small], np.array(exact, float))
+
+
+def test_a_built_in_suite_scores_every_row_that_is_held_out_of_training_and_no_other():
+    solved, openings = (read_suite(name, Variant()).positions for name in ("solved", "openings"))
+    whole = client_data.whole_suite().positions
+    assert (len(whole), len(solved), len(openings)) == (5538, 5538 - 504, 693)
+    np.testing.assert_array_equal(solved, whole[held_out(whole, Variant())])
 
 
 def test_the_start_and_the_positions_after_a_first_move_are_trained_on(kalah):

@@ -7,6 +7,7 @@ from web_page import CHAMPION, ChromiumPage, champion_files, random_model, runni
 
 from mancala.client.model import Model
 from mancala.engine.variant import Variant
+from mancala.training.opponents import shipped_path
 from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS
 
@@ -30,6 +31,7 @@ def url():
     """A small model's site, with other weights beside it for the scripts to load."""
     models = {name: client_data.model(name) for name in client_data.MODELS}
     models["kalah-8-8"] = random_model(Variant(8, 8, True))
+    models["ppo"] = Model.load(shipped_path("ppo"))
     shared = client_data.model("v1_32_shared")
     arrays = {name: array for name, array in shared.arrays.items() if "value" not in name}
     models["no_value"] = Model(arrays, shared.strings)

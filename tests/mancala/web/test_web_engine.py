@@ -13,7 +13,6 @@ from mancala.client.model import Model
 from mancala.engine.rules import stones_left
 from mancala.engine.variant import Variant
 from mancala.training.opponents import shipped_path
-from mancala.training.suite import read_suite
 
 IMPORTS = """
     const rules = await import("./rules.js");
@@ -110,7 +109,7 @@ def think(script, file, boards, level):
 
 @cache
 def solved():
-    return read_suite("solved", Variant())
+    return client_data.whole_suite()
 
 
 def solved_rows(least, most, count):
@@ -130,6 +129,15 @@ def test_endgames_are_played_exactly_whatever_the_network(script, file):
         assert result["low"] == result["high"] == margins[result["action"]] == np.nanmax(margins)
 
 
+@pytest.mark.parametrize(
+    ("file", "weight"), [(CHAMPION, 0.7), ("ppo.gz", 0.5), ("v2_32x2.gz", 0), ("no_value.gz", 0.7)]
+)
+def test_a_win_by_two_is_valued_on_the_models_own_scale(script, file, weight):
+    board = [0, 0, 0, 0, 0, 1, 24, 0, 0, 0, 0, 0, 1, 22]
+    (result,) = think(script, file, [board], {"simulations": 4})
+    assert result["value"] == pytest.approx(1 - weight + weight * np.tanh(0.2))
+
+
 def test_endgames_are_played_exactly_under_empty_capture(script):
     rng = np.random.default_rng(0)
     rows = rng.multinomial(3, np.full(8, 1 / 8), (20, 2)).tolist()
@@ -146,7 +154,7 @@ def test_a_proven_win_is_played_while_a_better_one_is_known_to_exist_but_not_fou
             { action: 0, low: -4, high: 8, visits: 9, value: 0.5 },
             { action: 1, low: 2, high: 2, visits: 1, value: 0.4 },
         ];
-        return bestEdge({ edges, low: 6, high: 6 }).action;
+        return bestEdge({ edges, low: 6, high: 6, utility: Math.sign }).action;
     """
     assert script(body) == 1
 
