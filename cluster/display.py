@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cluster.run.progress import Progress
+from gate.gate import battery_shares
 from selfplay_common.terminal import guarded_output, printable, unguarded
 
 PLAIN_SECONDS = 10.0
@@ -24,15 +25,23 @@ def summary(status: Mapping[str, Any]) -> dict[str, str]:
     rates, gate, champion = status["rates"], status["gate"], status["champion"]
     agreement = [f"{name[10:]} {gate[name]:.1%}" for name in gate if name.startswith("agreement/")]
     held_out = [f"{name[9:]} {gate[name]:.1%}" for name in gate if name.startswith("held_out/")]
-    measured = "held out" if held_out else "solver agreement"
+    measured = "held out" if held_out else "test positions"
     return {
         "time left": str(timedelta(seconds=round(status["seconds_left"]))),
         "games": f"{status['games']:,} ({rates.get('games', 0):,.0f}/s)",
         "steps": f"{status['steps']:,} ({rates.get('samples', 0):,.0f} samples/s)",
         "losses": ", ".join(f"{name} {loss:.4f}" for name, loss in status["losses"].items()) or "-",
+        "champion": f"{champion['number']} (step {champion['steps']:,})" if champion else "none",
+        "points against": ", ".join(_battery_results(gate)) or "-",
         measured: ", ".join(held_out or agreement) or "-",
-        "champion": f"{champion['number']} (score {champion['score']:.4f})" if champion else "none",
     }
+
+
+def _battery_results(measurements: Mapping[str, float]) -> Iterator[str]:
+    """The last candidate's results: points per game if it has those, or else shares."""
+    for name, share in battery_shares(measurements).items():
+        points = measurements.get(f"points/{name}/mean")
+        yield f"{name} {share:.0%}" if points is None else f"{name} {points:+.2f}"
 
 
 def machines(status: Mapping[str, Any]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 #   docker build --file deploy/Dockerfile --tag selfplay:0.2.0 .
 #
 # torch's Linux wheel brings its own CUDA libraries, so a GPU node needs only NVIDIA's driver and
-# container toolkit.
+# container toolkit. The libraries are CUDA 13's: docs/guides/gpu.md says what that needs.
 FROM python:3.11-slim-bookworm
 
 # Each node compiles the network's C passes for its own processor. KubeRay's probes use wget.
@@ -33,6 +33,11 @@ ENV HOME=/home/selfplay \
     MLFLOW_DISABLE_TELEMETRY=true \
     MLFLOW_MODEL_CATALOG_URI="" \
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+
+# GKE mounts NVIDIA's driver here, and tells neither the linker nor the shell. Without the
+# libraries, Ray and torch find no GPU.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin
 
 # By number, so that Kubernetes can tell that it is not root.
 USER 1000:1000

@@ -39,6 +39,7 @@ spec:
     # The autoscaler is a second container of the head's pod, with the same image.
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2 # Version 1 drops the label selectors by which a run asks for nodes.
       securityContext: &unprivileged
         allowPrivilegeEscalation: false
         capabilities:

@@ -1,10 +1,12 @@
 """Measures candidates and decides which become the champion."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -81,6 +83,26 @@ def composite(measurements: Mapping[str, float]) -> float:
     return total / weight if weight else 0.0
 
 
+def battery_shares(
+    measurements: Mapping[str, float], by: Literal["opponent", "seat"] = "opponent"
+) -> dict[str, float]:
+    """The mean share of the points against each fixed opponent, or from each seat."""
+    shares = defaultdict(list)
+    for name, share in measurements.items():
+        if name.startswith("battery/"):
+            opponent, _, seat = name.removeprefix("battery/").rpartition("/")  # It may be a path.
+            shares[opponent if by == "opponent" else seat].append(share)
+    return {name: fmean(some) for name, some in shares.items()}
+
+
+def why_not_passed(match: MatchResult, most_pairs: int) -> str:
+    """What ended a match that the candidate did not pass, and that could have had `most_pairs`."""
+    if match.score + match.margin_of_error < 0.5:
+        return "the candidate is clearly weaker"
+    lacking = "pairs" if match.pairs >= most_pairs else "time"
+    return f"the test ran out of {lacking} before it could decide"
+
+
 class Gate:
     """Every candidate meets the same probes and battery games, and a match of fresh openings."""
 
@@ -139,11 +161,12 @@ class Gate:
         if champion is not None:
             holder = self._compiler(game.load(champion))
             to_beat = self._score_of(champion, holder) if self._probes.representative else None
+            openings = game.openings(settings.most_pairs, rng)
             match = play_match(
                 game,
                 game.contender(evaluator),
                 game.contender(holder),
-                game.openings(settings.most_pairs, rng),
+                openings,
                 rng,
                 round_pairs=settings.round_pairs,
                 false_promotions=settings.false_promotions,
@@ -155,6 +178,8 @@ class Gate:
                 f"{describe(match.score, match.margin_of_error, game.stakes)} "
                 f"over {match.pairs} pairs"
             )
+            if not match.passed:
+                reason += f": {why_not_passed(match, len(openings))}"
             if to_beat is not None:
                 improved = score > to_beat
                 verb = "beats" if improved else "does not beat"

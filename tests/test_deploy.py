@@ -42,6 +42,11 @@ def test_the_image_turns_off_every_call_to_an_outside_host(image):
     assert any(marker in command for command in instructions(image, "RUN"))
 
 
+def test_the_image_finds_the_driver_that_gke_mounts(image):
+    assert "/usr/local/nvidia/lib64" in image.envs["LD_LIBRARY_PATH"].split(":")
+    assert image.envs["PATH"].endswith(":/usr/local/nvidia/bin")
+
+
 def test_the_images_commands_parse_and_install_the_tested_releases(image):
     commands = instructions(image, "RUN")
     checked = subprocess.run(["sh", "-n"], input="\n".join(commands), text=True, timeout=10)
@@ -104,6 +109,7 @@ def test_rays_autoscaler_can_grow_the_cluster_from_no_workers_to_the_runs_share(
     resource = {"metadata": {"name": "selfplay", "namespace": "default"}, "spec": CLUSTER}
     kinds = _derive_autoscaling_config_from_ray_cr(resource)["available_node_types"].values()
     assert CLUSTER["enableInTreeAutoscaling"] and not any(kind["min_workers"] for kind in kinds)
+    assert CLUSTER["autoscalerOptions"]["version"] == "v2"
     asked = dict(override.split("=") for override in entrypoint()["overrides"])
     for key, name in (("cluster.share.cpus", "CPU"), ("cluster.share.gpus", "GPU")):
         most = sum(kind["max_workers"] * kind["resources"].get(name, 0) for kind in kinds)

@@ -14,6 +14,7 @@ from cluster.registration import registrations
 from cluster.run import ladder
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
+from gate.gate import why_not_passed
 from gate.statistics import MatchResult
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
@@ -55,11 +56,16 @@ def run_id(run: RunDirectory) -> str:
 
 
 class History:
-    """What happened in a run. Times are seconds of running, without gaps between invocations."""
+    """What happened in a run. Times follow its counter `seconds`, which stops for pauses.
+
+    The wall clock only places the events that come after a reading, and those of a fit.
+    """
 
     def __init__(self, run: RunDirectory, name: str) -> None:
         run_id(run)
         self.name, self.state, self.seconds = name, "unknown", 0.0
+        self.dates: tuple[float, float] | None = None
+        """The wall-clock times at which it began and was last heard of."""
         self.config: dict[str, Any] = {}
         """The config of the latest invocation, by dotted key."""
         self.metrics: dict[str, array[float]] = defaultdict(lambda: array("d"))
@@ -82,7 +88,10 @@ class History:
         """The champions' numbers, by their steps."""
         self._named: tuple[str, int] | None = None
         self._cpu_counters: dict[str, float] = {}
-        self._steps = 0.0
+        self._steps = self._counter = self._counted = 0.0
+        """The last steps and `seconds` read, and the time of that reading on this clock."""
+        self._starting = False
+        """Whether the invocation has yet to report, and so may be building a table."""
         self._latest: float | None = None
         """The wall-clock time of the last event, while an invocation is open."""
 
@@ -97,6 +106,8 @@ class History:
             if "driver" in status:
                 self.totals |= _numbers({name: status[name] for name in _TOTALS})
                 self._count_cpu(_numbers(status["cpu_seconds"]))
+                if self._starting:
+                    self._count_seconds(_finite(status["seconds"]))
         if self.state == "crashed" and self._latest is not None:
             self._note("crash", _CRASH)
 
@@ -139,6 +150,11 @@ class History:
             game.trained_by for game in registrations() if game.name == self.config.get("game")
         )
 
+    @property
+    def gate_compares_scores(self) -> bool:
+        """Whether a candidate has had to beat the champion's composite score, besides the match."""
+        return any(decision.reason.startswith("score ") for decision in self.decisions)
+
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""
         measured = [
@@ -155,13 +171,16 @@ class History:
             return
         # Events of other kinds need not come from a running driver, so they do not move the clock.
         if kind in ("metrics", "gate", "promotion", "fault", "stop") and self._latest is not None:
-            self.seconds += max(moment - self._latest, 0)
-            self._latest = moment
+            self._starting &= kind != "metrics"
+            if not self._starting:
+                self.seconds += max(moment - self._latest, 0)
+                self._latest = moment
+            self._date(moment)
         if kind == "metrics":
             self._measure(_finite(event["steps"]), _numbers(event["values"]))
         elif kind == "gate":
             number = self._promoted.get(event["steps"]) if event["promoted"] else None
-            self.decisions.append(_decision(self.seconds, event, number))
+            self.decisions.append(self._decision(event, number))
             self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
         elif kind == "promotion":
             self.promoted_at[ladder.champion_name(event["number"])] = self.seconds
@@ -171,6 +190,9 @@ class History:
         elif kind == "stop":
             self.state, self._latest = str(event["state"]), None
             self._note("stop", self.state)
+
+    def _date(self, moment: float) -> None:
+        self.dates = self.dates[0] if self.dates else moment, moment
 
     def _start(self, event: Event, moment: float) -> None:
         if self._latest is not None:
@@ -184,11 +206,15 @@ class History:
             ]
             self._note("resume", f"changed {'; '.join(changes)}" if changes else "the same config")
         self.config, self.origin = dict(event["config"]), dict(event.get("origin", {}))
-        self.seconds += max(moment - _finite(event.get("began", moment)), 0)
+        self._date(min(_finite(event.get("began", moment)), moment))
+        self._date(moment)
+        self._starting, self._counted = not self.is_a_fit, self.seconds
         if "stakes" in event:
             self._named = str(event["game"]), int(event["stakes"])
 
     def _measure(self, steps: float, values: dict[str, float]) -> None:
+        if "seconds" in values:
+            self._count_seconds(values["seconds"])
         if steps < self._steps:
             self._note("rollback", f"from step {self._steps:,.0f} to about {steps:,.0f}")
         self.totals["steps"] = self._steps = steps
@@ -202,6 +228,10 @@ class History:
                 self.metrics[name].extend((self.seconds, value))
         self._count_cpu(cpu)
 
+    def _count_seconds(self, counter: float) -> None:
+        self.seconds = self._counted = self._counted + max(counter - self._counter, 0)
+        self._counter = counter
+
     def _count_cpu(self, counters: Mapping[str, float]) -> None:
         """Add up the rises, since a crash sets the counters back to a checkpoint's."""
         for part, counter in counters.items():
@@ -211,16 +241,19 @@ class History:
     def _note(self, kind: str, text: str) -> None:
         self.incidents.append(Incident(self.seconds, kind, text))
 
-
-def _decision(seconds: float, event: Event, number: int | None) -> Decision:
-    match = None
-    if found := event["match"]:
-        score, error = _finite(found["score"]), _finite(found["margin_of_error"])
-        match = MatchResult(int(found["pairs"]), score, error, bool(found["passed"]))
-    steps, measurements = int(event["steps"]), _numbers(event["measurements"])
-    return Decision(
-        seconds, steps, measurements, match, bool(event["promoted"]), str(event["reason"]), number
-    )
+    def _decision(self, event: Event, number: int | None) -> Decision:
+        match, reason = None, str(event["reason"])
+        if found := event["match"]:
+            score, error = _finite(found["score"]), _finite(found["margin_of_error"])
+            match = MatchResult(int(found["pairs"]), score, error, bool(found["passed"]))
+            if not match.passed and reason.endswith(" pairs"):  # Releases up to 0.2 stop there.
+                # Only a small game's last openings make a round that is not whole.
+                whole_rounds = match.pairs % self.config.get("gate.round_pairs", 1) == 0
+                most_pairs = self.config.get("gate.most_pairs", 0) if whole_rounds else 0
+                reason += f": {why_not_passed(match, most_pairs)}"
+        steps, measurements = int(event["steps"]), _numbers(event["measurements"])
+        promoted = bool(event["promoted"])
+        return Decision(self.seconds, steps, measurements, match, promoted, reason, number)
 
 
 def _finite(number: Any) -> float:

@@ -6,6 +6,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,12 +19,14 @@ from cluster.report.charts import Chart, Line, svg
 from cluster.report.history import History
 from cluster.report.plots import Plots, colour, in_order, phrase, under
 from cluster.run.directory import RunDirectory
-from gate.gate import COMPOSITE
+from gate.gate import COMPOSITE, battery_shares
 from gate.statistics import points_per_game
 
 MOST_INCIDENTS = 200
+FIRST_ROWS = 12
+"""The rows of a long table that are shown until the reader asks for all."""
 _GROUPS = {
-    "agreement": "agreement with the solver",
+    "agreement": "agreement with known results on test positions",
     "battery": "of the points against fixed opponents",
     "tactics": "on tactics",
 }
@@ -66,6 +70,7 @@ def render(runs: Sequence[RunDirectory], judge: Judge | None = None) -> str:
         "headline": _headline,
         "legend": _legend,
         "percent": "{:.1%}".format,
+        "period": _period,
         "phrase": phrase,
         "picture": _picture,
         "result": _result,
@@ -76,6 +81,7 @@ def render(runs: Sequence[RunDirectory], judge: Judge | None = None) -> str:
         style=(folder / "page.css").read_text("utf-8"),
         names=names,
         games=parts,
+        first_rows=FIRST_ROWS,
         most_incidents=MOST_INCIDENTS,
     )
     # A file's name may hold bytes that are not text.
@@ -105,32 +111,50 @@ def _result(share: float, stakes: int) -> str:
 
 
 def _headline(history: History) -> tuple[dict[str, str], str]:
-    """The champion's figures by their labels, and a sentence on what they are made of."""
+    """The champion's figures by their labels, the gate's first, and what they mean."""
     if not ((champion := history.champion()) and champion.promoted):
         return {}, "It has no champion yet." if champion else "No candidate has met the gate yet."
-    found = champion.measurements
-    if points := under("points/", found):
-        names = [name.removesuffix("/error") for name in points if name.endswith("/error")]
-        results = {
-            f"Against {name}": "{mean:+.2f} ± {error:.2f}".format_map(under(f"{name}/", points))
-            for name in names
-        }
-        return results, "These are the champion's points per game, with 95% intervals."
-    if "score" not in found:
-        return {}, ""
-    groups = {
-        group: under(f"{group}/", found)
-        for group in sorted(COMPOSITE, key=COMPOSITE.__getitem__, reverse=True)
-    }
-    total = sum(COMPOSITE[group] for group in groups if groups[group])
-    weights = {group: COMPOSITE[group] / (total or 1) for group in groups}
-    terms = [
-        f"{fmean(scores.values()):.1%} {_GROUPS[group]} (weight {weights[group]:.2g})"
+    found, stakes, figures = champion.measurements, history.stakes, {}
+    notes = ["The gate promotes a candidate by its match against the champion alone."]
+    if history.gate_compares_scores and "score" in found:
+        figures["Composite score"], notes = f"{found['score']:.2%}", [_parts_of_the_score(found)]
+    if match := champion.match:
+        result = _with_error(match.score, match.margin_of_error, stakes)
+        figures["Against its predecessor"] = result
+    else:
+        notes = ["The champion is the first candidate, which needs to pass no test."]
+    for name, share in battery_shares(found).items():
+        figures[f"Against {name}"] = _result(share, stakes)
+        if points := under(f"points/{name}/", found):
+            figures[f"Against {name}"] = "{mean:+.2f} ± {error:.2f}".format_map(points)
+    unit = "shares of the points" if stakes == 1 else "points per game"
+    notes.append(f"Results against a player are {unit}, and ± gives a 95% interval.")
+    return figures, " ".join(notes)
+
+
+def _with_error(share: float, error: float, stakes: int) -> str:
+    if stakes == 1:
+        return f"{share:.1%} ± {100 * error:.1f}"
+    return "{:+.2f} ± {:.2f}".format(*points_per_game(share, error, stakes))
+
+
+def _parts_of_the_score(found: Mapping[str, float]) -> str:
+    groups = {group: scores for group in _GROUPS if (scores := under(f"{group}/", found))}
+    total = sum(COMPOSITE[group] for group in groups)
+    terms = (
+        f"{fmean(scores.values()):.1%} {_GROUPS[group]} (weight {COMPOSITE[group] / total:.2g})"
         for group, scores in groups.items()
-        if scores
-    ]
-    sentence = f"The score is a weighted mean: {', '.join(terms)}. It is not a share of games won."
-    return {"Champion's score": f"{found['score']:.2%}"}, sentence if terms else ""
+    )
+    return f"The score is a weighted mean: {', '.join(terms)}. It is not a share of games won."
+
+
+def _period(history: History) -> str:
+    """When a run began and was last heard of. A damaged journal may not say."""
+    with suppress(OSError, OverflowError, ValueError):
+        first, last = (datetime.fromtimestamp(moment, UTC) for moment in history.dates or ())
+        day = "" if first.date() == last.date() else f"{last:%Y-%m-%d} "
+        return f"{first:%Y-%m-%d %H:%M} to {day}{last:%H:%M} UTC"
+    return ""
 
 
 def _picture(chart: Chart) -> str:

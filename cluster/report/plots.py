@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
@@ -23,6 +23,7 @@ from cluster.report.charts import (
     sampled,
 )
 from cluster.report.history import Decision, History
+from gate.gate import battery_shares
 
 COLOURS = ("#3b7ddd", "#e8833a", "#2aa57c", "#c75fb0", "#8a6fe0", "#c9a227", "#d9534f", "#3fb0c9")
 RATE_POINTS = 50
@@ -92,21 +93,35 @@ class Plots:
         return list(self._runs.values())
 
     def strength(self) -> list[Chart]:
-        return self._points_per_game() + self._test_scores()
+        """What the gate goes by comes first."""
+        return self._composite() + self.ladder() + self._points_per_game() + self._battery()
 
     @_shared_by(attrgetter("tests"))
-    def _test_scores(self) -> list[Chart]:
+    def _composite(self) -> list[Chart]:
+        if not any(history.gate_compares_scores for history in self._histories):
+            return []
         scores = self._measured(lambda found: {"": found["score"]} if "score" in found else {})
         promotions = self._decided(True, lambda one: [one.measurements.get("score", np.nan)])
+        return self._timed("Composite score", scores + promotions, "share")
+
+    @_shared_by(attrgetter("tests"))
+    def probes(self) -> list[Chart]:
         agreement = self._measured(lambda found: under("agreement/", found))
         tactics = self._measured(lambda found: under("tactics/", found))
-        # Where a game has stakes, the points per game say what the composite would hide.
-        composite = scores + promotions if scores and self._histories[0].stakes == 1 else []
         return [
-            *self._timed("Composite score", composite, "share"),
-            *self._timed("Solver agreement", agreement, "share"),
+            *self._timed("Agreement with known results", agreement, "share"),
             *self._timed("Tactics", tactics, "share"),
         ]
+
+    @_shared_by(lambda history: history.settings("gate.battery"))
+    def _battery(self) -> list[Chart]:
+        def shares(found: Mapping[str, float]) -> Mapping[str, float]:
+            each = battery_shares(found)
+            return each if self._alone or not each else {"mean": fmean(each.values())}
+
+        if self._histories[0].stakes > 1:  # Each opponent then has a chart of points per game.
+            return []
+        return self._timed("Points against fixed opponents", self._measured(shares), "share")
 
     @_shared_by(History.settings)
     def _points_per_game(self) -> list[Chart]:
@@ -156,12 +171,7 @@ class Plots:
 
     @_shared_by(lambda history: history.settings("gate.battery"))
     def seats(self) -> list[Chart]:
-        def by_seat(found: Mapping[str, float]) -> dict[str, float]:
-            shares = defaultdict(list)
-            for name, share in under("battery/", found).items():
-                shares[name.rpartition("/")[2]].append(share)
-            return {seat: fmean(some) for seat, some in shares.items()}
-
+        by_seat = partial(battery_shares, by="seat")
         charts = self._timed("Mean over the opponents", self._measured(by_seat), "share")
         return list(map(self._in_points, charts))
 

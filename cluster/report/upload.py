@@ -7,8 +7,9 @@ from typing import Any
 from cluster.report.history import run_id
 from cluster.run.directory import RunDirectory
 from cluster.tracking.experiments import find_run
+from cluster.tracking.failures import describe_failure
 from cluster.tracking.mirror import STATES
-from cluster.tracking.store import connect, describe_failure, holds_a_store, tracking_uri
+from cluster.tracking.store import connect, holds_a_store, tracking_uri
 from selfplay_common.errors import InputError
 from selfplay_common.secrets import without_password
 

@@ -18,8 +18,9 @@ from cluster.run import ladder
 from cluster.run.directory import CONFIG_FILE, RunDirectory
 from cluster.run.journal import Event
 from cluster.tracking.experiments import open_run, origin_tags
+from cluster.tracking.failures import describe_failure
 from cluster.tracking.registry import register
-from cluster.tracking.store import FINISH_SECONDS, connect, describe_failure, links_to, tracking_uri
+from cluster.tracking.store import FINISH_SECONDS, connect, links_to, tracking_uri
 
 POLL_SECONDS = 10.0
 HURRIED_SECONDS = 4.0

@@ -1,30 +1,34 @@
 """A promotion as a model that MLflow can load and serve, also where this project is not installed.
 
-The project is on no package index, where anyone could take its name. So a model carries our code
-as a wheel, and its requirements name that file.
+The project is on no package index, where anyone could take its name. So a model carries our code,
+which `selfplay_loader` unpacks where it is needed, and its requirements name only other packages.
 """
 
+import ast
 import importlib
 import importlib.util
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from actors.game import Game
 from cluster.run.config import Config
+from cluster.tracking import selfplay_loader
 from selfplay_common import packages
 
-REQUIREMENTS = ["mlflow", "filelock", "h5py", "numba", "numpy", "platformdirs", "psutil"]
+REQUIREMENTS = ["mlflow", "filelock", "numba", "numpy", "platformdirs", "psutil"]
 REQUIREMENTS += ["pydantic", "safetensors"]
 """What the games' serving modules import. Ray and the rest are for training."""
-_WHEEL = f"{packages.DISTRIBUTION.replace('-', '_')}-{packages.VERSION}"
 _SOURCES = (".py", ".toml", ".c", ".h", ".sums")
+_distributions_by_module = cache(metadata.packages_distributions)
 
 
 @contextmanager
@@ -34,26 +38,41 @@ def servable(game: Game, promotion: Path, config: Config) -> Iterator[Path]:
     from mlflow.pyfunc import FLAVOR_NAME, save_model
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder, wheel = Path(scratch) / "model", f"wheels/{_WHEEL}-py3-none-any.whl"
+        folder, archive = Path(scratch) / "model", Path(scratch) / selfplay_loader.ARCHIVE
+        own = game.serving_module.partition(".")[0], *config.registration.packages
+        _write_archive(archive, {*packages.SHARED, *packages.GAMES, *own})
         save_model(
             str(folder),
-            loader_module=game.serving_module,
-            pip_requirements=[*_requirements(game, config), wheel],
+            loader_module=Path(selfplay_loader.__file__).stem,
+            code_paths=[selfplay_loader.__file__, str(archive)],
+            model_config={"serving_module": game.serving_module},
+            pip_requirements=_requirements(game, promotion, config),
             **_interface(game, promotion),
         )
         model = Model.load(str(folder))
         model.flavors[FLAVOR_NAME]["data"] = game.weights_file
         model.save(str(folder / "MLmodel"))
         shutil.copytree(promotion, folder, dirs_exist_ok=True)
-        own = game.serving_module.partition(".")[0], *config.registration.packages
-        _write_wheel(folder / wheel, {*packages.SHARED, *packages.GAMES, *own})
         yield folder
 
 
-def _requirements(game: Game, config: Config) -> Iterator[str]:
-    torch = () if config.network.is_dense else ("torch",)
-    for name in (*REQUIREMENTS, *torch, *getattr(game, "requirements", ())):
-        yield f"{name}=={metadata.version(name).partition('+')[0]}"
+def _requirements(game: Game, promotion: Path, config: Config) -> list[str]:
+    names = {*REQUIREMENTS, *getattr(game, "requirements", ())}
+    if not config.network.is_dense:
+        names.add("torch")
+    for module in {name for file in promotion.glob("*.py") for name in _imported_by(file)}:
+        names.update(_distributions_by_module().get(module, ()))
+    names.discard(packages.DISTRIBUTION)
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    """The top-level modules that a user's rules or network import."""
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module.partition(".")[0]
 
 
 def _interface(game: Game, promotion: Path) -> dict[str, Any]:
@@ -72,24 +91,15 @@ def _interface(game: Game, promotion: Path) -> dict[str, Any]:
     return {}
 
 
-def _write_wheel(path: Path, modules: set[str]) -> None:
-    from wheel.wheelfile import WheelFile
-
-    path.parent.mkdir()
-    with WheelFile(path, "w") as wheel:
+def _write_archive(path: Path, modules: set[str]) -> None:
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         for name in sorted(modules):
             for file, inside in _files_of(name):
-                wheel.writestr(inside, file.read_bytes())
-        facts = (
-            f"Metadata-Version: 2.1\nName: {packages.DISTRIBUTION}\nVersion: {packages.VERSION}\n"
-        )
-        wheel.writestr(f"{_WHEEL}.dist-info/METADATA", facts)
-        form = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        wheel.writestr(f"{_WHEEL}.dist-info/WHEEL", form)
+                archive.writestr(inside, file.read_bytes())
 
 
 def _files_of(module: str) -> Iterator[tuple[Path, str]]:
-    """The source files of a top-level module or package, and their names in a wheel."""
+    """The source files of a top-level module or package, and their names in an archive."""
     if module != "__main__" and (spec := importlib.util.find_spec(module)) and spec.origin:
         top = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         for file in sorted([top, *top.rglob("*")]):

@@ -11,10 +11,10 @@ import cloudpickle
 
 from cluster.run.directory import RunDirectory
 from cluster.tracking.child import NEWS, WARNING
+from cluster.tracking.failures import one_line
 from cluster.tracking.mirror import BEHIND, HURRIED_SECONDS, POLL_SECONDS
 from cluster.tracking.store import FINISH_SECONDS
 from selfplay_common.errors import InputError
-from selfplay_common.secrets import without_secrets
 
 # The child looks for modules where this process does, and so not in the working directory.
 _PROGRAM = (
@@ -100,13 +100,13 @@ class MirrorProcess:
                 elif line.startswith(NEWS):
                     self._say(line.removeprefix(NEWS))
                 elif line:
-                    last_words = without_secrets(line)
+                    last_words = line
         code = child.wait()
         with self._lock:
             child.stdin.close()
         if code == 0:
             return None
-        return f"was killed by signal {-code}" if code < 0 else f"failed ({last_words:.300})"
+        return f"was killed by signal {-code}" if code < 0 else f"failed ({one_line(last_words)})"
 
     def _ask_to_finish(self) -> None:
         if self._child and self._child.stdin and not self._child.stdin.closed:

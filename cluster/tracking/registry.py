@@ -16,10 +16,10 @@ from actors.game import Compiler, Game
 from cluster.run.config import Config
 from cluster.run.journal import Event
 from cluster.tracking.experiments import unless_it_exists
+from cluster.tracking.failures import one_line
 from cluster.tracking.packaging import servable
 from gate.match import play_match
 from selfplay_common.errors import InputError
-from selfplay_common.secrets import without_secrets
 
 ALIAS = "champion"
 CHALLENGE_PAIRS = 512
@@ -140,7 +140,7 @@ def _beats(
     except Exception as error:  # Each kind of artifact store has its own.
         raise _AliasStays(
             f"version {holder.version}, which holds it, cannot be played "
-            f"({without_secrets(str(error)):.200}). Delete the alias to let it go"
+            f"({one_line(str(error))}). Delete the alias to let it go"
         ) from error
     challenger, rng = game.contender(compiler(game.load(data))), np.random.default_rng(0)
     openings = game.openings(CHALLENGE_PAIRS, rng)
@@ -173,7 +173,7 @@ def registered_version(client: Any, source: str) -> Any:
     name, alias, number = split_uri(source)
     if alias:
         return client.get_model_version_by_alias(name, alias)
-    return client.get_model_version(name, number)
+    return client.get_model_version(name, int(number))  # PostgreSQL compares no number with text.
 
 
 def split_uri(source: str) -> tuple[str, ...]:

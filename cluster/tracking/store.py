@@ -1,4 +1,4 @@
-"""Finding and opening the MLflow store, and saying what is wrong when that fails."""
+"""Finding and opening the MLflow store."""
 
 import os
 import shlex
@@ -12,11 +12,11 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from cluster.environment import OFFLINE_MLFLOW, quieten_mlflow
-from cluster.scratch import NO_ROOM, full_folder
+from cluster.tracking.failures import describe_failure
 from cluster.tracking.local_files import follow_a_move
 from selfplay_common.errors import InputError
 from selfplay_common.files import cache_dir, replacing
-from selfplay_common.secrets import without_password, without_secrets
+from selfplay_common.secrets import without_password
 
 FINISH_SECONDS = 60.0
 """The longest wait for a store that is answering."""
@@ -42,13 +42,6 @@ def sqlite_path(uri: str) -> Path | None:
     if not uri.startswith("sqlite:///"):
         return None
     return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0]))
-
-
-def describe_failure(uri: str, error: Exception) -> str:
-    """One short line, whatever MLflow, its database or its artifact store raised."""
-    no_room = isinstance(error, OSError) and error.errno in NO_ROOM
-    cause = " ".join(without_secrets(str((no_room and full_folder()) or error)).split())
-    return f"MLflow at {without_password(uri)} failed: {cause:.250}"
 
 
 def holds_a_store(uri: str) -> bool:

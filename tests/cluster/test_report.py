@@ -5,6 +5,7 @@ import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -13,6 +14,7 @@ import pytest
 from browser import chromium, console_errors
 from command import selfplay
 
+from cluster.display import summary
 from cluster.games import make_compiler
 from cluster.report import render
 from cluster.report.history import History
@@ -27,6 +29,10 @@ from selfplay_common.errors import InputError
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }} $\\frac$ &amp;"
 MATCH = {"pairs": 128, "score": 0.55, "margin_of_error": 0.03, "passed": True}
+CLIPPED = """return [...document.querySelectorAll(".card, table, td")]
+    .filter(one => one.scrollWidth > one.clientWidth + 1 || one.scrollHeight > one.clientHeight + 1)
+    .map(one => one.outerHTML.slice(0, 200))"""
+SCORED = "score 0.8500 beats 0.8000; match passed at 55.0% +- 3.0% over 128 pairs"
 
 
 def start(time, config=None, **changes):
@@ -82,6 +88,50 @@ def test_time_leaves_out_the_gaps_and_a_crash_loses_steps_but_no_cpu_time(tmp_pa
     assert "changed seed from 0 to 1" in text and "from step 300 to about 210" in text
 
 
+def counted(time, seconds):
+    return metrics(time, 1) | {"values": {"seconds": seconds, "loss/value": 0.5}}
+
+
+@pytest.mark.parametrize("began, started", [(0, 10), (-161, 10), (-161, -151)])
+def test_time_leaves_out_a_table_built_before_the_start_or_on_a_cluster_after_it(
+    began, started, tmp_path
+):
+    fault = {"kind": "fault", "time": 15, "cause": "a node left"}
+    events = fault, counted(20, 20), gate(23, {}), counted(600, 600), stop(600)
+    history = History(run := run_of(tmp_path, start(started) | {"began": began}, *events), "run")
+    assert list(history.metrics["loss/value"][::2]) == [20, 600]
+    assert history.decisions[0].seconds == 23
+    assert "Training time 10 min 00 s" in words(render([run]))
+
+
+def test_time_goes_on_through_a_crash_and_stands_while_the_machine_sleeps(tmp_path):
+    first = start(0), counted(50, 50), gate(4000, {}), counted(4005, 55)
+    second = start(9000), counted(9002, 52), counted(9007, 57)
+    history = History(run_of(tmp_path, *first, *second), "run")
+    assert list(history.metrics["loss/value"][::2]) == [50, 55, 55, 60]
+
+
+def test_a_run_that_has_not_reported_has_the_time_of_its_status(tmp_path):
+    run = run_of(tmp_path, start(0), stop(170))
+    run.write_status(Progress(Counters(seconds=9), state="finished").status())
+    assert History(run, "run").seconds == 9
+
+
+def test_a_fit_trains_from_its_start(tmp_path):
+    events = start(0, {"game": "backgammon-policy"}), metrics(30, 9), stop(31)
+    assert History(run_of(tmp_path, *events), "run").seconds == 31
+
+
+def test_the_page_names_the_game_and_the_dates(tmp_path):
+    noon = datetime(2026, 3, 7, 12, tzinfo=UTC).timestamp()
+    short = run_of(tmp_path / "short", start(noon), stop(noon + 600))
+    long = run_of(tmp_path / "long", start(noon), stop(noon + 9), start(noon + 86400))
+    assert "short kalah-6-4 · 2026-03-07 12:00 to 12:10 UTC" in words(render([short]))
+    text = words(render([short, long]))
+    assert "2 runs compared kalah-6-4" in text and "12:00 to 2026-03-08 12:00 UTC" in text
+    assert "UTC" not in words(render([run_of(tmp_path / "damaged", start(1e300))]))
+
+
 def test_a_run_that_has_barely_started_is_shown_live_and_then_crashed(tmp_path):
     run = run_of(tmp_path)
     assert "No candidate has met the gate yet" in words(render([run]))
@@ -119,14 +169,15 @@ def test_the_page_gives_each_decision_and_the_champions_results_for_any_game(tmp
     run = run_of(
         tmp_path,
         start(0),
+        metrics(0, 0),
         gate(10, measured(0.6)),
         gate(50, measured(0.8), True, "it won", MATCH),
         gate(60, measured(0.7), False, "it lost", MATCH | {"score": 0.01}),
     )
     text = words(render([run]))
-    assert "Promoted 2 of 3 Champion's score 80.00%" in text
+    assert "Promoted 2 of 3 The champion Against its predecessor 55.0% ± 3.0" in text
     assert "not promoted 0.0% to 4.0% it lost 50 s 50 promoted 52.0% to 58.0% it won" in text
-    assert "Seat 0 Seat 1 a/b.bin 80.0% 12.5%" in text and "Solver agreement by pips left" in text
+    assert "Seat 0 Seat 1 a/b.bin 80.0% 12.5%" in text and "Agreement by pips left" in text
     plots = Plots([History(run, "run")])
     champion, earlier = plots.bands()["pips left"][0].lines
     np.testing.assert_allclose(champion.points, [[50, 0.8], [100, 0.7]])
@@ -138,9 +189,42 @@ def test_the_page_gives_each_decision_and_the_champions_results_for_any_game(tmp
 def test_the_headline_says_what_it_is_made_of_and_rows_have_the_champions_numbers(tmp_path):
     found = {"score": 0.85, "agreement/value": 0.9, "battery/random/seat_0": 0.5, "tactics/a": 0.8}
     promotion = {"kind": "promotion", "time": 20, "number": 7, "steps": 20}
-    text = words(render([run_of(tmp_path, start(12) | {"began": 0}, promotion, gate(20, found))]))
-    assert "90.0% agreement with the solver (weight 0.8), 50.0% of the points against" in text
-    assert "Running time 20 s" in text and "20 s 20 champion 7 no match" in text
+    events = start(0), metrics(1, 0), promotion, gate(20, found, True, SCORED, MATCH)
+    text = words(render([run_of(tmp_path, *events)]))
+    assert "The champion Composite score 85.00% Against its predecessor 55.0%" in text
+    assert "90.0% agreement with known results on test positions (weight 0.8), 50.0% of" in text
+    assert "20 s 20 champion 7 52.0% to 58.0%" in text
+
+
+def test_a_score_that_the_gate_does_not_use_is_not_shown_and_no_solver_is_named(tmp_path):
+    found = {"score": 0.836, "agreement/value": 0.95}
+    found |= {"battery/minimax:2/seat_0": 0.1, "battery/minimax:2/seat_1": 0}
+    run = run_of(tmp_path, start(0), gate(5, found), gate(9, found, True, "match passed", MATCH))
+    text = words(render([run]))
+    assert "The champion Against its predecessor 55.0% ± 3.0 Against minimax:2 5.0%" in text
+    assert "no measure of strength" in text and not re.search(r"(?i)solve|83\.6|composite", text)
+    champion = {"number": 2, "steps": 9, "score": 0.836}
+    shown = summary(Progress(Counters(), gate=found, champion=champion).status())
+    assert (shown["champion"], shown["points against"]) == ("2 (step 9)", "minimax:2 5%")
+    assert shown["test positions"] == "value 95.0%"
+
+
+@pytest.mark.parametrize(
+    "pairs, score, cause",
+    [
+        (1024, 0.519, "the test ran out of pairs before it could decide"),
+        (200, 0.519, "the test ran out of pairs before it could decide"),  # A small game's all.
+        (256, 0.519, "the test ran out of time before it could decide"),
+        (128, 0.45, "the candidate is clearly weaker"),
+    ],
+)
+def test_a_stored_rejection_is_given_its_cause(pairs, score, cause, tmp_path):
+    match = {"pairs": pairs, "score": score, "margin_of_error": 0.013, "passed": False}
+    begun = start(0, {"gate.most_pairs": 1024, "gate.round_pairs": 128})
+    stored = f"match not passed over {pairs} pairs"
+    events = (gate(9, {}, False, reason, match) for reason in (stored, f"{stored}: {cause}"))
+    decisions = History(run_of(tmp_path, begun, *events), "run").decisions
+    assert [one.reason for one in decisions] == [f"{stored}: {cause}"] * 2
 
 
 def test_a_game_with_stakes_is_reported_in_points_per_game_alone(tmp_path):
@@ -150,12 +234,14 @@ def test_a_game_with_stakes_is_reported_in_points_per_game_alone(tmp_path):
     text = words(render([run_of(tmp_path, begun, gate(9, found, True, "it won", MATCH))]))
     assert "Against pubeval -1.86 ± 0.20" in text and "+0.12 to +0.48" in text
     assert "pubeval -1.86" in text.partition("Results by")[2] and "83.6" not in text
-    assert "%" not in text.replace("95%", "") and "Solver agreement" not in text
+    assert "%" not in text.replace("95%", "") and "Test positions" not in text
 
 
 def test_runs_share_a_chart_only_if_they_share_its_scale(tmp_path):
+    found = {"score": 0.5}
+
     def history(name, seed):
-        events = start(0, {"seed": seed}), metrics(1, 1), gate(2, {"score": 0.5}, match=MATCH)
+        events = start(0, {"seed": seed}), metrics(1, 1), gate(2, found, True, SCORED, MATCH)
         return History(run_of(tmp_path / name, *events), name)
 
     plots = Plots([history("a", 0), history("b", 1), history("c", 0)])
@@ -164,7 +250,8 @@ def test_runs_share_a_chart_only_if_they_share_its_scale(tmp_path):
         "Composite score: b",
     ]
     assert len(plots.matches()) == 3 and [len(one.lines) for one in plots.losses()] == [3]
-    assert "Champion's score" not in words(render([RunDirectory(tmp_path / name) for name in "ab"]))
+    text = words(render([RunDirectory(tmp_path / name) for name in "ab"]))
+    assert "The champion" not in text and "losses of different runs cannot be compared" in text
 
 
 def test_a_run_of_days_is_thinned_and_keeps_its_shape_and_every_decision(tmp_path):
@@ -200,7 +287,7 @@ def test_hostile_text_stays_text_and_the_page_asks_for_nothing_and_fits_a_phone(
         start(0, {f"key{HOSTILE}": "</style></td><script>alert(4)</script>"}),
         metrics(1, 1) | {"values": {f"loss/{HOSTILE}": 1, f"cpu_seconds/part{HOSTILE}": 1}},
         gate(2, found | {f"by_{flat}/{flat}/1-2": 1}, True, f"reason{HOSTILE}", MATCH),
-        {"kind": "fault", "time": 3, "cause": f"fault{HOSTILE}"},
+        *[{"kind": "fault", "time": 3, "cause": f"fault{HOSTILE}"}] * 29,
     ]
     runs = [run_of(tmp_path / each, *events) for each in (name, "plain")]
     (tmp_path / "report.html").write_text(render(runs), "utf-8")
@@ -220,7 +307,6 @@ def test_hostile_text_stays_text_and_the_page_asks_for_nothing_and_fits_a_phone(
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
         browser.get(f"http://127.0.0.1:{server.server_port}/report.html")
         text, scripts, pictures, width, loads = browser.execute_script("""
-            document.querySelector("details").open = true;
             return [
                 document.body.textContent,
                 document.querySelectorAll("script, [onerror]").length,
@@ -228,6 +314,11 @@ def test_hostile_text_stays_text_and_the_page_asks_for_nothing_and_fits_a_phone(
                 document.documentElement.scrollWidth,
                 performance.getEntriesByType("resource").map(entry => entry.name),
             ]""")
+        faults = browser.find_element("css selector", "#incidents .card")
+        assert faults.text.count("fault" + HOSTILE) == 11 and "All 30 rows" in faults.text
+        faults.find_element("tag name", "summary").click()
+        assert faults.text.count("fault" + HOSTILE) == 29
+        assert browser.execute_script(CLIPPED) == []
         # The page's policy would block a request, and the console would tell of it.
         assert (console_errors(browser), loads, asked) == ([], [], ["/report.html"])
     for place in ("key", "opponent", "theme", "part", "reason", "fault"):

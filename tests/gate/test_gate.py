@@ -107,7 +107,8 @@ def test_agreement_by_stones_left_is_that_of_those_positions_and_costs_no_pass(k
 
 def test_only_the_stronger_model_is_promoted(kalah, gate, weak, strong):
     assert gate.judge(strong, exported(kalah, weak), {}).promoted
-    assert not gate.judge(weak, exported(kalah, strong), {}).promoted
+    refused = gate.judge(weak, exported(kalah, strong), {})
+    assert not refused.promoted and refused.reason.endswith("the candidate is clearly weaker")
     assert not gate.judge(strong, exported(kalah, strong), {}).promoted
 
 
@@ -115,6 +116,7 @@ def test_a_better_score_without_the_match_is_not_enough(kalah, weak, strong):
     brief = Gate(kalah, SETTINGS.model_copy(update={"most_pairs": 2}), 0, {}, make_compiler(kalah))
     verdict = brief.judge(strong, exported(kalah, weak), {})
     assert " beats " in verdict.reason and verdict.match.pairs == 2 and not verdict.promoted
+    assert verdict.reason.endswith("over 2 pairs: the test ran out of pairs before it could decide")
 
 
 def test_the_match_without_a_better_score_is_not_enough(kalah, gate, weak, strong, monkeypatch):

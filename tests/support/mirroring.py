@@ -1,8 +1,11 @@
 """Run directories that were never trained, and their mirrors in MLflow."""
 
+import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,12 +36,38 @@ def mirror(game, run, warn=pytest.fail, say=print):
     return Mirror(run, game, make_compiler(game), warn, say)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextmanager
+def postgres():
+    """A new PostgreSQL server on loopback. Gives its URI, or skips if there is none to start."""
+    pytest.importorskip("psycopg")
+    folders = [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), environment()["PATH"]]
+    if not (program := shutil.which("pg_ctl", path=os.pathsep.join(folders))):
+        pytest.skip("needs PostgreSQL's pg_ctl (Debian: postgresql)")
+    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+
+        def control(*words):
+            command = [program, "--silent", "--pgdata", folder, *words]
+            subprocess.run(command, cwd=folder, user=user, check=True)
+
+        shutil.chown(folder, user or os.geteuid())
+        control("init", "-o", "--auth trust --username mlflow --no-sync")
+        control("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {(port := free_port())} -k '' -F")
+        try:
+            yield f"postgresql://mlflow@127.0.0.1:{port}/postgres"
+        finally:
+            control("stop", "--mode", "immediate")
+
+
 @contextmanager
 def mlflow_serving(*arguments, cwd, **variables):
     """An `mlflow` command that serves on loopback. Gives its address, once it answers."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    programs = Path(sys.executable).parent
+    port, programs = free_port(), Path(sys.executable).parent
     command = [programs / "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port)]
     variables = environment(PATH=f"{programs}:{environment()['PATH']}", **variables)
     process = psutil.Popen(command, cwd=cwd, env=variables, stdin=subprocess.DEVNULL)

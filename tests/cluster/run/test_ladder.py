@@ -70,7 +70,7 @@ def test_champions_and_fixed_opponents_are_ranked_by_their_games(kalah, tmp_path
     assert found["champion 1"][:2] == (0, 0) and "champion 2" not in ladder.ratings(run, 1)
     assert found["champion 2"].elo > found["champion 1"].elo > found["random"].elo
     page = render([run])
-    assert "Champions&#39; Elo" in page and f"<td>{found['champion 2'].elo:,.0f}</td>" in page
+    assert "Champions&#39; Elo" in page and f">{found['champion 2'].elo:,.0f}</td>" in page
 
     (run.promotion(1) / ladder.FILE).write_text("{")
     assert set(ladder.ratings(run)) == set(found)

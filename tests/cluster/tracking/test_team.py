@@ -1,4 +1,4 @@
-"""MLflow as a team uses it. Most tests run on SQLite, and if `long` on a server with logins."""
+"""MLflow as a team uses it. Most tests run on SQLite, and if `long` on a server and PostgreSQL."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from command import selfplay as command
 from command import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
-from mirroring import mirror, mlflow_serving, run_with
+from mirroring import mirror, mlflow_serving, postgres, run_with
 from training import new_trainer, train
 
 import selfplay
@@ -25,11 +25,11 @@ from cluster.run.origin import origin
 from cluster.run.progress import Counters, Progress
 from cluster.tracking import registry
 from cluster.tracking.experiments import find_run
+from cluster.tracking.failures import describe_failure
 from cluster.tracking.reruns import recorded_config
 from cluster.tracking.store import (
     LOCAL_UI,
     connect,
-    describe_failure,
     links_to,
     tracking_uri,
     ui_hint,
@@ -66,7 +66,23 @@ def on_server(server, monkeypatch):
     return connect(server)
 
 
-@pytest.fixture(params=["sqlite_store", pytest.param("on_server", marks=pytest.mark.long)])
+@pytest.fixture(scope="module")
+def database():
+    with postgres() as uri:
+        yield uri
+
+
+@pytest.fixture
+def on_postgres(database, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database)
+    monkeypatch.chdir(tmp_path)
+    return connect(database)
+
+
+SHARED = [pytest.param(store, marks=pytest.mark.long) for store in ("on_server", "on_postgres")]
+
+
+@pytest.fixture(params=["sqlite_store", *SHARED])
 def client(request):
     return request.getfixturevalue(request.param)
 
@@ -115,7 +131,8 @@ def test_the_alias_follows_the_strongest_model_of_any_run(kalah, client, begin, 
     assert holders == [2, 2, 4, 4] and len(client.search_model_versions(f"name = '{name}'")) == 5
 
     model, uri = selfplay.load_model(runs[2].path).weights, f"models:/{name}@champion"
-    assert selfplay.load_model(uri).weights.to_bytes(".bin") == model.to_bytes(".bin")
+    for source in (uri, f"models:/{name}/4"):
+        assert selfplay.load_model(source).weights.to_bytes(".bin") == model.to_bytes(".bin")
     with pytest.raises(InputError, match="nobody"):
         selfplay.load_model(f"models:/{name}@nobody")
     assert selfplay.match(uri, runs[2].path, pairs=8).score == 0.5

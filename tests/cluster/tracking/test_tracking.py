@@ -1,20 +1,26 @@
 import os
+import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 import pytest
 from command import wait_for
+from hypothesis import given
+from hypothesis import strategies as st
 from mirroring import mirror, run_with
 from training import new_trainer
 
 from cluster.run.directory import RunDirectory
+from cluster.tracking.failures import LONGEST, one_line
 from cluster.tracking.mirror import BEHIND, FILES, NUMBERS
 from cluster.tracking.process import MirrorProcess
-from cluster.tracking.store import connect, ui_hint
+from cluster.tracking.store import connect, reading, ui_hint
+from selfplay_common.errors import InputError
 
 
 @pytest.fixture
@@ -39,6 +45,33 @@ def test_what_a_dead_server_missed_arrives_later_and_once(kalah, client, tmp_pat
     mirror(kalah, run).catch_up()
     assert len(client.get_metric_history(logged.info.run_id, "loss/value")) == 1
     assert len(client.search_model_versions()) == 1
+
+
+@pytest.mark.parametrize(
+    "revision, advice",
+    [
+        ("1b5f0d9ad7c1", "an older MLflow.*mlflow db upgrade` with its URI$"),  # Of 3.10.
+        ("0123456789ab", "a newer MLflow.*pip install --upgrade mlflow.*_TRACKING_URI$"),
+    ],
+)
+def test_a_store_of_another_release_is_called_what_it_is(revision, advice, empty_store, tmp_path):
+    with closing(sqlite3.connect(path := shutil.copy(empty_store, tmp_path))) as store, store:
+        store.execute("UPDATE alembic_version SET version_num = ?", [revision])
+    with pytest.raises(InputError, match=advice), reading(f"sqlite:///{path}"):
+        pass
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(InputError, match="pip install 'psycopg"), reading("postgresql:///x"):
+        pass
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=12))
+def test_a_long_error_is_cut_between_its_sentences(lengths):
+    sentences = ["word\n" * length + "end" for length in lengths]
+    line = one_line(". ".join(sentences) + ".")
+    assert line.endswith("end") and len(line) <= LONGEST and "\n" not in line
 
 
 def test_the_ui_hint_quotes_paths():

@@ -1,0 +1,53 @@
+"""The module through which MLflow loads a model of ours. Every model carries a copy of it.
+
+MLflow puts a model's `code` folder first on `sys.path`, for good. Packages that lay there would
+replace the installed ones in the user's program, or mix with those that it had imported already.
+So that folder holds only this module and an archive, which supplies what is not installed.
+"""
+
+import sys
+from importlib import import_module, invalidate_caches
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Any
+from zipfile import ZipFile
+
+ARCHIVE = "packages.zip"
+_folder, _unpacking = TemporaryDirectory(prefix="selfplay_code_"), Lock()
+_checksums: dict[str, int] = {}
+"""Of the files that models have unpacked into `_folder`, by name."""
+
+
+def _load_pyfunc(path: str, model_config: dict[str, str]) -> Any:
+    """MLflow's entry point. `path` is the weights file."""
+    with _unpacking, ZipFile(Path(path).parent / "code" / ARCHIVE) as archive:
+        _unpack(archive)
+    return import_module(model_config["serving_module"])._load_pyfunc(path)
+
+
+def _unpack(archive: ZipFile) -> None:
+    # Without this project, a module called `cluster` or `backgammon` is someone else's.
+    has_project = _is_installed("selfplay_common")
+    files = [
+        file
+        for file in archive.infolist()
+        if not (has_project and _is_installed(Path(file.filename).parts[0].removesuffix(".py")))
+    ]
+    for file in files:
+        if _checksums.get(file.filename, file.CRC) != file.CRC:
+            raise ImportError(
+                f"this process has loaded a model that was stored with another {file.filename}. "
+                "Load the two in separate processes, or install the code that should serve both"
+            )
+    archive.extractall(_folder.name, [file for file in files if file.filename not in _checksums])
+    _checksums.update({file.filename: file.CRC for file in files})
+    if files and _folder.name not in sys.path:
+        sys.path.insert(0, _folder.name)
+    invalidate_caches()
+
+
+def _is_installed(name: str) -> bool:
+    spec = find_spec(name)
+    return bool(spec and spec.origin and not Path(spec.origin).is_relative_to(_folder.name))
