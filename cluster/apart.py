@@ -77,6 +77,7 @@ def make_call(call: Call, display: Display, quiet: bool = False, stop: Flag | No
             cwd=call.folder,
             env=call.variables,
             stdin=subprocess.DEVNULL,
+            stdout=2,  # Only a user's code prints there, and it must not mix with our results.
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )

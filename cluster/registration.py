@@ -79,6 +79,8 @@ class Registration:
     Given a name and the keys that the user has set, it returns the config tables that go under
     those keys, each over the one before. It returns none if the name is not of its family.
     """
+    for_run: Callable[["Config", "RunDirectory"], "Config"] | None = None
+    """Gives the config with whatever the run, new or resumed, must remember of the game's code."""
     check: Callable[["Config", Callable[[str], None]], None] | None = None
     """Raises InputError if the game is unfit to train, and may warn. A run's clock waits for it."""
     worker_precision: str = "auto"

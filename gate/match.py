@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from actors.game import Compiler, Game, Player, manner_of
-from actors.loop import play_games
+from actors.loop import final_positions
 from gate.statistics import MatchResult, SequentialTest, points_per_game, summarise
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
@@ -28,8 +28,8 @@ def play_pairs(
     """Play each opening from both seats, and return `player`'s points as (openings, seat)."""
     seats = np.tile([0, 1], len(openings))
     seating = np.column_stack([seats, 1 - seats])
-    trace = play_games(game, openings.repeat(2, axis=0), [player, opponent], seating, rng)
-    return game.points(trace.finals, seats).reshape(-1, 2)
+    finals = final_positions(game, openings.repeat(2, axis=0), [player, opponent], seating, rng)
+    return game.points(finals, seats).reshape(-1, 2)
 
 
 def mirrored_points(
@@ -45,7 +45,7 @@ def mirrored_points(
     def points(some: np.ndarray, seat: int, seed: int) -> Floats:
         seated = [opponent, player] if seat else [player, opponent]
         seating = np.tile([0, 1], (len(some), 1))
-        finals = play_games(game, some, seated, seating, np.random.default_rng(seed)).finals
+        finals = final_positions(game, some, seated, seating, np.random.default_rng(seed))
         return game.points(finals, np.full(len(some), seat))
 
     rounds = np.array_split(openings, -(-len(openings) // PAIRS_AT_ONCE))

@@ -95,6 +95,7 @@ def sweep(
     overrides: Overrides | None = None,
     address: str | None = None,
     pairs: int = 1000,
+    rules: PathLike | None = None,
     quiet: bool = False,
     stop: threading.Event | None = None,
 ) -> SweepResult | None:
@@ -114,8 +115,9 @@ def sweep(
     grid = {str(key): [as_toml(key, value) for value in values] for key, values in vary.items()}
     arguments = str(as_text(config)), grid, as_path(run_dir).absolute(), seeds, minutes
     options = as_settings(overrides), cluster_at(address), pairs
+    allowed = as_text(rules)
     return call_apart(
-        lambda display: run_sweep(*arguments, *options, display), quiet=quiet, stop=stop
+        lambda display: run_sweep(*arguments, *options, display, allowed), quiet=quiet, stop=stop
     )
 
 
@@ -129,6 +131,7 @@ def run_sweep(
     address: str | None,
     pairs: int,
     display: Display,
+    rules: str | None = None,
 ) -> SweepResult | None:
     """`sweep`, in a process that it has to itself. `grid` has values as `--set` takes them."""
     from cluster.sweep.parent import ParentRun
@@ -142,7 +145,7 @@ def run_sweep(
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
         overrides = [*overrides, f"minutes={minutes}"]
-    plan = Plan(source, grid, seeds, overrides, folder, display.warn)
+    plan = Plan(source, grid, seeds, overrides, folder, display.warn, rules)
     parent, state = ParentRun(plan, display), "FAILED"
     with handlers_restored(), plan.claimed():
         try:

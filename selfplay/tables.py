@@ -20,6 +20,7 @@ from cluster.games import make_game
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
+from cluster.runtime.sizes import check_job_memory
 from selfplay._arguments import Overrides, PathLike, as_path, as_settings, check_whole
 from selfplay.models import Model, load_model
 from selfplay_common.errors import InputError
@@ -63,6 +64,7 @@ def games(
         raise InputError(f"expected a file that ends in .parquet, not {out}")
     found = load_model(model)
     config, game = found._setting(as_settings(overrides))
+    check_job_memory(config, game, min(count, config.selfplay.games))
     network = found._network(config, game)
     facts = {"format_version": str(FORMAT_VERSION), "game": game.name, "config": config.as_toml()}
     with naming(f"cannot write {path}"):

@@ -25,13 +25,15 @@ def train(
     overrides: Overrides | None = None,
     init: Model | PathLike | None = None,
     address: str | None = None,
+    rules: PathLike | None = None,
     quiet: bool = False,
     stop: threading.Event | None = None,
 ) -> Run:
     """Train a model, or resume the run in `run_dir`, and return when the budget is spent.
 
     `config` is a preset's name, a TOML file, or a game's rules: a Python file, an installed game or
-    `openspiel:NAME`. `runs:/ID` is the config of a run in MLflow.
+    `openspiel:NAME`. `runs:/ID` is the config of a run in MLflow. If that holds a user's code,
+    `rules` must allow it, as for `load_model`.
 
     Without one, a run keeps the config that it had, and a new run uses `default`.
     `run_dir` is by default `runs/` and the config's name. `minutes` is this call's wall-clock
@@ -48,12 +50,14 @@ def train(
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
     first = init.source if isinstance(init, Model) else as_text(init)
-    cluster = cluster_at(address)
+    cluster, allowed = cluster_at(address), as_text(rules)
 
     def work(display: Display) -> None:
         from cluster.runtime.train import train
 
-        train(source, folder, minutes, cluster, settings, init=first, display=display)
+        train(
+            source, folder, minutes, cluster, settings, init=first, display=display, rules=allowed
+        )
 
     call_apart(work, quiet=quiet, stop=stop)
     return Run(folder, STORED)  # Its code has just been run, at the caller's request.

@@ -1,4 +1,4 @@
-"""Standard input, a line at a time: boards to answer, and a player's moves."""
+"""Reading boards and moves from standard input a line at a time, and printing the answers."""
 
 import codecs
 import io
@@ -7,15 +7,33 @@ import select
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from enum import Enum
 from itertools import count
+from typing import TextIO
 
 from selfplay_common.errors import InputError, RunError
 
 LINE_LIMIT = 4096
 Ask = Callable[[str], str]
 """Shows a prompt and gives a line, or "" at the end of the input."""
+_results = ContextVar[TextIO | None]("results", default=None)
+
+
+@contextmanager
+def only_results() -> Iterator[None]:
+    """Keep standard output for `print_result`. All else, such as the rules' prints, is diverted."""
+    before = _results.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.reset(before)
+
+
+def print_result(result: object) -> None:
+    print(result, file=_results.get(), flush=True)
 
 
 class Silence(Enum):
@@ -77,7 +95,7 @@ def answer_lines(answer: Callable[[str], str], prompt: str = "") -> None:
                 if not (line := read()):
                     return
                 if line.strip(" \t\n,;"):
-                    print(answer(line), flush=True)
+                    print_result(answer(line))
             except (InputError, RunError) as error:
                 if not typed:
                     raise type(error)(f"line {number}: {error}") from error
@@ -90,7 +108,7 @@ def answer_given(line: str | None, answer: Callable[[str], str]) -> None:
         answer_lines(answer)
     else:
         end_on_ctrl_c()
-        print(answer(line), flush=True)
+        print_result(answer(line))
 
 
 @contextmanager

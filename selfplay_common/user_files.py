@@ -1,9 +1,10 @@
 """A user's files that travel inside a config, and running those that are Python."""
 
+import ast
 import hashlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -91,8 +92,13 @@ def check_allowed(code: Iterable[UserFile], rules: str | None) -> None:
 
 
 @cache
-def imported(file: UserFile) -> ModuleType:
-    """Run a Python file, once in a process, as a module that nothing else can be confused with."""
+def imported(
+    file: UserFile, rewrite: Callable[[ast.Module, dict[str, Any]], None] | None = None
+) -> ModuleType:
+    """Run a Python file, once in a process, as a module that nothing else can be confused with.
+
+    `rewrite` may first change its syntax tree and its global names.
+    """
     module = ModuleType(file.module_name)
     path = cache_dir() / "files" / file.label
     with suppress(OSError):  # Only tools that look for the source need it, such as Numba's cache.
@@ -101,7 +107,10 @@ def imported(file: UserFile) -> ModuleType:
             write_atomically(path, file.text.encode())
     module.__file__, sys.modules[module.__name__] = str(path), module
     with blamed_on(file):
-        exec(compile(file.text, path, "exec"), vars(module))
+        tree = ast.parse(file.text, path)
+        if rewrite:
+            rewrite(tree, vars(module))
+        exec(compile(tree, path, "exec"), vars(module))
     return module
 
 

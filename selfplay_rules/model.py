@@ -49,6 +49,11 @@ class ModelFile:
     def module_digest(self) -> str | None:
         return self.strings.get("module_sha256")
 
+    @property
+    def playthroughs(self) -> str | None:
+        """Games that show how its rules behaved in training."""
+        return self.strings.get("playthroughs")
+
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> Self:
         arrays, strings = formats.decode(data, name)

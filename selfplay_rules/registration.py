@@ -1,6 +1,5 @@
 """One registration for every game that is given by its rules. Numba is imported only on use."""
 
-import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,9 +13,9 @@ from selfplay_rules.settings import OPENSPIEL, RulesSettings, names_rules, sourc
 
 if TYPE_CHECKING:
     from cluster.run.config import Config
+    from cluster.run.directory import RunDirectory
     from selfplay_rules.training.game import RulesGame
 
-WIDE_ACTIONS = 64
 _FOLDER = Path(__file__).parent
 
 
@@ -30,32 +29,31 @@ def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]
     if not names_rules(name):
         return []
     tables = tomllib.loads((_FOLDER / "defaults.toml").read_text())
-    from selfplay_rules.engine.rules import load_rules
+    from cluster.run.config import Config, layered
+    from selfplay_rules.sizing import fitted, is_large
 
     source = source_of(asked.get("rules.source", name))
     applies = {
         "all": True,
-        "wide": load_rules(source).actions > WIDE_ACTIONS,
+        "large": is_large(source),
         "torch": asked.get("network.kind") == "conv" or bool(asked.get("network.module")),
         "uncompiled": name.startswith(OPENSPIEL) or asked.get("rules.compile") is False,
     }
-    return [*(tables[layer] for layer in applies if applies[layer]), {"rules": {"source": source}}]
+    layers = [tables[layer] for layer in applies if applies[layer]]
+    usual = layered([Config().model_dump(), *layers])
+    return [*layers, fitted(source, usual), {"rules": {"source": source}}]
+
+
+def _for_run(config: "Config", run: "RunDirectory") -> "Config":
+    from selfplay_rules.admission import with_playthroughs
+
+    return with_playthroughs(config, run)
 
 
 def _check(config: "Config", warn: Callable[[str], None]) -> None:
-    from selfplay_rules.engine.check import check_rules
+    from selfplay_rules.admission import check
 
-    game = _make(config)
-    if sys.stderr.isatty():
-        print("Checking the rules. The first time, this also compiles them.", file=sys.stderr)
-    for doubt in check_rules(game.engine):
-        warn(doubt)
-    game.labeller.is_held_out(game.engine.start())
-    game.warm_up()
-    if config.network.module:
-        from learner.modules import check_module
-
-        check_module(game.layout)
+    check(config, warn)
 
 
 def _find_initial(source: str) -> Exportable:
@@ -77,6 +75,7 @@ RULES = Registration(
     shipped_models={"connect4": _FOLDER / "models" / "connect4.bin"},
     packages=("selfplay_rules",),
     defaults_for=_defaults_for,
+    for_run=_for_run,
     check=_check,
     find_initial=_find_initial,
     recognises=holds_rules_model,

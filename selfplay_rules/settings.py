@@ -63,6 +63,8 @@ class RulesSettings(Settings):
     """Whether Numba compiles the rules. Uncompiled, they run some tens of times as slowly."""
     held_out: OptionalFile = None
     """A file of positions that are never trained on, and nor are their symmetric images."""
+    playthroughs: OptionalFile = None
+    """Games that a run records as it begins, to notice any change in how the rules behave."""
     opening_moves: int = Field(default=9, ge=0, le=1000)
     """A game of self-play begins with up to this many random moves."""
     random_moves: float = Field(default=0.1, ge=0, le=1)

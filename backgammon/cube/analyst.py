@@ -1,6 +1,6 @@
 """Plays and cube decisions at any stakes, by expectimax in which either side may double."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from backgammon.engine.rules import (
     results,
     turned,
 )
-from backgammon.engine.search import EXPANDED, SIEVES, Engine
+from backgammon.engine.search import EXPANDED, FAR_KEEP, SIEVES, Engine
 from backgammon.settings import DEFAULT_KEEP
 from selfplay_common.arrays import Floats
 
@@ -149,7 +149,8 @@ class Analyst:
         worths = engine.worths(boards) if self.keep else None
         scaled = normalised(payoffs(cubes[0]), cubes[0]).astype(np.float32)
         replies, _ = engine.replies(boards, worths, self.keep, payoffs=scaled)
-        theirs = self._deciding(replies, [stakes.turned() for stakes in cubes], plies - 1)
+        further = replace(self, keep=min(self.keep, FAR_KEEP))
+        theirs = further._deciding(replies, [stakes.turned() for stakes in cubes], plies - 1)
         return -np.average(theirs.reshape(len(cubes), len(boards), -1), axis=2, weights=CHANCES)
 
 

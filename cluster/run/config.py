@@ -237,7 +237,7 @@ def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Confi
     if source.lower() in presets():
         path = _preset_files()[source.lower()]
     elif defaults := _family_defaults({"game": source}, overrides):
-        return checked(_layered(defaults), overrides)
+        return checked(layered(defaults), overrides)
     elif not (path := Path(source)).exists():
         raise InputError(f"{source!r} is neither a file nor a preset ({', '.join(presets())})")
     with naming(source):
@@ -251,7 +251,7 @@ def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Confi
 def config_from(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     """Check a table. If its `game` is one of a family, it goes over that game's defaults."""
     if defaults := _family_defaults(table, overrides):
-        table = _layered([*defaults, {key: table[key] for key in table if key != "game"}])
+        table = layered([*defaults, {key: table[key] for key in table if key != "game"}])
     return checked(table, overrides)
 
 
@@ -272,7 +272,7 @@ def _family_defaults(table: Mapping[str, Any], overrides: Sequence[str]) -> list
     return []
 
 
-def _layered(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def layered(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each table's keys go over those before it, section by section."""
     merged: dict[str, Any] = {}
     for key, value in (item for table in tables for item in table.items()):

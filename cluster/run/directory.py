@@ -97,6 +97,7 @@ class RunDirectory:
         for key in sorted(changes, key=lambda key: not isinstance(new[key], UserFile)):
             if key.startswith((*FIXED_KEYS, *fixed)):
                 raise InputError(self._cannot_change(key, *changes[key]))
+        changes.pop("rules.playthroughs", None)  # The run's own record, and no choice of a user's.
         return {key: (printed(before), printed(after)) for key, (before, after) in changes.items()}
 
     def _cannot_change(self, key: str, before: object, after: object) -> str:

@@ -19,7 +19,7 @@ class Schedule:
     def __init__(self, began: float, seconds: float, records: int | None = None) -> None:
         """Training also ends once the run, over all its invocations, has `records`."""
         self.deadline, self._budget, self._records = began + seconds, seconds, records
-        self.began = self._training_began = began
+        self._training_began = began
         self._slowest_gate = 0.0
 
     def extend(self, seconds: float) -> None:
@@ -37,6 +37,11 @@ class Schedule:
 
     def note_gate(self, seconds: float) -> None:
         self._slowest_gate = max(self._slowest_gate, seconds)
+
+    @property
+    def used(self) -> float:
+        """The seconds of the budget that are gone, which leave out the pauses."""
+        return self._budget - self.left
 
     @property
     def left(self) -> float:

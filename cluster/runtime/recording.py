@@ -40,6 +40,7 @@ def recorded(
         yield
     except Stopped:
         progress.state = "interrupted"
+        raise
     except (InputError, RunError) as error:
         progress.last_error = str(error)
         raise

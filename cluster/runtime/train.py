@@ -15,7 +15,7 @@ from cluster.run.directory import RunDirectory, usual_folder
 from cluster.run.progress import Counters, Progress
 from cluster.run.schedule import Schedule
 from cluster.run.warm_start import warm_start
-from cluster.runtime.placement import local_node
+from cluster.runtime.placement import local_node, plan
 from cluster.runtime.recording import recorded
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.runtime.sizes import check_memory, store_bytes
@@ -34,15 +34,19 @@ def train(
     began: float | None = None,
     init: str | None = None,
     display: Display | None = None,
+    rules: str | None = None,
 ) -> RunDirectory:
     """Train, or resume the run in `run_dir`. With no `source`, a run keeps the config it had.
 
-    `began` is the `time.monotonic` that the budget counts from: by default, now.
+    `began` is the `time.monotonic` that the budget counts from: by default, now. `rules` allows
+    the code of a `runs:/` source to run, as it does for a model.
     """
     began = time.monotonic() if began is None else began
     run, display = RunDirectory(run_dir or usual_folder(source or "default")), display or Display()
     if source and is_a_run_uri(source):
-        config = recorded_config(source, overrides or [], display.say)
+        config = recorded_config(source, overrides or [], display.say, rules)
+    elif rules:
+        raise InputError("--rules is for `train runs:/ID`; to train a file, run `train FILE.py`")
     else:
         config = run.chosen_config(source, "default", overrides or [])
     if init == "":
@@ -98,8 +102,10 @@ def _invoke(
         config, overrides, game, run if run.exists else None, resuming=saved is not None
     )
     config = for_variant(config, game, display.say)
-    changes = run.changes(config)
     with schedule.paused():
+        if for_run := config.registration.for_run:
+            config = for_run(config, run)
+        changes = run.changes(config)
         check_game(config, display.warn)
     files = read_run_files(game, config)
     if config.publish_to:
@@ -132,7 +138,7 @@ def _invoke(
             display.say(f"Beginning from the weights of {config.init}, {config.network.described}.")
         for key, (old, new) in changes.items():
             display.say(f"Changed {key} from {old} to {new}.")
-        with recorded(config, game, run, progress, display, time.monotonic() - schedule.began):
+        with recorded(config, game, run, progress, display, schedule.used):
             driver = (LockstepDriver if config.lockstep else Driver)(
                 config,
                 game,
@@ -158,7 +164,7 @@ def _ray(
     if address:
         return joined_ray(address, config, display.say)
     node = local_node(config)
-    check_memory(config, game)
+    check_memory(config, game, sum(plan(config, [node]).workers.values()))
     worker_path(config, "cuda" if config.cluster.worker_gpus else "cpu")
     if shutil.which("nvidia-smi") and not node.gpus and config.learner.device == "auto":
         from learner.devices import gpu_problem

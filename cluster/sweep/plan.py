@@ -107,11 +107,13 @@ class Plan:
         overrides: Sequence[str],
         folder: Path,
         warn: Callable[[str], None],
+        rules: str | None = None,
     ) -> None:
-        """`vary` has each key's values as `--set` would take them."""
+        """`vary` has each key's values as `--set` would take them. `rules` is as for `train`."""
         if (count := seeds * math.prod(map(len, vary.values()))) > MOST_TRIALS:
             raise InputError(f"that is {count:,} trials, and the limit is {MOST_TRIALS}")
         self.source, self.folder, self.overrides = source, folder, [*USUAL, *overrides]
+        self._rules = rules
         self.config = self._load(())
         if self.config.publish_to:
             warn("a sweep's trials are not published, so publish_to is left out")
@@ -146,9 +148,10 @@ class Plan:
         )
 
     def _load(self, choice: Sequence[str]) -> Config:
+        overrides = [*self.overrides, *choice]
         if is_a_run_uri(self.source):
-            return recorded_config(self.source, [*self.overrides, *choice], lambda _: None)
-        return load_config(self.source, [*self.overrides, *choice])
+            return recorded_config(self.source, overrides, lambda _: None, self._rules)
+        return load_config(self.source, overrides)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from cluster.run.journal import Event
 from cluster.tracking.experiments import unless_it_exists
 from cluster.tracking.failures import one_line
 from cluster.tracking.packaging import servable
-from gate.match import play_match
+from gate.match import play_match, stored_player
 from selfplay_common.errors import InputError
 
 ALIAS = "champion"
@@ -134,15 +134,13 @@ def _beats(
     if holder.run_id == version.run_id:
         return int(version.version) > int(holder.version)
     try:
-        incumbent = game.contender(
-            compiler(game.load(download(client, holder, game.weights_file)[0]))
-        )
+        incumbent = stored_player(game, download(client, holder, game.weights_file)[0], compiler)
     except Exception as error:  # Each kind of artifact store has its own.
         raise _AliasStays(
             f"version {holder.version}, which holds it, cannot be played "
             f"({one_line(str(error))}). Delete the alias to let it go"
         ) from error
-    challenger, rng = game.contender(compiler(game.load(data))), np.random.default_rng(0)
+    challenger, rng = stored_player(game, data, compiler), np.random.default_rng(0)
     openings = game.openings(CHALLENGE_PAIRS, rng)
     match = play_match(
         game, challenger, incumbent, openings, rng, round_pairs=128, false_promotions=0.05

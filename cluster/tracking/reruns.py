@@ -15,6 +15,7 @@ from cluster.tracking.registry import promoted_version
 from cluster.tracking.store import reading, tracking_uri
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
+from selfplay_common.user_files import check_allowed
 
 PARENT_TAG = "mlflow.parentRunId"
 
@@ -23,8 +24,13 @@ def is_a_run_uri(source: str) -> bool:
     return source.startswith("runs:")
 
 
-def recorded_config(source: str, overrides: Sequence[str], say: Callable[[str], None]) -> Config:
-    """The config of that run's latest invocation, fit for a new run of the caller's own."""
+def recorded_config(
+    source: str, overrides: Sequence[str], say: Callable[[str], None], rules: str | None = None
+) -> Config:
+    """The config of that run's latest invocation, fit for a new run of the caller's own.
+
+    Any Python that it holds may be another person's, so `rules` must allow it.
+    """
     if not (found := re.fullmatch(r"runs:/+([0-9a-fA-F]{32})/?", source)):
         raise InputError(f"{source:.80}: expected runs:/ and the 32 digits of an MLflow run's id")
     with naming(source), reading(tracking_uri()) as client:
@@ -36,9 +42,12 @@ def recorded_config(source: str, overrides: Sequence[str], say: Callable[[str], 
         tags = table.setdefault("tracking", {}).setdefault("tags", {})
         tags.pop(PARENT_TAG, None)
         tags["rerun_of"] = run_id
-    if client_folder := table.pop("publish_to", None):
+    client_folder, config = table.pop("publish_to", None), checked(table, overrides)
+    with naming(source):
+        check_allowed([file for file in checked(table).code if file in config.code], rules)
+    if client_folder:
         say(f"That run published to {client_folder}. This one does so only with --set publish_to.")
-    return checked(table, overrides)
+    return config
 
 
 def _download(client: Any, run_id: str) -> dict[str, Any]:

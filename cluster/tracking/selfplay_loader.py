@@ -6,6 +6,7 @@ So that folder holds only this module and an archive, which supplies what is not
 """
 
 import sys
+from functools import cache
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,9 +16,14 @@ from typing import Any
 from zipfile import ZipFile
 
 ARCHIVE = "packages.zip"
-_folder, _unpacking = TemporaryDirectory(prefix="selfplay_code_"), Lock()
+_unpacking = Lock()
 _checksums: dict[str, int] = {}
 """Of the files that models have unpacked into `_folder`, by name."""
+
+
+@cache
+def _folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="selfplay_code_")
 
 
 def _load_pyfunc(path: str, model_config: dict[str, str]) -> Any:
@@ -41,13 +47,16 @@ def _unpack(archive: ZipFile) -> None:
                 f"this process has loaded a model that was stored with another {file.filename}. "
                 "Load the two in separate processes, or install the code that should serve both"
             )
-    archive.extractall(_folder.name, [file for file in files if file.filename not in _checksums])
-    _checksums.update({file.filename: file.CRC for file in files})
-    if files and _folder.name not in sys.path:
-        sys.path.insert(0, _folder.name)
-    invalidate_caches()
+    if new := [file for file in files if file.filename not in _checksums]:
+        archive.extractall(folder := _folder().name, new)
+        _checksums.update({file.filename: file.CRC for file in new})
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
+        invalidate_caches()
 
 
 def _is_installed(name: str) -> bool:
     spec = find_spec(name)
-    return bool(spec and spec.origin and not Path(spec.origin).is_relative_to(_folder.name))
+    if not (spec and spec.origin):
+        return False
+    return not (_checksums and Path(spec.origin).is_relative_to(_folder().name))

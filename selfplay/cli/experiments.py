@@ -1,7 +1,6 @@
 """`match`, `sweep` and `games`."""
 
 import json
-import sys
 import tomllib
 from dataclasses import asdict
 from pathlib import Path
@@ -23,6 +22,7 @@ from selfplay.cli.options import (
     positive,
 )
 from selfplay.cli.runs import Address
+from selfplay_common.console import print_result
 from selfplay_common.errors import InputError
 
 
@@ -60,7 +60,7 @@ def match(
         milliseconds=milliseconds,
         depth=depth,
     )
-    print(json.dumps(asdict(found)) if as_json else found)
+    print_result(json.dumps(asdict(found)) if as_json else found)
 
 
 def sweep(
@@ -84,6 +84,7 @@ def sweep(
         int, typer.Option(min=1, max=20_000, help="Pairs of games for each champion, at the end.")
     ] = 1000,
     overrides: Overrides = None,
+    rules: Rules = None,
     as_json: Json = False,
 ) -> None:
     """Train a grid of settings with several seeds each, and rate them by games between them."""
@@ -93,12 +94,11 @@ def sweep(
     grid = dict(map(read_values, vary))
     if len(grid) < len(vary):
         raise InputError("--vary names a key twice: give all of its values together")
-    display = Display(sys.stderr if as_json else None)
     found = run_sweep(
-        config, grid, run_dir, seeds, minutes, overrides or [], address, pairs, display
+        config, grid, run_dir, seeds, minutes, overrides or [], address, pairs, Display(), rules
     )
     if found:
-        print(json.dumps(asdict(found)) if as_json else f"{found}\nThe plot: {found.plot}")
+        print_result(json.dumps(asdict(found)) if as_json else f"{found}\nThe plot: {found.plot}")
 
 
 def read_values(text: str) -> tuple[str, list[str]]:
@@ -125,4 +125,4 @@ def games(
     player = selfplay.load_model(model, rules=rules)
     found = selfplay.games(player, count=count, out=out, overrides=overrides)
     sentence = f"Wrote {found.rows:,} moves of {found.games:,} games to {found.path}"
-    print(json.dumps(asdict(found), default=str) if as_json else sentence)
+    print_result(json.dumps(asdict(found), default=str) if as_json else sentence)

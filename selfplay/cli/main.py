@@ -83,5 +83,7 @@ def main() -> None:
         sys.exit(130)
     except BrokenPipeError:
         os._exit(1)  # The reader has gone, and flushing at exit would complain again.
+    except MemoryError as error:
+        _fail(f"out of memory: {error}".rstrip(": "), 1)
     except (RunError, OSError) as error:
         _fail(str(error), 1)

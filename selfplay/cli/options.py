@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from selfplay_common.console import only_results, print_result
 from selfplay_rules.settings import MOST_SIMULATIONS
 
 
@@ -13,6 +14,12 @@ def positive(value: float | None) -> float | None:
     if value is not None and not (value > 0 and math.isfinite(value)):
         raise typer.BadParameter(f"{value:g} is not a number above 0")
     return value
+
+
+def _only_json(context: typer.Context, as_json: bool) -> bool:
+    if as_json:
+        context.with_resource(only_results())
+    return as_json
 
 
 Model = Annotated[
@@ -47,7 +54,9 @@ Depth = Annotated[
     int | None,
     typer.Option(min=1, max=8, metavar="N", help="The depth limit of the client's alpha-beta."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print only JSON, one object a line.")]
+Json = Annotated[
+    bool, typer.Option("--json", callback=_only_json, help="Print only JSON, one object a line.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file, if it exists.")]
 Overrides = Annotated[
     list[str] | None,
@@ -66,7 +75,7 @@ Seconds = Annotated[
 
 def show(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(found), flush=True)
+        print_result(json.dumps(found))
         return
     width = max(map(len, found))
     for name, value in found.items():

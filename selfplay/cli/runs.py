@@ -37,6 +37,13 @@ def train(
         typer.Option(metavar="MODEL", help="Begin from the weights of this model."),
     ] = None,
     overrides: Overrides = None,
+    rules: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="For runs:/ID of a user's game: its Python file, or `stored` to run the copy.",
+        ),
+    ] = None,
 ) -> None:
     """Train a model, or resume the run in the run directory."""
     import psutil
@@ -45,7 +52,7 @@ def train(
     began = time.monotonic() - min(max(time.time() - psutil.Process().create_time(), 0), 5)
     from cluster.runtime.train import train
 
-    train(config, run_dir, minutes, address, overrides, began, init)
+    train(config, run_dir, minutes, address, overrides, began, init, rules=rules)
 
 
 def status(directory: Path, as_json: Json = False) -> None:

@@ -14,15 +14,15 @@ from cluster.run.config import Config, config_from
 from gate.gate import Gate
 from selfplay._arguments import PathLike, as_path, check_whole, environment_kept, seat_and_level
 from selfplay.models import Evaluation, Model, Prediction
-from selfplay_common.arrays import Evaluator
+from selfplay_common.arrays import Evaluator, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
 from selfplay_common.user_files import UserFile
 from selfplay_rules.engine.notation import START, states_from
 from selfplay_rules.engine.states import OVER
 from selfplay_rules.model import ModelFile
-from selfplay_rules.serving import Predictor
-from selfplay_rules.settings import MOST_SIMULATIONS, Source
+from selfplay_rules.serving import Predictor, check_vectors_beside
+from selfplay_rules.settings import MOST_SIMULATIONS, RulesSettings, Source
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import Search, preference
 from selfplay_rules.training.suite import read_suite
@@ -41,6 +41,7 @@ class Analysis:
     value: float
     """The network's own value of the position, with no search."""
     logits: list[float]
+    """The network's own, and minus infinity for an illegal action."""
     visits: list[int]
     values: list[float | None]
     """What the search makes of each move, or None if it is illegal or was never tried."""
@@ -78,7 +79,7 @@ class RulesModel(Model):
         return self.weights.game
 
     def predict(self, positions: ArrayLike) -> Prediction:
-        """A position is text, or an array like the rules' own. Every action has a logit."""
+        """A position is text, or an array like the rules' own. An illegal logit is -inf."""
         found = self._predictor.predict(positions)
         return Prediction(found["value"], found["logits"])
 
@@ -88,7 +89,9 @@ class RulesModel(Model):
         if len(states := states_from(self._game.engine, position)) != 1:
             raise InputError(f"expected one position, not {len(states)}")
         engine, names = self._game.engine, self._game.engine.rules.action_names
-        *logits, value = self._evaluator(engine.features(states))[0].tolist()
+        outputs = self._evaluator(engine.features(states))[0]
+        value, legal = float(outputs[-1]), engine.fields(states)["legal"][0]
+        logits = np.where(legal, outputs[:-1], -np.inf).tolist()
         network = partial(Analysis, value=float(np.tanh(value)), logits=logits, names=names)
         if states[0, OVER]:
             count = len(names)
@@ -129,10 +132,16 @@ class RulesModel(Model):
 
     @cached_property
     def _game(self) -> RulesGame:
-        return self._setting([])[1]
+        source, module = self._code
+        return RulesGame(RulesSettings(source=source, compile=self._compiled), module)
+
+    @property
+    def _compiled(self) -> bool:
+        return self.weights.strings.get("compiled") != "false"
 
     @cached_property
     def _predictor(self) -> Predictor:
+        self._weights_for(self._game)
         return Predictor(self._game, self.weights)
 
     @cached_property
@@ -144,8 +153,16 @@ class RulesModel(Model):
         return Search(self._game.engine, self._evaluator)
 
     def _runnable(self, game: RulesGame, precision: str) -> Evaluator:
+        weights = self._weights_for(game)
         with naming(self.source):
-            return make_compiler(game, precision)(game.own_weights(self.weights))
+            return make_compiler(game, precision)(weights)
+
+    @environment_kept()
+    def _weights_for(self, game: RulesGame) -> Weights:
+        with naming(self.source):
+            weights = game.own_weights(self.weights)
+            check_vectors_beside(game.engine, self.weights, partial(fetch_beside, self.source))
+        return weights
 
     def _measure(self, settings: list[str], suite: str | None, depth: int) -> Evaluation:
         usual = [f"rules.gate_simulations={SIMULATIONS}"] if suite else []
@@ -164,7 +181,7 @@ class RulesModel(Model):
 
     def _setting(self, settings: list[str]) -> tuple[Config, RulesGame]:
         source, module = self._code
-        rules = {"source": source, "compile": self.weights.strings.get("compiled") != "false"}
+        rules = {"source": source, "compile": self._compiled}
         name = source if isinstance(source, str) else source.name
         table = {"game": name, "rules": rules, "network": {"module": module}}
         config = config_from(table, settings)

@@ -1,5 +1,7 @@
 """Checking by random play that rules keep their promises, before anything trains on them."""
 
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from selfplay_rules.engine.engine import Engine
 from selfplay_rules.engine.entry_points import UNCOMPILED
 from selfplay_rules.engine.memory import write
 from selfplay_rules.engine.rules import Rules
+from selfplay_rules.engine.stalling import REPEATS, longest_game
 from selfplay_rules.engine.states import OVER, States
 
 CLOSE_MOVES = 1000
@@ -18,6 +21,10 @@ CLOSE_MOVES = 1000
 QUICK_MOVES = 200_000
 """Compiled rules then play about this many more, which reach rarer endings."""
 _MOST_GAMES = 4096
+STALLED_GAMES, STALLED_MOVES = 32, 3000
+"""Up to this many games are drawn out, or fewer once they have had this many moves."""
+BLIND_SHARE, DOUBTFUL_SHARE = 0.08, 0.01
+"""Rules are refused, or draw a warning, if the features hide the legal actions this often."""
 
 
 def check_rules(engine: Engine) -> list[str]:
@@ -34,13 +41,39 @@ def check_rules(engine: Engine) -> list[str]:
     if engine.compiled:
         _check_compiled(plain, engine, states, actions)
         _play_quickly(engine, after["over"].sum() * QUICK_MOVES // len(moves), rng)
+    longest_game(engine, STALLED_GAMES, STALLED_MOVES)
+    hidden, example = _hidden_share(engine, states)
+    blind = (
+        f"in {hidden:.0%} of random positions, the features are those of another position with "
+        "other legal actions"
+    )
+    with engine.rules.about(example):
+        _promise(
+            hidden < BLIND_SHARE,
+            f"a network could not see the game, since {blind}; features must show more",
+        )
     never_lost = (after["value"] >= 0).all()
     one_mover = np.ptp(plain.fields(states)["mover"]) == 0
     doubts = {
         "seat 0 lost no random game: result must give its score, not the winner's seat": never_lost,
         "only one seat ever moved in random games": one_mover,
+        blind: hidden >= DOUBTFUL_SHARE,
     }
     return [f"{engine.rules.file.name}: {doubt}" for doubt in doubts if doubts[doubt]]
+
+
+def _hidden_share(engine: Engine, states: States) -> tuple[float, np.ndarray]:
+    """The share of the states whose legal actions are not the usual ones for their features.
+
+    One of those positions comes with it, if there are any.
+    """
+    fields, kinds = engine.fields(states), defaultdict[tuple[int, int], Counter[bytes]](Counter)
+    keys = list(zip(map(zlib.crc32, engine.features(states)), fields["mover"], strict=True))
+    for key, legal in zip(keys, fields["legal"], strict=True):
+        kinds[key][legal.tobytes()] += 1
+    usual = {key: counts.most_common(1)[0][0] for key, counts in kinds.items()}
+    odd = [usual[key] != legal.tobytes() for key, legal in zip(keys, fields["legal"], strict=True)]
+    return float(np.mean(odd)), fields["position"][np.argmax(odd)]
 
 
 def _examined_game(engine: Engine, rng: Generator) -> Iterator[tuple[States, int]]:
@@ -53,11 +86,7 @@ def _examined_game(engine: Engine, rng: Generator) -> Iterator[tuple[States, int
         position = engine.fields(state)["position"][0].copy()
         action = int(engine.best_actions(state, 0, rng)[0])
         with rules.about(position):
-            _promise(
-                position.tobytes() not in seen,
-                "the game never ends if its players repeat themselves (count the moves in the "
-                "position, and end it at a limit): it came twice to the same point",
-            )
+            _promise(position.tobytes() not in seen, REPEATS)
             _check_position(rules, position)
         with rules.about(position, action):
             _check_move(rules, position, action)

@@ -158,6 +158,11 @@ class Engine:
             raise InputError(f"the rules failed{hint}")
 
 
-@cache
 def engine_for(source: Source, compiled: bool = True) -> Engine:
-    return Engine(load_rules(source), compiled=compiled)
+    """The process's one engine of each kind for these rules."""
+    return _engine(load_rules(source), compiled)
+
+
+@cache
+def _engine(rules: Rules, compiled: bool) -> Engine:
+    return Engine(rules, compiled=compiled)

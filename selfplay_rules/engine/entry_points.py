@@ -32,7 +32,8 @@ DESCRIBE = -1
 UNCOMPILED = "`--set rules.compile=false` runs the rules as plain Python, slowly"
 _BOOL, _FLOAT, _WHOLE = map(np.dtype, (np.bool_, np.float32, np.int64))
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3)
-_NEVER_ENDS = f"the game never ends: it has gone on for {LONGEST_GAME:,} moves"
+MOVE_LIMIT = "count the moves in the position, and call a draw at some limit"
+_NEVER_ENDS = f"the game never ends: it has gone on for {LONGEST_GAME:,} moves ({MOVE_LIMIT})"
 
 Entry = Callable[[int, int, int], None]
 

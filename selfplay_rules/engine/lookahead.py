@@ -1,5 +1,7 @@
 """Valuing moves with no network: depth-limited minimax, and random games."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from numpy.random import Generator
 
@@ -7,10 +9,21 @@ from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64, kernel
 from selfplay_rules.engine.engine import Calls, Engine, call
 from selfplay_rules.engine.states import LEGAL, MOVER, OVER, States, value_for
-from selfplay_rules.search.tree import copy_bytes
 
 _FRAME = np.dtype([("action", "i8"), ("alpha", "f8"), ("beta", "f8")])
 """One level of alpha-beta: its next action, and what seat 0 and seat 1 can each already force."""
+
+
+class _Moves(NamedTuple):
+    """Moves to be made one at a time, since the states after all of them could fill the memory."""
+
+    states: States
+    rows: np.ndarray
+    actions: np.ndarray
+
+    @classmethod
+    def of(cls, states: States, rows: np.ndarray, actions: np.ndarray) -> Self:
+        return cls(np.require(states, np.uint8, ("C", "W", "A")), rows.copy(), actions.copy())
 
 
 def minimax(engine: Engine, states: States, depth: int) -> Floats:
@@ -20,8 +33,8 @@ def minimax(engine: Engine, states: States, depth: int) -> Floats:
     """
     rows, actions = np.nonzero(engine.fields(states)["legal"])
     values, stack = np.empty(len(rows), np.float32), np.zeros((depth, states.shape[1]), np.uint8)
-    after, frames = engine.play(states[rows], actions), np.zeros(depth, _FRAME)
-    _minimax(engine.calls, after, engine.rules.actions, stack, frames, values)
+    moves, frames = _Moves.of(states, rows, actions), np.zeros(depth, _FRAME)
+    _minimax(engine.calls, moves, engine.rules.actions, stack, frames, values)
     engine.raise_failure()
     return _by_action(engine, states, values)
 
@@ -35,9 +48,9 @@ def rollouts(engine: Engine, states: States, games: int, rng: Generator) -> Floa
     rows, actions = np.nonzero(legal)
     counts = np.maximum(games // legal.sum(axis=1)[rows], 1)
     values = np.empty(len(rows), np.float32)
-    after, pair = engine.play(states[rows], actions), np.zeros((2, states.shape[1]), np.uint8)
+    moves, pair = _Moves.of(states, rows, actions), np.zeros((2, states.shape[1]), np.uint8)
     seed = np.uint64(rng.integers(2**63))
-    _rollouts(engine.calls, after, engine.rules.actions, counts, pair, seed, values)
+    _rollouts(engine.calls, moves, engine.rules.actions, counts, pair, seed, values)
     engine.raise_failure()
     return _by_action(engine, states, values)
 
@@ -52,11 +65,12 @@ def _by_action(engine: Engine, states: States, values: Floats) -> Floats:
 
 @kernel
 def _minimax(
-    calls: Calls, states: States, actions: int, stack: States, frames: np.ndarray, values: Floats
+    calls: Calls, moves: _Moves, actions: int, stack: States, frames: np.ndarray, values: Floats
 ) -> None:
     """Alpha-beta, with a stack of its own. Every value is seat 0's."""
-    for row in range(len(states)):
-        copy_bytes(states[row], stack[0])
+    for row in range(len(values)):
+        if not call(calls, calls.play, moves.states[moves.rows[row]], moves.actions[row], stack[0]):
+            return
         level, value = 0, 0.0
         frames[0].action, frames[0].alpha, frames[0].beta = 0, -1, 1
         while level >= 0:
@@ -100,18 +114,19 @@ def _random_action(state: States, actions: int, draw: np.uint64) -> int:
 @kernel
 def _rollouts(
     calls: Calls,
-    states: States,
+    moves: _Moves,
     actions: int,
     counts: np.ndarray,
     pair: States,
     seed: np.uint64,
     values: Floats,
 ) -> None:
-    for row in range(len(states)):
-        total = 0.0
+    for row in range(len(values)):
+        total, before = 0.0, moves.states[moves.rows[row]]
         for _ in range(counts[row]):
             state, after = pair[0], pair[1]
-            copy_bytes(states[row], state)
+            if not call(calls, calls.play, before, moves.actions[row], state):
+                return
             while not state[OVER]:
                 seed = seed * np.uint64(6364136223846793005) + np.uint64(1)  # Knuth's multiplier.
                 action = _random_action(state, actions, seed >> np.uint64(32))

@@ -1,6 +1,6 @@
 """A game's rules as plain Python functions on one position, and what they say of the game."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -11,6 +11,7 @@ import numpy as np
 
 from selfplay_common.errors import InputError
 from selfplay_common.user_files import UserFile, blamed_on, imported
+from selfplay_rules.engine.loops import with_timed_loops
 from selfplay_rules.settings import CONNECT4, OPENSPIEL, Source, game_name
 
 REQUIRED = ("start", "legal", "move", "mover", "result", "features")
@@ -22,8 +23,11 @@ MOST_FEATURES = 16384
 class Rules:
     """`functions` holds the rules as attributes: it is the module of `file`, or an adapter."""
 
-    def __init__(self, name: str, file: UserFile, functions: Any) -> None:
-        self.name, self.file, self.functions = name, file, functions
+    def __init__(
+        self, name: str, file: UserFile, functions: Any, warnings: Sequence[str] = ()
+    ) -> None:
+        """`warnings` are for the check before training to pass on."""
+        self.name, self.file, self.functions, self.warnings = name, file, functions, warnings
         with blamed_on(file):
             if missing := [one for one in REQUIRED if not callable(getattr(functions, one, None))]:
                 raise InputError(f"the rules lack these functions: {', '.join(missing)}")
@@ -64,13 +68,18 @@ class Rules:
 def load_rules(source: Source) -> Rules:
     """Run a file of rules, or find those that are built in."""
     if isinstance(source, UserFile):
-        return Rules(game_name(source), source, imported(source))
+        return load_rules_afresh(source)
     if source == CONNECT4:
         return load_rules(UserFile.read(Path(__file__).parents[1] / "games" / f"{source}.py"))
     from selfplay_rules.games.openspiel import OpenSpielRules
 
     adapter = OpenSpielRules(source.removeprefix(OPENSPIEL))
-    return Rules(game_name(source), UserFile(name=source, text=""), adapter)
+    return Rules(game_name(source), UserFile(name=source, text=""), adapter, adapter.warnings)
+
+
+def load_rules_afresh(file: UserFile) -> Rules:
+    """Run a file of rules, even if this process has run it before."""
+    return Rules(game_name(file), file, imported.__wrapped__(file, with_timed_loops))
 
 
 def _checked_start(start: object) -> np.ndarray:

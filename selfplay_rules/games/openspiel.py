@@ -3,8 +3,10 @@
 A position is the actions played so far, and -1 for those still to come.
 """
 
+import importlib
 import math
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -15,11 +17,19 @@ import numpy as np
 from selfplay_common.errors import InputError
 
 _KEPT_STATES = 2**15
+_ONE_MORE = 2**14
+"""Added to the last action of a full position, when the only legal action there was played too.
+
+Hex with the swap rule can last a move longer than its `max_game_length`.
+"""
 
 
 class OpenSpielRules:
     def __init__(self, name: str) -> None:
-        self._game = game = _load(name)
+        self.warnings: list[str] = []
+        """What OpenSpiel said as it loaded the game."""
+        with _noting_errors(self.warnings):
+            self._game = game = _load(name)
         self._state = lru_cache(_KEPT_STATES)(self._replay)
         # A game whose scores sum to a constant is made zero-sum.
         self._even = game.utility_sum() / 2
@@ -38,7 +48,12 @@ class OpenSpielRules:
 
     def move(self, position: np.ndarray, action: int) -> np.ndarray:
         after = position.copy()
-        after[position.argmin()] = action
+        if position[-1] < 0:
+            after[position.argmin()] = action
+        elif position[-1] < _ONE_MORE and self._at(position).legal_actions() == [action]:
+            after[-1] += _ONE_MORE
+        else:
+            raise InputError(f"the game outlasts its max_game_length of {len(position):,} moves")
         return after
 
     def result(self, position: np.ndarray) -> float | None:
@@ -64,6 +79,9 @@ class OpenSpielRules:
         actions = np.frombuffer(position, np.int16).copy()
         if not (played := np.count_nonzero(actions >= 0)):
             return self._game.new_initial_state()
+        if actions[-1] >= _ONE_MORE:
+            actions[-1] -= _ONE_MORE
+            return self._at(actions).child(*self._at(actions).legal_actions())
         last, actions[played - 1] = int(actions[played - 1]), -1
         if played % 100 == 0:  # A game may be longer than Python's stack is deep.
             state = self._game.new_initial_state()
@@ -82,10 +100,11 @@ def _load(name: str) -> Any:
             "OpenSpiel is not installed: in a checkout, run pip install '.[openspiel]'"
         ) from error
     if (short := name.partition("(")[0]) not in pyspiel.registered_names():
+        importlib.import_module("open_spiel.python.games")  # These register as they are imported.
+    if short not in pyspiel.registered_names():
         raise InputError(f"OpenSpiel has no game named {short!r:.60}")
     try:
-        with _silenced():
-            game = pyspiel.load_game(name)
+        game = pyspiel.load_game(name)
     except Exception as error:  # Its C++ raises several unrelated types.
         raise InputError(f"OpenSpiel cannot load {name}: {error}".splitlines()[0]) from error
     kind, kinds = game.get_type(), pyspiel.GameType
@@ -103,11 +122,16 @@ def _load(name: str) -> Any:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
-    """OpenSpiel prints each error to standard error before it raises it."""
-    with open(os.dup(2), "w") as kept, open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+def _noting_errors(lines: list[str]) -> Iterator[None]:
+    """Add to `lines` what the block writes to standard error, unless it raises an exception.
+
+    OpenSpiel's C++ writes its warnings there, and also each error before it raises it.
+    """
+    with open(os.dup(2), "w") as kept, tempfile.TemporaryFile("w+", errors="replace") as written:
+        os.dup2(written.fileno(), 2)
         try:
             yield
         finally:
             os.dup2(kept.fileno(), 2)
+        written.seek(0)
+        lines += (f"OpenSpiel says: {line.strip()}" for line in written if line.strip())

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats, Routine
+from selfplay_common.errors import InputError
 from selfplay_common.jit import compiled_methods, helper, int64, kernel, source_digest
+from selfplay_common.machine import memory_bytes
 from selfplay_rules.search.evaluation_cache import Cache, expect, find, key_of, new_cache, remember
 from selfplay_rules.search.intrinsics import call_address
 from selfplay_rules.search.tree import (
@@ -256,6 +258,14 @@ def _kernel_for(moves: type, sizes: Sizes) -> Callable[..., int]:
     return kernel(_advance, stamp=f"{source_digest(moves)} {sizes}")
 
 
+def _check_room(simulations: int, node_bytes: int) -> None:
+    if simulations > (most := memory_bytes() // 2 // node_bytes):
+        raise InputError(
+            f"a search of {simulations:,} simulations needs {simulations * node_bytes / 1e9:.1f} "
+            f"GB in this game, and may take half of the memory: the limit here is {most:,}"
+        )
+
+
 class TreeSearch:
     """Searches with one network, whose answers it keeps in a cache of 2 ** `cache_bits` boards.
 
@@ -323,6 +333,8 @@ class TreeSearch:
     def _forest(self, roots: Roots) -> Forest:
         # More trees fill the batches better, and fewer stay in the processor's cache.
         nodes, kind = int(roots.simulations.max()) + 1, self._nodes.dtype
+        if nodes * kind.itemsize > _MOST_NODE_BYTES:
+            _check_room(nodes - 1, kind.itemsize)
         fitting = max(_MOST_NODE_BYTES // (nodes * kind.itemsize), 1)
         trees = min(len(roots.boards), 3 * self._routine.rows, BLOCK, fitting)
         size = trees * nodes

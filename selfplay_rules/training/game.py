@@ -15,6 +15,7 @@ from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming
 from selfplay_common.seam import Batch, Branches, Head, Layout, Trace
 from selfplay_common.user_files import UserFile
+from selfplay_rules.engine import playthroughs
 from selfplay_rules.engine.engine import engine_for
 from selfplay_rules.engine.states import MOVER, OVER, States
 from selfplay_rules.model import (
@@ -27,6 +28,7 @@ from selfplay_rules.model import (
     ModelFile,
 )
 from selfplay_rules.settings import OPENSPIEL, RulesSettings
+from selfplay_rules.sizing import bytes_a_game
 from selfplay_rules.training.opponents import Opponent, fixed_opponent, is_a_file
 from selfplay_rules.training.players import Contender, Explorer
 from selfplay_rules.training.probes import Probes
@@ -58,7 +60,10 @@ class RulesGame:
             sizes.inputs, heads, least_deviation=0.25, shape=rules.feature_shape, module=module
         )
         self.requirements = ("open_spiel",) * str(settings.source).startswith(OPENSPIEL)
-        self.bytes_a_game = 200 * (sizes.board_bytes + 4 * sizes.actions)
+
+    @property
+    def bytes_a_game(self) -> int:
+        return bytes_a_game(self.settings.source)
 
     def prepare(self, progress: Callable[[int, int], None]) -> None:
         """It has no tables."""
@@ -68,6 +73,8 @@ class RulesGame:
         blank = Contender(self.engine, lambda rows: np.zeros((len(rows), outputs), np.float32), 1)
         for player in (blank, fixed_opponent(self.engine, "minimax:1")):
             player.decide(self.engine.start(), np.random.default_rng(0))
+        if self._runs_playthroughs:
+            playthroughs.replay(self.engine, self._runs_playthroughs)
 
     def starts(self, count: int, rng: Generator) -> States:
         return self.engine.wander(rng.integers(self.settings.opening_moves + 1, size=count), rng)
@@ -143,7 +150,8 @@ class RulesGame:
         return Probes(self.engine, count, rng)
 
     def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
-        model = ModelFile(weights, {**provenance, **self._identity})
+        games = self._runs_playthroughs or playthroughs.record(self.engine)
+        model = ModelFile(weights, {**provenance, **self._identity, "playthroughs": games})
         files = {STEM + suffix: model.to_bytes(suffix) for suffix in formats.SUFFIXES}
         for name, file in ((RULES_FILE, self.settings.source), (MODULE_FILE, self.layout.module)):
             if isinstance(file, UserFile):
@@ -170,7 +178,16 @@ class RulesGame:
             )
         if model.module_digest not in (None, self._identity.get("module_sha256")):
             raise InputError("this model was trained with another network.module")
-        return self._fitting(model)
+        weights = self._fitting(model)
+        # The run's own are played by `warm_up`, so an actor that only stores need compile nothing.
+        if model.playthroughs and model.playthroughs != self._runs_playthroughs:
+            playthroughs.replay(self.engine, model.playthroughs)
+        return weights
+
+    @cached_property
+    def _runs_playthroughs(self) -> str | None:
+        file = self.settings.playthroughs
+        return file.text if file and playthroughs.are_of(self.engine, file.text) else None
 
     def _fitting(self, model: ModelFile) -> Weights:
         for key in ("feature_shape", "actions"):

@@ -1,6 +1,7 @@
 """The gate's tests: positions near the end of random games, which a short look ahead settles."""
 
 import math
+from collections import deque
 
 import numpy as np
 from numpy.random import Generator
@@ -21,10 +22,8 @@ class Probes:
     """They say nothing of the opening, so the match alone decides on a promotion."""
 
     def __init__(self, engine: Engine, count: int, rng: Generator) -> None:
-        games = _random_games(engine, -(-count // DEEPEST), rng)
-        widest = max(2, *(engine.fields(game)["legal"].sum(axis=1).max() for game in games))
-        depth = int(np.clip(math.log(LEAVES[engine.compiled], widest), 1, DEEPEST))
-        states = np.concatenate([game[-DEEPEST:] for game in games])
+        states, widest = _endings(engine, -(-count // DEEPEST), rng)
+        depth = int(np.clip(math.log(LEAVES[engine.compiled], max(widest, 2)), 1, DEEPEST))
         self._features, self._values = engine.features(states), minimax(engine, states, depth)
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
@@ -41,13 +40,14 @@ class Probes:
         return {name: float(passed.mean()) for name, passed in tests.items() if len(passed)}
 
 
-def _random_games(engine: Engine, count: int, rng: Generator) -> list[States]:
-    """The unfinished states of each game, in order."""
-    games: list[list[States]] = [[] for _ in range(count)]
-    live, states = np.arange(count), engine.start(count)
+def _endings(engine: Engine, count: int, rng: Generator) -> tuple[States, int]:
+    """The last unfinished states of so many random games, and the most legal actions they met."""
+    games = [deque[States](maxlen=DEEPEST) for _ in range(count)]
+    live, states, widest = np.arange(count), engine.start(count), 0
     while len(live):
+        widest = max(widest, engine.fields(states)["legal"].sum(axis=1).max())
         for game, state in zip(live, states, strict=True):
-            games[game].append(state)
+            games[game].append(state.copy())
         states = engine.play(states, engine.best_actions(states, 0, rng))
         live, states = live[states[:, OVER] == 0], states[states[:, OVER] == 0]
-    return [np.array(game) for game in games]
+    return np.array([state for game in games for state in game]), widest

@@ -113,7 +113,6 @@ def test_equities_at_a_score_are_near_gnubgs(model):
     ):
         theirs = np.array(re.findall(rf"\d\. {label} +(\S+)", said), float)
         whole = np.abs([getattr(scored, name) for scored, _ in found] - theirs).mean()
-        print(name, whole)
         assert whole < most
         theirs -= [row[name] for row in rows]
         ours = [getattr(scored, name) - getattr(money, name) for scored, money in found]

@@ -120,7 +120,7 @@ def test_a_checkpoint_needs_its_run_and_leave_to_run_a_users_code(tmp_path):
 def test_a_comparison_begins_with_what_differs_and_who_wins_and_keeps_games_apart(tmp_path):
     page = selfplay.report("weak", "dice", "strong", out=tmp_path / "a.html", pairs=64).path
     text = words(page.read_text())
-    kalah, backgammon = text.split("kalah-6-4")[1].split("backgammon Runs of")
+    kalah, backgammon = text.split("kalah-6-4")[-1].split("backgammon Runs of")
     assert "What differs Key weak strong seed 0 1 Which is stronger" in kalah
     assert "strong is stronger. weak scores" in kalah and "dice" not in kalah
     assert "Which is stronger" not in backgammon

@@ -135,7 +135,7 @@ def cube_actions(server, seat, doubler, board, commands, folder):
     return " ".join(re.findall(r"[BW]\[(double|take|drop)\]", (folder / "a.sgf").read_text()))
 
 
-AHEAD, BEHIND = "-BBBA-------------eee-----", "----EEE--------------abbb-"
+AHEAD, BEHIND = "-CCCCC-------------eee----", "----EEE-------------ccccc-"
 
 
 @pytest.mark.parametrize("seat", [0, 1])

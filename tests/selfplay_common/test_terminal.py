@@ -38,7 +38,7 @@ def test_output_spells_out_a_name_and_json_keeps_it(tmp_path):
     arguments = "backgammon", "import", tmp_path, "--out", tmp_path / f"{NASTY}.npz"
     printed = selfplay(*arguments).stdout
     assert SHOWN in printed and printed.replace("\n", "").isprintable()
-    (report,) = answers(*arguments)
+    (report,) = answers(*arguments, "--overwrite")
     assert report["dataset"] == str(arguments[-1]) and json.dumps(str(bad)) in json.dumps(report)
 
 

@@ -209,10 +209,13 @@ def test_the_rules_own_parse_is_used_and_its_errors_name_its_line():
         parse_position(engine, "four")
 
 
-@pytest.mark.parametrize("name", ["dots_and_boxes", "othello", "hex(board_size=5)"])
+@pytest.mark.parametrize(
+    "name", ["dots_and_boxes", "othello", "hex(swap=true,board_size=2)", "python_tic_tac_toe"]
+)
 def test_an_openspiel_game_keeps_every_promise_and_ends_as_it_should(name):
-    theirs = pytest.importorskip("pyspiel").load_game(name).new_initial_state()
+    pyspiel = pytest.importorskip("pyspiel")
     engine, rng = engine_for(f"openspiel:{name}"), np.random.default_rng(0)
+    theirs = pyspiel.load_game(name).new_initial_state()
     check_rules(engine)
     state = engine.start()
     while not theirs.is_terminal():

@@ -57,7 +57,8 @@ def test_each_kind_of_network_learns_exports_and_starts_another_run(tmp_path, ru
     given = {name: [vector[name] for vector in vectors] for name in vectors[0]}
     for file in folder.glob("game_weights.*"):
         found = selfplay.load_model(file, rules="stored").predict(given["position"])
-        np.testing.assert_allclose(found.logits, given["logits"], atol=1e-5)
+        logits = np.where(given["legal"], given["logits"], -np.inf)
+        np.testing.assert_allclose(found.logits, logits, atol=1e-5)
     assert selfplay.load_model(folder, rules="stored").analyse("a1 a2 b1 b2").action == 2
 
     fresh = load_config(str(rules), KINDS[kind] if kind == "module" else []).replaced(
@@ -147,7 +148,7 @@ def test_a_model_refuses_other_code_than_it_was_trained_with(tmp_path, rules):
         selfplay.load_model(folder, rules=rules).predict("a1")
     with pytest.raises(InputError, match="not the file that the model was trained with"):
         selfplay.load_model(folder, rules="stored").predict("a1")
-    with pytest.raises(InputError, match="trained on other rules than connect4"):
+    with pytest.raises(InputError, match="plays noughts, not connect4"):
         selfplay.evaluate("connect4", against=folder / "game_weights.bin")
 
 
@@ -236,6 +237,19 @@ def test_the_shipped_model_agrees_with_a_solver_on_fresh_positions():
 def test_the_shipped_model_makes_fewer_mistakes_than_alphazero_jl():
     (found,) = answers("evaluate", "--model", "connect4", "--suite", PONS)
     assert found["simulations"] == 600 and found["mistakes"] < 0.02
+
+
+def test_a_full_column_has_a_logit_of_minus_infinity():
+    model, full = selfplay.load_model("connect4"), "444444"
+    for logits in (model.predict(full).logits[0], model.analyse(full, simulations=1).logits):
+        assert logits[3] == -np.inf and np.isfinite(np.delete(logits, 3)).all()
+
+
+def test_what_the_rules_print_stays_out_of_json(tmp_path, rules):
+    rules.write_text(NOUGHTS.replace("    after = b", "    print(12)\n    after = b") + "print(5)")
+    folder, _ = exported(tmp_path / "model", load_config(str(rules), SMALL))
+    done = command("analyse", "--model", folder, "--rules", rules, "--position", "a1", "--json")
+    assert json.loads(done.stdout)["action"] is not None and {"12", "5"} == {*done.stderr.split()}
 
 
 def test_a_person_plays_in_the_terminal():

@@ -85,6 +85,8 @@ class LockstepDriver(Driver):
         finally:
             self._workers.arrange({})
         self._progress.state = "closing"
+        if not whole:
+            self._check_stepped(started=True)
         await self._follower.caught_up()
         self._progress.state = "finished" if whole else "interrupted"
 

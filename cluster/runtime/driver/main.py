@@ -5,10 +5,12 @@ pulls from it, and weights, candidates and checkpoints go between the actors as 
 """
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from actors.game import Game
@@ -28,14 +30,16 @@ from cluster.runtime.parcels import Parcel
 from cluster.runtime.placement import Node
 from cluster.runtime.reservations import Reservations
 from cluster.runtime.supervision import Lost, persist
-from cluster.runtime.tasks import race
+from cluster.runtime.tasks import race, within
 from selfplay_common.arrays import Weights
+from selfplay_common.errors import RunError
 from selfplay_common.signals import on_stop
 
 STRETCH_SECONDS = 1.0
 """The seconds between the learner's reports."""
 SURVEY_SECONDS = 2.0
 METRIC_SECONDS = 5.0
+LAST_REPORT_SECONDS = 2.0
 SAVE_SECONDS = 8.0
 """The longest that an interrupted run waits for its actors' state."""
 GRACE_SECONDS = 30.0
@@ -63,6 +67,8 @@ class Driver:
         """`reservations` are those that the run already holds."""
         self._config, self._run, self._progress = config, run, progress
         self._schedule, self._display = schedule, display
+        self._before = replace(progress.counters)
+        self._earlier_seconds = progress.counters.seconds - schedule.used
         invocation = run.description()["invocations"]
         actors = self._actors = RunActors(
             config,
@@ -101,29 +107,67 @@ class Driver:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         meanwhile = self._follow_nodes(), self._report(), self._follower.follow()
-        await race(self._live(), stop.wait(), *meanwhile)
-        if stop.is_set():
-            await self._stop()
+        try:
+            await race(self._live(), stop.wait(), *meanwhile)
+            if stop.is_set():
+                await self._stop()
+        finally:
+            self._count_seconds()
+            with suppress(OSError):  # A full disk may be what has ended the run.
+                self._log_metrics()
 
     async def _stop(self) -> None:
         self._display.say("Stopping: saving a checkpoint.")
-        await self._checkpointing.at_last(SAVE_SECONDS)
+        await self._halt(SAVE_SECONDS)
         self._progress.state = "interrupted"
 
     async def _live(self) -> None:
-        progress, steps = self._progress, self._progress.counters.steps
+        progress = self._progress
         try:
             await race(self._train(), self._watch_buffer(), self._move_learner(), self._keep_time())
         finally:
             self._workers.arrange({})
-        progress.state = "closing"
-        await self._checkpointing.at_last(self._closing_seconds())
-        if progress.counters.steps == steps:
-            self._display.warn("the budget was spent before the first step")
-        else:
-            await self._gating.judge_last(self._closing_seconds())
+        started, progress.state = progress.state == "training", "closing"
+        await self._halt(self._closing_seconds())
+        self._check_stepped(started)
+        await self._gating.judge_last(self._closing_seconds())
+        if progress.champion is None:
+            raise RunError(
+                "the run has no champion, because the gate could not finish in the time left: "
+                "resume it with more --minutes"
+            )
         await self._follower.caught_up()
         progress.state = "finished"
+
+    async def _halt(self, seconds: float) -> None:
+        """Halt and save the learner within `seconds`, and count what it has not yet reported."""
+        await self._checkpointing.at_last(seconds)
+        if (learner := self._actors.learner).ready:
+            with suppress(Lost, TimeoutError):
+                asking = learner.hand_over(LearnerRole.send_report, None, 1, 0, False)
+                if not (report := (await within(LAST_REPORT_SECONDS, asking))[0]).diverged:
+                    self._count([report])
+
+    def _check_stepped(self, started: bool) -> None:
+        """Raise RunError, with the cause, if this invocation has not trained at all."""
+        counters, config = self._progress.counters, self._config
+        if counters.steps != self._before.steps:
+            return
+        records, remedy = counters.records - self._before.records, "give it more --minutes"
+        if not started:
+            cause = "starting Ray and the actors took all of it"
+        elif not records:
+            cause = f"no job of {config.selfplay.games:,} games was finished"
+            remedy += ", or lower selfplay.games"
+        elif counters.records >= (config.records or math.inf):
+            cause, remedy = f"the first jobs made {records:,} records", "raise records"
+        else:
+            cause = f"self-play made {records:,} records, but the learner finished no batch"
+            remedy += ", or lower learner.batch"
+        fault = (
+            f" (its last fault: {self._progress.last_error})" if self._progress.last_error else ""
+        )
+        raise RunError(f"the budget was spent before the first step: {cause}{fault}; {remedy}")
 
     def _closing_seconds(self) -> float:
         return (
@@ -132,7 +176,7 @@ class Driver:
 
     async def _keep_time(self) -> None:
         """Return when the budget for training is spent. A first build of tables is outside it."""
-        while not self._schedule.spent(self._progress.counters.records):
+        while not self._schedule.spent(self._workers.records_learnt):
             began = time.monotonic()
             await asyncio.sleep(0.1)
             if self._progress.state == "starting" and self._actors.nodes.preparing:
@@ -158,7 +202,7 @@ class Driver:
         actors = self._actors
         while True:
             await persist(actors.learner.wake)
-            course = self._schedule.progress(self._progress.counters.records)
+            course = self._schedule.progress(self._workers.records_learnt)
             due = self._workers.weights_are_due
             with suppress(Lost):
                 answers = await actors.learner.all_hand_over(
@@ -185,7 +229,7 @@ class Driver:
         counters.steps, counters.samples = first.steps, counters.samples + first.samples
         counters.add_cpu("learner", sum(report.cpu_seconds for report in reports))
         progress.losses = first.losses or progress.losses
-        progress.training, progress.replicas = first.path, len(reports)
+        progress.training, progress.replicas = first.path, len(self._actors.learner.nodes)
 
     async def _judge(self) -> None:
         interval = self._config.gate.interval_seconds
@@ -245,19 +289,29 @@ class Driver:
     async def _report(self) -> None:
         progress, logged = self._progress, time.monotonic()
         while True:
+            self._count_seconds()
             began, progress.seconds_left = time.monotonic(), self._seconds_left()
             if progress.state == "training":
                 progress.note_workers(self._workers.idle_share)
             if began - logged >= METRIC_SECONDS and progress.state == "training":
                 logged = began
                 progress.update_rates()
-                self._run.journal.append(
-                    "metrics", steps=progress.counters.steps, values=progress.metrics()
-                )
+                self._log_metrics()
             self._display.show(progress)
             await asyncio.to_thread(self._run.write_status, progress.status())
             await asyncio.sleep(1)
-            progress.counters.seconds += time.monotonic() - began
+
+    def _log_metrics(self) -> None:
+        progress = self._progress
+        if progress.counters.steps != self._before.steps or progress.state == "training":
+            if not progress.rates:  # It has trained for less than METRIC_SECONDS.
+                progress.update_rates()
+            self._run.journal.append(
+                "metrics", steps=progress.counters.steps, values=progress.metrics()
+            )
+
+    def _count_seconds(self) -> None:
+        self._progress.counters.seconds = self._earlier_seconds + self._schedule.used
 
     def _seconds_left(self) -> float:
         return max(self._schedule.left, 0)

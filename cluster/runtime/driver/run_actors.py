@@ -79,7 +79,8 @@ class RunActors:
         self._progress, self._on_loss, self._on_problem = progress, on_loss, on_problem
         self._reservations = reservations or Reservations(config, growable=not local)
         self._timeout = config.cluster.timeout_seconds
-        self._delivery_seconds = DELIVERY_SECONDS + state_bytes(config) / SLOWEST_LINK
+        largest = state_bytes(config, game.layout.inputs)
+        self._delivery_seconds = DELIVERY_SECONDS + largest / SLOWEST_LINK
         self._seeds = ([config.seed, invocation, 0, count] for count in itertools.count(1))
         self._names, self._cards = itertools.count(1), WeakKeyDictionary[SupervisedActor, int]()
         self._gpus_worked: set[Node] = set()

@@ -38,7 +38,7 @@ class WorkerPool:
         self._actors, self._progress, self._past = actors, progress, past
         self._ids = ((invocation, number) for number in itertools.count(1))
         self._random = random.Random(config.seed)
-        self._capacity = config.buffer.capacity
+        self._capacity, self._budget = config.buffer.capacity, config.records or math.inf
         self._least_samples = config.buffer.least_samples_per_record
         self._backlog = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
@@ -54,6 +54,11 @@ class WorkerPool:
     @property
     def weights_are_due(self) -> bool:
         return time.monotonic() - self._published >= self._weights_seconds
+
+    @property
+    def records_learnt(self) -> int:
+        """The run's records, less those for which the learner has yet to draw its samples."""
+        return self._progress.counters.records - round(self._backlog)
 
     @property
     def idle_share(self) -> float:
@@ -128,6 +133,8 @@ class WorkerPool:
 
     def _held_back(self) -> bool:
         """Whether the learner is so far behind that more records would only wait for it."""
+        if self._progress.counters.records >= self._budget:
+            return True
         # Allow slack: the learner's samples are reported late, and records come a job at a time.
         workers = sum(map(len, self._running.values()))
         slack = self._used_lately + SLACK_JOBS * self._job_records * workers

@@ -16,7 +16,7 @@ from backgammon.playing.drawing import draw
 from backgammon.playing.ids import Situation, read_written
 from backgammon.playing.pasted import Notation, positions_among
 from selfplay.backgammon import BackgammonModel
-from selfplay_common.console import arriving, end_on_ctrl_c
+from selfplay_common.console import arriving, end_on_ctrl_c, print_result
 from selfplay_common.errors import InputError
 
 Answer = dict[str, Any]
@@ -109,7 +109,7 @@ def _serve(answer: Callable[[Situation], str], black_first: bool) -> None:
             now = read_written(written, black_first)
             if last and written.may_repeat and now.repeats(last):
                 continue
-            print(answer(last := now), flush=True)
+            print_result(answer(last := now))
         except InputError as error:
             message = error if typed else f"line {written.number}: {error}"
             if not (typed or (written.notation is Notation.NONE and last and not last.is_bare)):

@@ -13,6 +13,7 @@ from backgammon.cube.stakes import LONGEST_MATCH
 from backgammon.settings import CUBE_PLIES, DEFAULT_KEEP, GNUBG_BEAVERS, MOST_PLIES
 from selfplay.cli.backgammon.importing import import_
 from selfplay.cli.options import Json, Model, Overrides, Pairs
+from selfplay_common.console import print_result
 from selfplay_common.errors import InputError
 
 app = typer.Typer(
@@ -117,7 +118,7 @@ def review(
     """Give each player's error rate, and their worst plays and cube decisions."""
     judge = selfplay.backgammon.load_backgammon(model or "champion")
     found = judge.review(*files, plies=plies, worst=worst)
-    print(json.dumps(asdict(found)) if as_json else found)
+    print_result(json.dumps(asdict(found)) if as_json else found)
 
 
 @app.command()
@@ -197,4 +198,4 @@ def evaluate(
         player = selfplay.backgammon.load_backgammon(model or "champion")
         settings = [f"backgammon.plies={plies}", *(overrides or [])]
         found = selfplay.evaluate(player, against=against, pairs=pairs, overrides=settings)
-    print(json.dumps(found.measurements) if as_json else found.sentence)
+    print_result(json.dumps(found.measurements) if as_json else found.sentence)

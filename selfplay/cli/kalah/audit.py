@@ -19,6 +19,7 @@ from selfplay.cli.options import (
     Simulations,
     positive,
 )
+from selfplay_common.console import print_result
 
 if TYPE_CHECKING:
     from mancala.playing.audit import Line
@@ -67,7 +68,7 @@ def audit(
         overrides=overrides,
         on_progress=lambda text: print(text, file=sys.stderr, flush=True),
     )
-    print(_as_json(found, model) if as_json else _described(found, model), flush=True)
+    print_result(_as_json(found, model) if as_json else _described(found, model))
     if save_starts:
         told = f"No line was found, so nothing was written to {save_starts}"
         if count := found.save_starts(save_starts):

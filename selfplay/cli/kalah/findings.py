@@ -16,6 +16,7 @@ from cluster.display import Screen
 from mancala.client.model import Model
 from selfplay.kalah import reviews
 from selfplay.kalah.model import KalahModel
+from selfplay_common.console import print_result
 from selfplay_common.errors import InputError
 from selfplay_common.signals import handlers_restored
 
@@ -51,7 +52,7 @@ def review(
             told = f"Start positions written to {starts}: {count:,}"
         print(told, file=sys.stderr)
     results = found.as_json()
-    print(json.dumps(results) if as_json else describe(results, top), flush=True)
+    print_result(json.dumps(results) if as_json else describe(results, top))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from selfplay.cli.options import Json, Model
+from selfplay_common.console import print_result
 
 
 def opponents(
@@ -26,4 +27,4 @@ def opponents(
         scores = ", ".join(f"{share:.0%} against {name}" for name, share in one.scores.items())
         rating = f"{one.elo:+.0f} Elo from greedy ({one.low:+.0f} to {one.high:+.0f})"
         words = f"{out / one.file}: {rating}\n  It scores {scores}.\n  aiMode = {one.setting}"
-        print(json.dumps(asdict(one)) if as_json else words)
+        print_result(json.dumps(asdict(one)) if as_json else words)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from selfplay.cli.options import Depth, Json, Milliseconds, Model, Search, Simulations
+from selfplay_common.console import print_result
 from selfplay_common.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def publish(
     if as_json:
         more = {"model": source, "dry_run": dry_run, "registered": registered, "rebuild": REBUILD}
         match = {"match": done.match and done.match._asdict()}
-        print(json.dumps(asdict(done) | match | more), flush=True)
+        print_result(json.dumps(asdict(done) | match | more))
     elif registered:
         print(f"The registry's alias `published` names {registered}.")
 

@@ -11,21 +11,25 @@ import pytest
 from command import answers, refusal, selfplay
 from live import actors, exports_load, shrunk, training
 
+from cluster.display import Display
 from cluster.run.checkpoints import load_checkpoint
+from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
+from cluster.run.progress import Counters, Progress
+from cluster.runtime.recording import recorded
 from cluster.tracking.store import connect
 from mancala.client.forward import network_of
 from mancala.client.model import Model
 from mancala.training.starts import encode_starts
 from mancala.training.suite import read_suite, score
+from selfplay_common.signals import Stopped
 
 ROOT = Path(__file__).parents[3]
 
 
 def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
     # A budget of records, since a loaded machine can spend the preset's time on starting.
-    # It is large enough for a fast machine to be still training when losses are next logged.
-    done = selfplay("train", "smoke", "--minutes", 6, "--set", "records=300000", cwd=tmp_path)
+    done = selfplay("train", "smoke", "--minutes", 6, "--set", "records=100000", cwd=tmp_path)
     assert done.returncode == 0 and "Starting a new" in done.stdout and "mlflow ui" in done.stdout
     assert "Traceback" not in done.stderr and "\x1b" not in done.stdout
     run = RunDirectory(tmp_path / "runs" / "smoke")
@@ -47,8 +51,30 @@ def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
     assert {"loss/policy", "throughput/games_per_second", "gate/promoted"} <= set(
         logged.data.metrics
     )
+    for total in ("games", "records"):
+        assert logged.data.metrics[total] == status[total]
+    assert status["samples"] == status["steps"] * run.config().learner.batch
+    assert status["samples"] >= 2.5 * 100_000  # The learner caught up, however busy the machine.
     assert len(client.get_metric_history(version.run_id, "gate/score")) == len(judged)
     assert "network.width" in refusal("train", "default", "--run-dir", run.path, cwd=tmp_path)
+
+
+def test_a_run_that_takes_no_step_fails_with_the_cause(tmp_path):
+    done = selfplay("train", "smoke", "--minutes", 0.02, cwd=tmp_path)
+    assert done.returncode == 1 and "before the first step: starting Ray" in done.stderr
+    assert RunDirectory(tmp_path / "runs" / "smoke").status()["state"] == "failed"
+
+
+def test_a_signal_just_as_a_run_begins_interrupts_it(tmp_path, kalah):
+    class Signalled(Display):
+        def say(self, text):
+            raise Stopped
+
+    run, config = RunDirectory(tmp_path), load_config("smoke")
+    recording = recorded(config, kalah, run, Progress(Counters()), Signalled())
+    with run.claimed(), pytest.raises(Stopped), recording:
+        pytest.fail("the run went on")
+    assert run.status()["state"] == "interrupted"
 
 
 @pytest.fixture(scope="module")

@@ -12,15 +12,17 @@ import numpy as np
 import pytest
 import requests
 from browser import chromium
+from command import refusal, wait_for
 from command import selfplay as command
-from command import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 from mirroring import mirror, mlflow_serving, postgres, run_with
+from rules_games import NOUGHTS
 from training import new_trainer, train
 
 import selfplay
 from cluster.environment import changed
+from cluster.run.config import load_config
 from cluster.run.origin import origin
 from cluster.run.progress import Counters, Progress
 from cluster.tracking import registry
@@ -345,3 +347,19 @@ def test_the_printed_links_open_on_the_runs_and_their_models(
             assert shows("the-run")
         browser.find_element("link text", "Models").click()
         assert shows("Source run") and shows("champion-1")
+
+
+def test_a_recorded_config_runs_its_code_only_with_consent(client, tmp_path):
+    witness, rules = tmp_path / "ran", tmp_path / "game.py"
+    rules.write_text(f"{NOUGHTS}\nopen({str(witness)!r}, 'w').close()")
+    (tmp_path / "config.toml").write_text((config := load_config(str(rules))).as_toml())
+    witness.unlink()
+    run_id = client.create_run(client.create_experiment(uuid.uuid4().hex)).info.run_id
+    client.log_artifact(run_id, tmp_path / "config.toml")
+    source = f"runs:/{run_id}"
+    for words in (["train", source], ["sweep", source, "--vary", "network.width=8,16"]):
+        uri = {"MLFLOW_TRACKING_URI": tracking_uri()}
+        assert "--rules stored" in refusal(*words, "--run-dir", tmp_path / "run", **uri)
+    assert not witness.exists()
+    for allowed in ("stored", str(rules)):
+        assert recorded_config(source, [], print, allowed).rules == config.rules
