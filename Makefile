@@ -21,8 +21,6 @@ lint: .venv/installed-dev
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@# Release 0.1 was installed under the name selfplay, and owns the same files.
-	@! $(BIN)/pip show --quiet selfplay 2>/dev/null || $(BIN)/pip uninstall --quiet --yes selfplay
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 

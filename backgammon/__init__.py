@@ -1,5 +1,1 @@
 """Backgammon: rules, match files, the policy, search, the cube and self-play."""
-
-from selfplay_common import released
-
-released.install()

@@ -9,7 +9,7 @@ from backgammon.model import SHIPPED, Model
 from backgammon.settings import BackgammonSettings
 from backgammon.training.game import Backgammon
 from cluster.games import make_compiler
-from cluster.models import fetch, locate, shipped_models
+from cluster.models import fetch, locate
 from selfplay_common import formats
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
@@ -25,11 +25,6 @@ def find_trainable(source: str) -> Model:
     if isinstance(model := find_backgammon(source), KerasModel):
         raise InputError(f"{source}: a Keras model can be run, but not converted or trained")
     return model
-
-
-def is_backgammon(source: str | None) -> bool:
-    with naming(source := locate(source, shipped_models())):
-        return holds_backgammon(*fetch(source))
 
 
 def holds_backgammon(data: bytes, name: str) -> bool:

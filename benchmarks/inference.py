@@ -16,9 +16,9 @@ from functools import partial
 
 import numpy as np
 import torch
-
 from common.arrays import Weights
 from common.errors import InputError
+
 from learner import torch_pass
 from learner.inference import InferencePath, choose_path, evaluator
 

@@ -29,12 +29,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from common.arrays import Evaluator
+from common.seam import Decisions, Trace
 from inference import processor, random_weights
 from numpy.random import Generator
 
 from actors.loop import play_games
-from common.arrays import Evaluator
-from common.seam import Decisions, Trace
 from learner.inference import PRECISIONS, choose_path, evaluator
 from mancala import rules
 from mancala.game import Kalah

@@ -1,5 +1,1 @@
 """Training runs for any game: their config and files, Ray, MLflow, reports and the doctor."""
-
-from selfplay_common import released
-
-released.install()

@@ -7,7 +7,6 @@ from pathlib import Path
 from actors.game import Compiler, Game
 from cluster.run.config import Config
 from learner.inference import InferencePath, choose_path, evaluator
-from selfplay_common import released
 from selfplay_common.errors import InputError
 from selfplay_common.formats import SIZE_LIMIT
 from selfplay_common.reading import naming, read_file
@@ -83,6 +82,3 @@ def read_run_files(game: Game, config: Config) -> dict[str, bytes]:
             files[path] = read_file(Path(path), STARTS_LIMIT)
             game.read_starts(files[path])
     return files
-
-
-__getattr__ = released.lookup_for(__name__)

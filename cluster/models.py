@@ -15,7 +15,7 @@ from cluster.run.checkpoints import is_a_checkpoint, read_checkpoint
 from cluster.run.directory import RunDirectory
 from cluster.tracking.registry import download, registered_version, split_uri
 from cluster.tracking.store import reading, registry_uri, tracking_uri
-from selfplay_common import formats, released
+from selfplay_common import formats
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 from selfplay_common.user_files import check_allowed
@@ -158,6 +158,3 @@ def _registered(source: str, *names: str) -> tuple[bytes, str]:
     split_uri(source)  # A malformed name is refused without waiting for a store.
     with reading(tracking_uri(), registry_uri(tracking_uri())) as client:
         return download(client, registered_version(client, source), *names)
-
-
-__getattr__ = released.lookup_for(__name__)

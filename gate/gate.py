@@ -16,7 +16,6 @@ from gate.export import checked_export
 from gate.match import play_match, play_pairs
 from gate.ratings import Pairing
 from gate.statistics import MatchResult, describe, points_per_game, summarise
-from selfplay_common import released
 from selfplay_common.arrays import Evaluator
 from selfplay_common.seam import Candidate
 from selfplay_common.settings import Settings
@@ -227,6 +226,3 @@ class Gate:
                 points = play_pairs(game, *players, self._openings[:FIXED_PAIRS], rng)
                 pairings.append(Pairing(first, second, len(points), float(points.mean())))
         return pairings
-
-
-__getattr__ = released.lookup_for(__name__)

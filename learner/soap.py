@@ -87,31 +87,6 @@ def _fitted(saved: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Mapping[
     return {**saved, "mean": saved["mean"] @ back, "square": saved["square"] @ back.square()}
 
 
-class Soap(torch.optim.Optimizer):
-    """`StackedSoap` behind torch's own interface, for training loops other than `Trainer`."""
-
-    def __init__(
-        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, each: Map = map
-    ) -> None:
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
-        self._soaps = [
-            StackedSoap(group["params"], lr, weight_decay, each) for group in self.param_groups
-        ]
-
-    def step(self, closure: Any = None) -> Any:
-        for soap, group in zip(self._soaps, self.param_groups, strict=True):
-            soap.rate.fill_(group["lr"])
-            soap.weight_decay = group["weight_decay"]
-            soap.step()
-            for matrix, moments in zip(soap.parameters, soap.moments(), strict=True):
-                self.state[matrix] = moments
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        for soap in self._soaps:
-            soap.restore([self.state[matrix] for matrix in soap.parameters])
-
-
 class _Stack:
     """Matrices of one shape, which become views of one (count, rows, columns) tensor."""
 

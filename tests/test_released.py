@@ -3,18 +3,13 @@
 `tests/support/freeze_release.py` recorded both from a checkout of that commit.
 """
 
-import importlib
-import inspect
 import json
-import pickle
 import sqlite3
 import subprocess
 import sys
 import tarfile
 from contextlib import closing
-from functools import reduce
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,31 +18,9 @@ from freeze_release import BOARD, WORK
 
 import selfplay
 from backgammon.training.dataset import Dataset
-from cluster.games import make_game
 from cluster.run.checkpoints import load_checkpoint
-from cluster.run.config import Config
 
 DATA = Path(__file__).parent / "data" / "released"
-INTERFACE = json.loads((DATA / "interface.json").read_text())
-
-
-@pytest.mark.parametrize("name", INTERFACE)
-def test_every_name_is_there_and_takes_its_arguments(name):
-    module = importlib.import_module(name)
-    for path, released in INTERFACE[name].items():
-        found = reduce(getattr, path.split("."), module)
-        if isinstance(released, dict):
-            hints = (inspect.get_annotations(base) for base in found.__mro__)
-            fields = [field for part in hints for field in part]
-            if hasattr(found, "model_fields"):
-                assert not released["fields"] or set(released["fields"]) <= set(dict(found()))
-            elif released["fields"]:
-                assert fields[: len(released["fields"])] == released["fields"], path
-        elif released:
-            (positional, keywords, optional), signature = released, inspect.signature(found)
-            bound = signature.bind(*positional, **{keyword: keyword for keyword in keywords})
-            assert all(key == value for key, value in bound.arguments.items()), path
-            signature.bind(*positional[: len(positional) - optional], **dict.fromkeys(keywords))
 
 
 def python(program, *arguments, cwd):
@@ -55,52 +28,6 @@ def python(program, *arguments, cwd):
     done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_an_old_program_runs_in_a_fresh_process_even_if_it_is_called_selfplay(tmp_path):
-    (tmp_path / "selfplay.py").write_text("""
-from common.errors import InputError
-import cluster.tracking, cluster.kalah.publishing
-from cluster.config import load_config
-from cluster.models import find_model
-from mancala import rules
-from mancala.variant import *
-
-try:
-    load_config("smoke", ["kalah.pits=99"])
-except InputError:
-    print(find_model(None).variant == Variant(), rules.legal(Variant().start()).sum())
-print(cluster.tracking.without_password("a://b:c@d"), cluster.kalah.publishing.CLIENT.name)
-""")
-    assert python(["selfplay.py"], cwd=tmp_path) == "True 6\na://b:***@d kalah-6-4\n"
-
-
-def test_the_old_module_form_of_the_command_works(tmp_path):
-    assert selfplay.__version__ in python(["-m", "cluster", "--version"], cwd=tmp_path)
-
-
-def test_an_old_class_takes_its_old_arguments_and_an_old_module_can_be_patched():
-    from cluster.run import config
-    from cluster.runtime.driver.worker_pool import WorkerPool
-    from cluster.staffing import Staffing
-
-    pool = Staffing(config.Config(), 1, team=None, progress=None, past=[])
-    assert isinstance(pool, WorkerPool) and pool.weights_are_due
-    with mock.patch("cluster.config.SIZE_LIMIT", 1), pytest.raises(selfplay.InputError):
-        config.load_config()
-    assert config.load_config().game == "kalah"
-
-
-def test_old_modules_pickle_and_star_imports_give_the_old_names():
-    assert pickle.loads(pickle.dumps(old := importlib.import_module("mancala.variant"))) is old
-    names = {}
-    for module in ("cluster.models", "cluster.tracking", "cluster.games", "cluster.team"):
-        exec(f"from {module} import *", names)
-    assert {"find_model", "locate", "connect", "GAMES", "make_game", "Team"} <= names.keys()
-
-
-def test_a_copied_config_makes_the_game_that_it_names():
-    assert make_game(Config().model_copy(update={"game": "backgammon"})).name == "backgammon"
 
 
 @pytest.fixture

@@ -156,13 +156,6 @@ class Config(Settings):
         known = self._registration
         return known if known.name == self.game else registration(self.game)
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Release 0.1 pickled the games' sections as fields, and lacked some later keys."""
-        if state["__pydantic_extra__"] is None:
-            values = {key: _as_table(value) for key, value in state["__dict__"].items()}
-            state = Config.model_validate(values).__getstate__()
-        super().__setstate__(state)
-
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
         return dict(_leaves(self, ""))
@@ -207,10 +200,6 @@ class Config(Settings):
 def printed(value: Any) -> Any:
     """A setting as a journal or a message gives it: a user's file by its name and its digest."""
     return str(value) if isinstance(value, UserFile) else value
-
-
-def _as_table(value: Any) -> Any:
-    return dict(value) if isinstance(value, Settings) else value
 
 
 def _leaves(settings: Settings, prefix: str) -> Iterator[tuple[str, Any]]:

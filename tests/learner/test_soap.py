@@ -1,13 +1,11 @@
 """The optimisers against a slow plain SOAP in NumPy, and against torch's own AdamW."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
 
 from learner.optimisers import AdamW
-from learner.soap import RIDGE, Soap, StackedSoap, power_iteration
+from learner.soap import RIDGE, StackedSoap, power_iteration
 
 
 @pytest.fixture(autouse=True)
@@ -81,22 +79,6 @@ def test_moments_that_were_saved_in_a_right_basis_resume_without_one():
     np.testing.assert_allclose(found["mean"], mean, atol=1e-4)
     # A variance cannot be turned exactly. Those of the columns span a factor of 900.
     np.testing.assert_allclose(found["square"].sum(0), square.sum(0), rtol=0.5, atol=0.05)
-
-
-def test_soap_serves_as_a_torch_optimiser_with_a_schedule_and_a_state_dict():
-    rng = np.random.default_rng(0)
-    start, gradients = rng.normal(size=(5, 5)), rng.normal(size=(30, 5, 5))
-    rates, matrix = rng.uniform(0, 0.02, 30), torch.nn.Parameter(torch.tensor(start).float())
-    soap = Soap([matrix], 1, 0.3)
-    for step, gradient in enumerate(gradients):
-        if step in (0, 15):
-            saved, soap = copy.deepcopy(soap.state_dict()), Soap([matrix], 1, 0)
-            soap.load_state_dict(saved)
-        soap.zero_grad()
-        (matrix * torch.tensor(gradient)).sum().backward()
-        soap.param_groups[0]["lr"] = rates[step]
-        soap.step()
-    np.testing.assert_allclose(matrix.detach(), plain_soap(start, gradients, rates, 0.3), atol=1e-4)
 
 
 @pytest.mark.parametrize("batched", [False, True])

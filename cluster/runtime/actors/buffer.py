@@ -34,8 +34,5 @@ class BufferRole:
     def size(self) -> int:
         return self._buffer.size
 
-    def state(self, since: int = 0) -> State:
-        return self._buffer.state(since)
-
     def send_state(self, since: int) -> tuple[None, State]:
-        return None, self.state(since)
+        return None, self._buffer.state(since)

@@ -10,9 +10,7 @@ from cluster.run.config import Config
 from cluster.runtime.actors.setup import Files, warmed_up
 from cluster.runtime.actors.storage import Judgement, Rivals
 from cluster.runtime.parcels import Parcel
-from gate.gate import Gate, LadderEntry, Verdict
-from gate.ratings import Pairing
-from selfplay_common.seam import Candidate
+from gate.gate import Gate
 
 
 class GateRole:
@@ -23,27 +21,6 @@ class GateRole:
         # In lockstep, a verdict must not depend on whether the gate has given others.
         self._gate, self._counted = None if config.lockstep else self._new_gate(), 0.0
 
-    def judge(
-        self,
-        candidate: Candidate,
-        champion: bytes | None,
-        provenance: Mapping[str, str],
-        seconds: float,
-        rung: LadderEntry,
-    ) -> tuple[Verdict, list[Pairing], float]:
-        """Judge a candidate, and play its ladder games if it is promoted.
-
-        Returns the verdict, the ladder results, and the CPU seconds used since the last call. The
-        first call counts the actor's start-up too.
-        """
-        deadline, gate = time.monotonic() + seconds, self._gate or self._new_gate()
-        verdict = gate.judge(candidate, champion, provenance, seconds)
-        pairings = []
-        if verdict.promoted:
-            pairings = gate.place(candidate, verdict, rung, deadline - time.monotonic())
-        spent, self._counted = time.process_time() - self._counted, time.process_time()
-        return verdict, pairings, spent
-
     def send_judgement(
         self,
         offered: Parcel[Any],
@@ -51,9 +28,15 @@ class GateRole:
         provenance: Mapping[str, str],
         seconds: float,
     ) -> tuple[float, Judgement]:
-        """Judge the `Candidate` in `offered`. Returns the CPU seconds used, and the judgement."""
-        deadline = time.monotonic() + seconds
-        candidate, (champion, rung) = offered.open(), rivals.open()
-        left = deadline - time.monotonic()
-        verdict, pairings, spent = self.judge(candidate, champion, provenance, left, rung)
+        """Judge the `Candidate` in `offered`, and play its ladder games if it is promoted.
+
+        Returns the CPU seconds used since the last call or the actor's start, and the judgement.
+        """
+        deadline, gate = time.monotonic() + seconds, self._gate or self._new_gate()
+        candidate, (champion, entry) = offered.open(), rivals.open()
+        verdict = gate.judge(candidate, champion, provenance, deadline - time.monotonic())
+        pairings = []
+        if verdict.promoted:
+            pairings = gate.place(candidate, verdict, entry, deadline - time.monotonic())
+        spent, self._counted = time.process_time() - self._counted, time.process_time()
         return spent, Judgement(verdict, pairings)

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,8 +40,6 @@ class LearnerReport:
     seconds: float
     waited: float
     cpu_seconds: float
-    weights: Weights | None
-    """The latest weights, or None if they were not asked for or training has diverged."""
     diverged: bool = False
     rationed: bool = False
     """Whether the buffer refused to give samples because it had too few new records."""
@@ -89,7 +87,7 @@ class Sampler:
 
 
 class LearnerRole:
-    """One replica. From the first call of `train` on, it trains in a thread of its own."""
+    """One replica. From the first call of `send_report` on, it trains in a thread of its own."""
 
     _listener: socket.socket | None = None
 
@@ -151,10 +149,10 @@ class LearnerRole:
         self._halted, self._counted = False, time.process_time()
         return self._trainer.device.type
 
-    def train(
-        self, buffer: Any, seconds: float, progress: float, pace: float, with_weights: bool = True
-    ) -> LearnerReport:
-        """Train on from `buffer`, and report after `seconds`.
+    def send_report(
+        self, buffer: Any, progress: float, pace: float, with_weights: bool
+    ) -> tuple[LearnerReport, Weights | None]:
+        """Train on from `buffer`, and report on the steps since the last call.
 
         `progress` is the share of the training time gone, and rises by `pace` a second.
         """
@@ -162,28 +160,7 @@ class LearnerRole:
         self._sampler.buffer = buffer
         self._progress = lambda: progress + pace * (time.monotonic() - told)
         self._thread.submit(self._begin)
-        time.sleep(seconds)
-        return self._between_steps(lambda: self._report(with_weights))
-
-    def candidate(self) -> Candidate | None:
-        """Return the present weights as a candidate, or None if training has diverged."""
-        inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
-        trainer, network = self._trainer, self._trainer.network
-        candidate = self._between_steps(
-            lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
-        )
-        return candidate if _finite(candidate.weights) else None
-
-    def state(self) -> State | None:
-        """Return the trainer's state for a checkpoint, or None if training has diverged."""
-        state = self._between_steps(self._trainer.state)
-        return state if _finite(state) else None
-
-    def send_report(
-        self, buffer: Any, progress: float, pace: float, with_weights: bool
-    ) -> tuple[LearnerReport, Weights | None]:
-        report = self.train(buffer, 0, progress, pace, with_weights and self._is_first)
-        return replace(report, weights=None), report.weights
+        return self._between_steps(lambda: self._report(with_weights and self._is_first))
 
     def take_steps(self, buffer: Any, last: int, whole: int) -> LearnerReport:
         """In lockstep, train for about a second, up to step `last` of the run's `whole`."""
@@ -196,21 +173,25 @@ class LearnerRole:
         self._unreported += seeded_steps(
             self._trainer, draw, self._game.batch, steps, whole=whole, seed=self._seed
         )
-        return self._report(with_weights=False)
+        return self._report(with_weights=False)[0]
 
     def send_weights(self) -> tuple[None, Weights]:
         return None, self._between_steps(self._trainer.network.weights)
 
     def send_candidate(self) -> tuple[int | None, Candidate | None]:
-        """Return the candidate's step count, for the driver, and the candidate itself."""
-        candidate = self.candidate()
-        return (candidate.steps if candidate else None), candidate
+        """The step count, for the driver, and the candidate. Neither, if training has diverged."""
+        inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
+        trainer, network = self._trainer, self._trainer.network
+        candidate = self._between_steps(
+            lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
+        )
+        return (candidate.steps, candidate) if _finite(candidate.weights) else (None, None)
 
     def send_state(self, halt: bool) -> tuple[int | None, State | None]:
-        """Return the step count, for the driver, and the state. With `halt`, training stops."""
+        """The same for a checkpoint's state. With `halt`, training stops."""
         self._halted |= halt
-        state = self.state()
-        return (int(state["steps"]) if state else None), state
+        state = self._between_steps(self._trainer.state)
+        return (int(state["steps"]), state) if _finite(state) else (None, None)
 
     def _between_steps(self, work: Callable[[], Result]) -> Result:
         """Have the training thread do `work`. If a step has failed, raise its error instead."""
@@ -230,7 +211,7 @@ class LearnerRole:
             self._unreported += self._learner.train(BURST_SECONDS, lambda: self._progress())
             self._burst = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
 
-    def _report(self, with_weights: bool) -> LearnerReport:
+    def _report(self, with_weights: bool) -> tuple[LearnerReport, Weights | None]:
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
         weights = trainer.network.weights() if with_weights else None
         diverged = stretch.diverged or not _finite(weights or {})
@@ -241,7 +222,6 @@ class LearnerRole:
             seconds=stretch.seconds,
             waited=stretch.waited,
             cpu_seconds=spent - self._counted,
-            weights=None if diverged else weights,
             diverged=diverged,
             rationed=self._sampler.refused,
             path=trainer.path,
@@ -249,7 +229,7 @@ class LearnerRole:
         )
         self._unreported, self._counted, self._sampler.refused = self._nothing, spent, False
         trainer.warnings.clear()
-        return report
+        return report, None if diverged else weights
 
 
 def _finite(arrays: Mapping[str, np.ndarray]) -> bool:

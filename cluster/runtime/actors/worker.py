@@ -40,12 +40,12 @@ class WorkerRole:
     def play(
         self,
         job: Job,
-        weights: Parcel[Weights] | Weights,
-        champion: Parcel[Weights] | Weights | None,
+        weights: Parcel[Weights],
+        champion: Parcel[Weights] | None,
         buffer: Any,
     ) -> Delivery:
         began = time.process_time()
-        played = self._worker.play(job, opened(weights), opened(champion))
+        played = self._worker.play(job, weights.open(), opened(champion))
         delivery = Delivery(played.games, len(played.records), time.process_time() - began)
         try:
             if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):

@@ -282,12 +282,11 @@ class RunActors:
         device = {"device": "cuda" if on_gpu else "cpu"}
         config, meeting = config.replaced(learner=config.learner.model_dump() | device), ("", 0)
         if count > 1:
-            meeting = await within(
-                self._timeout, remote(first, LearnerRole.listen, plan.replicas[0].address)
-            )
+            address = plan.replica_address(plan.replicas[0])
+            meeting = await within(self._timeout, remote(first, LearnerRole.listen, address))
 
         def start(number: int, actor: Any, node: Node) -> Any:
-            rank = Rank(number, count, node.address, meeting) if count > 1 else None
+            rank = Rank(number, count, plan.replica_address(node), meeting) if count > 1 else None
             seed = next(self._seeds)
             return remote(
                 actor, LearnerRole.start, config, plan.threads, seed, state, self.initial, rank

@@ -43,7 +43,7 @@ class WorkerPool:
         self._backlog = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
         self._used_lately, self._job_records = 0.0, 0
-        self._weights: Parcel[Weights] | Weights | None = None
+        self._weights: Parcel[Weights] | None = None
         self._version, self._published = 0, -math.inf
         self._weights_seconds = config.cluster.weights_seconds
         self._reported = asyncio.Event()
@@ -66,10 +66,10 @@ class WorkerPool:
         ready = [worker for running in self._running.values() for worker in running if worker.ready]
         return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
 
-    def hear(self, report: LearnerReport, weights: Parcel[Weights] | None = None) -> None:
+    def hear(self, report: LearnerReport, weights: Parcel[Weights] | None) -> None:
         """Take a learner's report and any new `weights`, and let workers replace used records."""
-        if latest := weights or report.weights:
-            self._weights, self._published = latest, time.monotonic()
+        if weights:
+            self._weights, self._published = weights, time.monotonic()
             self._version += 1
         self._used_lately = report.samples / (self._least_samples or 1)
         self._backlog = max(self._backlog - self._used_lately, 0)

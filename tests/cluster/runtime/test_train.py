@@ -94,7 +94,7 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
         for package in packages
         for path in (ROOT / package.name).rglob("*.*")
     }
-    assert len(packages) == 11 and all(
+    assert len(packages) == 10 and all(
         (installed / path).exists() for path in wanted if path.suffix != ".pyc"
     )
 
