@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from backgammon.cube.stakes import CENTRED, OWN, THEIRS, Stakes
 from backgammon.engine.outcomes import LOSE, STAKES, WIN
+from selfplay_common.jit import helper, kernel
 
 Worths = NDArray[np.float64]
 
@@ -29,10 +30,10 @@ _OPENING_WINS = np.array([[0.475], [0.525]])
 
 
 class _Knot(NamedTuple):
-    """A point on the graph of worth against the chance to win, for each position."""
+    """A point on the graph of worth against the chance to win."""
 
-    wins: Worths | float
-    worth: Worths | float
+    wins: float
+    worth: float
 
 
 def worth_of(stakes: Stakes, points: int) -> float:
@@ -89,42 +90,76 @@ def decided(no_double: Worths, double_take: Worths, stakes: Stakes) -> Worths:
 
 def holding(outcomes: NDArray[np.floating], stakes: Stakes, efficiency: Worths | float) -> Worths:
     """The worth of (n, 6) outcome chances to a side that does not double now."""
-    halves = outcomes.astype(np.float64).reshape(-1, 2, 3) + np.array([[0, 0, 1e-9], [1e-9, 0, 0]])
-    totals = halves.sum(axis=2, keepdims=True)
-    wins, shares = (totals[:, 0] / totals.sum(axis=1))[:, 0], halves / totals
-    lost, dropped, cashed, won = _knots(shares, stakes, _REDOUBLES)
-    low = lost if stakes.owner == OWN else dropped
-    high = won if stakes.owner == THEIRS else cashed
-    live = np.select(
-        [wins < low.wins, wins > high.wins],
-        [_worth_at(wins, lost, low), _worth_at(wins, high, won)],
-        _worth_at(wins, low, high),
-    )
-    return np.asarray(efficiency * live + (1 - efficiency) * _worth_at(wins, lost, won))
+    live, dead = np.empty((2, len(outcomes)))
+    _live_and_dead(outcomes.astype(np.float64), *_redoubles(stakes), stakes.owner, live, dead)
+    return np.asarray(efficiency * live + (1 - efficiency) * dead)
 
 
-def _knots(shares: Worths, stakes: Stakes, redoubles: int) -> tuple[_Knot, _Knot, _Knot, _Knot]:
+@lru_cache(2**14)
+def _redoubles(stakes: Stakes) -> tuple[Worths, NDArray[np.bool_]]:
+    """For this cube and each higher one: its payoffs, and whether we and they would turn it."""
+    cubes, alive = [stakes], []
+    for _ in range(_REDOUBLES):
+        if not any(sides := (cubes[-1].cube_is_alive, cubes[-1].turned().cube_is_alive)):
+            break
+        alive.append(sides)
+        cubes.append(replace(stakes, cube=2 * cubes[-1].cube, owner=OWN))
+    return np.array([payoffs(cube) for cube in cubes]), np.array([*alive, (False, False)])
+
+
+@kernel
+def _live_and_dead(
+    outcomes: Worths,
+    ladder: Worths,
+    alive: NDArray[np.bool_],
+    owner: int,
+    live: Worths,
+    dead: Worths,
+) -> None:
+    for row, chances in enumerate(outcomes):
+        wins = chances[:3].sum() / chances.sum()
+        lost, dropped, cashed, won = _knots(chances, ladder, alive)
+        low = lost if owner == OWN else dropped
+        high = won if owner == THEIRS else cashed
+        left, right = (
+            (lost, low) if wins < low.wins else (high, won) if wins > high.wins else (low, high)
+        )
+        live[row], dead[row] = _worth_at(wins, left, right), _worth_at(wins, lost, won)
+
+
+@helper
+def _knots(
+    chances: Worths, ladder: Worths, alive: NDArray[np.bool_]
+) -> tuple[_Knot, _Knot, _Knot, _Knot]:
     """A sure loss, where we would pass a double, where the opponent would, and a sure win."""
-    worths = payoffs(stakes)
-    win, loss = np.einsum("nhk,hk->hn", shares, worths.reshape(2, 3))
-    lost, won = _Knot(0, loss), _Knot(1, win)
-    dropped, cashed = lost, won
-    ours, theirs = stakes.cube_is_alive, stakes.turned().cube_is_alive
-    if redoubles and (ours or theirs):
-        higher = _knots(shares, replace(stakes, cube=2 * stakes.cube, owner=OWN), redoubles - 1)
-        if ours:
-            cashed = _crossing(worths[WIN], higher[1], higher[3])
-        if theirs:
-            dropped = _crossing(worths[LOSE], higher[0], higher[2])
+    lost = dropped = cashed = won = _Knot(0.0, 0.0)
+    for cube in range(len(ladder) - 1, -1, -1):
+        worths = ladder[cube]
+        loss = _Knot(0.0, _mean(worths[3:], chances[3:], worths[LOSE]))
+        win = _Knot(1.0, _mean(worths[:3], chances[:3], worths[WIN]))
+        dropped, cashed = (
+            _crossing(worths[LOSE], lost, cashed) if alive[cube, 1] else loss,
+            _crossing(worths[WIN], dropped, won) if alive[cube, 0] else win,
+        )
+        lost, won = loss, win
     return lost, dropped, cashed, won
 
 
+@helper
+def _mean(worths: Worths, chances: Worths, plain: float) -> float:
+    """The mean worth of one side's wins, which are taken to be `plain` ones if it has no chance."""
+    total = worths[0] * chances[0] + worths[1] * chances[1] + worths[2] * chances[2]
+    return float((total + 1e-9 * plain) / (chances.sum() + 1e-9))
+
+
+@helper
 def _crossing(worth: float, left: _Knot, right: _Knot) -> _Knot:
     """Where the line between two knots reaches `worth`."""
-    share = (worth - left.worth) / np.maximum(right.worth - left.worth, 1e-300)
-    return _Knot(left.wins + np.clip(share, 0, 1) * (right.wins - left.wins), worth)
+    share = (worth - left.worth) / max(right.worth - left.worth, 1e-300)
+    return _Knot(left.wins + min(max(share, 0.0), 1.0) * (right.wins - left.wins), worth)
 
 
-def _worth_at(wins: Worths, left: _Knot, right: _Knot) -> Worths:
-    share = (wins - left.wins) / np.maximum(right.wins - left.wins, 1e-12)
-    return np.asarray(left.worth + share * (right.worth - left.worth))
+@helper
+def _worth_at(wins: float, left: _Knot, right: _Knot) -> float:
+    share = (wins - left.wins) / max(right.wins - left.wins, 1e-12)
+    return left.worth + share * (right.worth - left.worth)
