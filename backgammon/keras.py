@@ -15,6 +15,7 @@ from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 from selfplay_common.formats import KERAS_SUFFIXES, SIZE_LIMIT, as_floats
 from selfplay_common.layers import Layer, relu
+from selfplay_common.packages import DISTRIBUTION
 from selfplay_common.reading import check_size
 
 SUFFIXES = KERAS_SUFFIXES
@@ -45,7 +46,10 @@ class KerasModel:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        import h5py
+        try:
+            import h5py
+        except ImportError as error:
+            raise InputError(f"a Keras file needs h5py: install {DISTRIBUTION}[keras]") from error
 
         try:
             with h5py.File(io.BytesIO(data)) as file:

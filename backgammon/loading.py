@@ -9,22 +9,22 @@ from backgammon.engine.features import features
 from backgammon.engine.lines import black_turns
 from backgammon.engine.rules import ROLLS, START
 from backgammon.keras import KerasModel
-from backgammon.model import Model
 from backgammon.policies import step_inputs
+from backgammon.weights import BackgammonWeights
 from selfplay_common.errors import InputError
 from selfplay_common.formats import SIZE_LIMIT
 from selfplay_common.reading import naming, read_file
 
 
-def load_model(path: Path | str) -> Model | KerasModel:
+def load_model(path: Path | str) -> BackgammonWeights | KerasModel:
     with naming(path):
         return decode_model(read_file(Path(path), SIZE_LIMIT), str(path))
 
 
-def decode_model(data: bytes, name: str) -> Model | KerasModel:
+def decode_model(data: bytes, name: str) -> BackgammonWeights | KerasModel:
     """A model that is fit to run."""
     is_keras = keras.is_keras(data, name)
-    model = KerasModel.from_bytes(data) if is_keras else Model.from_bytes(data, name)
+    model = KerasModel.from_bytes(data) if is_keras else BackgammonWeights.from_bytes(data, name)
     start = black_turns(START[None], ROLLS[1:2])
     line = step_inputs(start)
     with np.errstate(all="ignore"):

@@ -2,12 +2,12 @@
 
 from backgammon import keras
 from backgammon.engine import bearoff
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.keras import KerasModel
 from backgammon.loading import decode_model
-from backgammon.model import SHIPPED, Model
 from backgammon.settings import BackgammonSettings
 from backgammon.training.game import Backgammon
+from backgammon.weights import SHIPPED, BackgammonWeights
 from cluster.games import make_compiler
 from cluster.models import fetch, locate
 from selfplay_common import formats
@@ -15,12 +15,14 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
 
 
-def find_backgammon(source: str | None, default: str = "champion") -> Model | KerasModel:
+def find_backgammon(
+    source: str | None, default: str = "champion"
+) -> BackgammonWeights | KerasModel:
     with naming(source := locate(source, SHIPPED, default)):
         return decode_model(*fetch(source))
 
 
-def find_trainable(source: str) -> Model:
+def find_trainable(source: str) -> BackgammonWeights:
     """A backgammon model in this project's own architecture."""
     if isinstance(model := find_backgammon(source), KerasModel):
         raise InputError(f"{source}: a Keras model can be run, but not converted or trained")
@@ -34,9 +36,11 @@ def holds_backgammon(data: bytes, name: str) -> bool:
     return formats.decode(data, name)[1].get("game") == "backgammon"
 
 
-def engine_of(model: Model | KerasModel) -> Engine:
+def engine_of(model: BackgammonWeights | KerasModel) -> Expectimax:
     """The model's search, in float32."""
-    if not (isinstance(model, Model) and model.kind == "value"):
+    if not (isinstance(model, BackgammonWeights) and model.kind == "value"):
         raise InputError("this model ranks moves and has no values: see `backgammon moves`")
     bearoff.tables()
-    return Engine(make_compiler(Backgammon(BackgammonSettings()), "float32")(dict(model.arrays)))
+    return Expectimax(
+        make_compiler(Backgammon(BackgammonSettings()), "float32")(dict(model.arrays))
+    )

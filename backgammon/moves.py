@@ -13,16 +13,16 @@ from backgammon.engine.notation import LABELS
 from backgammon.engine.plays import Codes, Indices, Plays
 from backgammon.engine.rules import CELLS, ROOM, legal_plays, played
 from backgammon.loading import load_model
-from backgammon.model import SHIPPED
 from backgammon.playing.ids import as_lines
 from backgammon.policies import Odds, Policy, policy_of
+from backgammon.weights import SHIPPED
 from selfplay_common.errors import InputError
 
 CHUNK = 1024
 """Turns that are ranked at a time, which bounds the memory needed."""
 
 
-class Moves(NamedTuple):
+class RankedMoves(NamedTuple):
     """(lines, top), likeliest first. Past a line's last move, labels are -1 and probabilities 0."""
 
     labels: Indices
@@ -50,11 +50,11 @@ _shipped = cache(load_policy)
 
 def rank_moves(
     lines: ArrayLike, policy: Policy | None = None, top: int = 10, black_first: bool = False
-) -> Moves:
+) -> RankedMoves:
     """Rank the first steps for each line of (n, 31) numbers. A `top` of 0 gives all of them."""
     turns = from_lines(as_lines(lines, black_first), black_first).in_play()
     shape = len(turns.boards), min(_checked(top) or len(LABELS), len(LABELS))
-    found = Moves(np.empty(shape, np.int64), np.empty(shape))
+    found = RankedMoves(np.empty(shape, np.int64), np.empty(shape))
     for rows, some, plays in chunks(turns):
         odds = (policy or _shipped()).steps(some, plays)
         order = np.argsort(-odds, axis=1, kind="stable")[:, : shape[1]]

@@ -13,11 +13,11 @@ from backgammon.engine.notation import LABELS
 from backgammon.engine.outcomes import equities
 from backgammon.engine.plays import Indices, Plays
 from backgammon.engine.rules import Boards, results
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.engine.steps import first_labels, firsts, legal_steps, lengths, stepped
 from backgammon.keras import KerasModel
-from backgammon.model import Model
 from backgammon.training.players import POLICY_TEMPERATURE
+from backgammon.weights import BackgammonWeights
 from selfplay_common.arrays import Evaluator, Floats
 
 Odds = NDArray[np.float64]
@@ -35,7 +35,7 @@ class Policy(Protocol):
         """(turns, labels): the probability of each as the first step."""
 
 
-def policy_of(model: Model | KerasModel) -> Policy:
+def policy_of(model: BackgammonWeights | KerasModel) -> Policy:
     if isinstance(model, KerasModel):
         return StepPolicy(model, masked=False)
     return policy_from(model.kind, model.layers)
@@ -48,7 +48,7 @@ def policy_from(kind: str, evaluator: Evaluator) -> Policy:
         return PlayPolicy(
             lambda boards, plays: outputs(evaluator, results(boards, plays, True))[:, 0]
         )
-    engine = Engine(evaluator)
+    engine = Expectimax(evaluator)
     return PlayPolicy(
         lambda boards, plays: equities(engine.after(boards, plays)) / POLICY_TEMPERATURE
     )

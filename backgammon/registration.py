@@ -48,14 +48,15 @@ BACKGAMMON = Registration(
     shipped_models={
         "champion": _MODELS / "champion.bin",
         "policy": _MODELS / "policy.bin",
-        "backgammon-champion": _MODELS / "champion.bin",  # Where `champion` would mean Kalah's.
+        # For the commands in which `champion` is Kalah's.
+        "backgammon-champion": _MODELS / "champion.bin",
     },
     packages=("backgammon",),
     find_initial=_find_initial,
     recognises=_recognises,
-    model_class="selfplay.backgammon.model:BackgammonModel",
+    model_class="backgammon.api.model:BackgammonModel",
     tables="backgammon.training.tables",
-    commands="selfplay.cli.backgammon.commands:add_to",
+    commands="backgammon.cli.commands:add_to",
 )
 POLICY = Registration(
     name="backgammon-policy",

@@ -13,7 +13,7 @@ from backgammon.policies import Policy
 
 
 @dataclass(frozen=True)
-class Predictor:
+class PlayPredictor:
     policy: Policy
 
     @property
@@ -25,6 +25,6 @@ class Predictor:
         return rank_plays(rows, self.policy)._asdict()
 
 
-def _load_pyfunc(path: str) -> Predictor:
+def _load_pyfunc(path: str) -> PlayPredictor:
     """MLflow's entry point."""
-    return Predictor(load_policy(path))
+    return PlayPredictor(load_policy(path))

@@ -33,7 +33,7 @@ import bgbot_cpp
 import bgsage
 import numpy as np
 
-from backgammon.cube.analyst import Analyst
+from backgammon.cube.analyst import CubeAnalyst
 from backgammon.cube.stakes import CENTRED, OWN, THEIRS, Stakes
 from backgammon.engine.rules import BAR, THEIR_BAR, Boards, legal_plays, played, turned
 from backgammon.engine.written import MOST_HOPS, judge, read_hops
@@ -164,11 +164,11 @@ def hinted_action(now: Situation, hint: str) -> CubeAction:
     return not action.startswith(("no", "never", "too good")), "pass" not in action
 
 
-def our_play(analyst: Analyst, now: Situation) -> int:
+def our_play(analyst: CubeAnalyst, now: Situation) -> int:
     return int(analyst.plays(now.board, np.array(now.dice), now.stakes).codes[0])
 
 
-def our_action(analyst: Analyst, now: Situation) -> CubeAction:
+def our_action(analyst: CubeAnalyst, now: Situation) -> CubeAction:
     cube = analyst.cube(now.board, now.stakes)
     return cube.double, cube.take
 
@@ -232,7 +232,7 @@ def main() -> None:
             baseline = [loss(now, hinted(now, hint)) for now, hint in pairs]
             print(json.dumps(case | {"gnubg_plies": 0} | summary(baseline, baseline)), flush=True)
             for plies in options.plies:
-                choices, cpu_ms = timed(partial(ours, Analyst(engine, plies)), positions)
+                choices, cpu_ms = timed(partial(ours, CubeAnalyst(engine, plies)), positions)
                 figures = summary(list(map(loss, positions, choices)), baseline)
                 figures = {"plies": plies, **figures, "cpu_ms": round(cpu_ms, 2)}
                 print(json.dumps(case | figures), flush=True)

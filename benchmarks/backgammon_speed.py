@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from actors.loop import play_games
-from backgammon.engine.lines import BLACK, Turns, to_lines
+from backgammon.engine.lines import BLACK, Turns
 from backgammon.engine.outcomes import equities
 from backgammon.engine.rules import legal_plays, played, results
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.lookup import find_trainable
+from backgammon.playing.ids import Situation
 from backgammon.settings import BackgammonSettings
 from backgammon.training import gnubg as engines
 from backgammon.training.game import Backgammon
@@ -58,7 +59,7 @@ def generation(turns: Turns) -> Figures:
     yield {"generation": microseconds, "plays": len(after), "their_plays": sum(map(len, keys))}
 
 
-def pruning(engine: Engine, turns: Turns) -> Figures:
+def pruning(engine: Expectimax, turns: Turns) -> Figures:
     boards, dice, _ = turns
     whole, full = fastest(lambda: engine.choose(boards, dice, plies=1, keep=0))
     yield {"keep": "all", "microseconds": whole}
@@ -77,12 +78,13 @@ def pruning(engine: Engine, turns: Turns) -> Figures:
 
 
 def delay(model: str, turns: Turns, plies: int) -> Figures:
-    """From writing a line to reading its answer, after the first."""
+    """From writing a money game's ID to reading its answer, after the first."""
     command = [sys.executable, "-m", "selfplay", "backgammon", "best", "--model", model, "--json"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--plies", str(plies)], **pipes) as best:
         times = []
-        for line in to_lines(turns).tolist():
+        for board, dice in zip(turns.boards, turns.dice.tolist(), strict=True):
+            line = Situation(board, tuple(dice)).xgid
             began = time.perf_counter()
             print(line, file=best.stdin, flush=True)
             json.loads(best.stdout.readline())
@@ -103,7 +105,7 @@ def main() -> None:
     ).positions
     some = rng.choice(met[legal_plays(met["board"], met["dice"]).counts > 1], POSITIONS, False)
     turns = Turns(some["board"].copy(), some["dice"].copy(), np.full(POSITIONS, BLACK, np.int8))
-    parts = generation(turns), pruning(Engine(evaluator), turns)
+    parts = generation(turns), pruning(Expectimax(evaluator), turns)
     for part in (*parts, *(delay(source, turns, plies) for plies in (0, 1))):
         for figure in part:
             print(json.dumps(figure), flush=True)

@@ -14,23 +14,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.games import make_compiler
 from mancala.client.alphabeta import DEEPEST, client_alphabeta
 from mancala.client.clock import DEFAULT_DEEPEST, pass_milliseconds, timed_moves
-from mancala.client.forward import Network
-from mancala.client.model import Model
+from mancala.client.forward import runnable
 from mancala.client.puct import client_puct
+from mancala.client.scores import find_suite
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.endgames import open_table
+from mancala.engine.engine import MOST_SLIPS, KalahEngine
 from mancala.engine.rules import Positions
-from mancala.engine.solver import ILLEGAL, Solver
+from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
 from mancala.lookup import find_model
-from mancala.settings import KalahSettings
-from mancala.training.game import Kalah, runnable
-from mancala.training.positions import MOST_SLIPS, ShallowPlayer
-from mancala.training.suite import Suite, read_suite
-from selfplay_common.arrays import Floats
+from selfplay_common.arrays import Floats, Network
+from selfplay_rules.engine.engine import ILLEGAL
+from selfplay_rules.engine.suite import Suite
 
 VARIANT = Variant()
 Line = dict[str, Any]
@@ -49,7 +48,7 @@ def endings(count: int) -> dict[str, Suite]:
 
     In most of them every move wins. `critical endings` are those where some move does not.
     """
-    rng, player = np.random.default_rng(0), ShallowPlayer(VARIANT, 2)
+    rng, engine = np.random.default_rng(0), KalahEngine(VARIANT)
     solver, seen = Solver(open_table(VARIANT, 12)), dict[bytes, Floats]()
     while True:
         positions, slips = VARIANT.start(8192), rng.uniform(0, MOST_SLIPS, 8192)
@@ -58,48 +57,46 @@ def endings(count: int) -> dict[str, Suite]:
             found[:, -1] = 0
             for position, signs in zip(found, solver.outcomes(found), strict=True):
                 seen[position.tobytes()] = np.where(signs == ILLEGAL, np.nan, signs)
-            positions = rules.play(positions, player.actions(positions, slips, rng), VARIANT)
+            positions = engine.play(positions, engine.shallow(positions, 2, slips, rng))
             going = ~rules.finished(positions)
             positions, slips = positions[going], slips[going]
         boards = np.frombuffer(b"".join(seen), np.uint8).reshape(len(seen), -1)
         outcomes = np.array([*seen.values()], np.float32)
-        pool = Suite(boards, outcomes, np.full_like(outcomes, np.nan))
-        if len(critical := pool.critical()) >= count:
+        pool = Suite(boards, outcomes)
+        if len(critical := np.flatnonzero(pool.critical)) >= count:
             return {
-                "endings": part(pool, rng.permutation(len(pool))[:count]),
-                "critical endings": part(pool, rng.permutation(critical)[:count]),
+                "endings": pool[rng.permutation(len(pool))[:count]],
+                "critical endings": pool[rng.permutation(critical)[:count]],
             }
 
 
-def part(suite: Suite, rows: NDArray[np.int64]) -> Suite:
-    return Suite(suite.positions[rows], suite.outcomes[rows], suite.margins[rows])
-
-
 def result(suite: Suite, actions: NDArray[np.int64]) -> Line:
-    kept = int(suite.is_best(np.arange(len(suite)), actions).sum())
+    kept = int(suite.keeps_best(actions).sum())
     return {"kept": kept, "of": len(suite), "share": round(kept / len(suite), 4)}
 
 
-def cost(model: Model, passes: float) -> Line:
+def cost(model: KalahWeights, passes: float) -> Line:
     return {"passes": round(passes, 1), "milliseconds": round(passes * pass_milliseconds(model))}
 
 
-def by_depth(model: Model, network: Network, suite: Suite, deepest: int) -> Iterator[Line]:
+def by_depth(model: KalahWeights, network: Network, suite: Suite, deepest: int) -> Iterator[Line]:
     for depth in range(1, deepest + 1):
-        found = client_alphabeta(network, suite.positions, VARIANT, depth)
+        found = client_alphabeta(network, suite.states, VARIANT, depth)
         line = {"search": "alphabeta", "depth": depth} | result(suite, found.actions)
         yield line | cost(model, float(found.passes.mean()))
 
 
-def by_clock(model: Model, network: Network, suite: Suite, deepest: int) -> Iterator[Line]:
+def by_clock(model: KalahWeights, network: Network, suite: Suite, deepest: int) -> Iterator[Line]:
     """The default 600 ms, with each even limit on the depth up to the default."""
     for limit in range(2, deepest + 1, 2):
-        actions, depths = timed_moves(model, network, suite.positions, deepest=limit)
+        actions, depths = timed_moves(model, network, suite.states, deepest=limit)
         line = {"search": "alphabeta in 600 ms", "deepest": limit} | result(suite, actions)
         yield line | {"rows_by_depth": np.bincount(depths)[1:].tolist()}
 
 
-def by_budget(model: Model, network: Network, suite: Suite, budgets: list[int]) -> Iterator[Line]:
+def by_budget(
+    model: KalahWeights, network: Network, suite: Suite, budgets: list[int]
+) -> Iterator[Line]:
     batches = []
 
     def counted(rows: Floats) -> tuple[Floats, Floats]:
@@ -108,7 +105,7 @@ def by_budget(model: Model, network: Network, suite: Suite, budgets: list[int]) 
 
     for budget in budgets:
         batches.clear()
-        actions = client_puct(counted, suite.positions, VARIANT, budget).actions
+        actions = client_puct(counted, suite.states, VARIANT, budget).actions
         line = {"search": "puct", "simulations": budget} | result(suite, actions)
         yield line | cost(model, sum(batches) / len(suite))
 
@@ -123,7 +120,7 @@ def main() -> None:
     parser.add_argument("--endings-depth", type=int, default=DEEPEST)
     options = parser.parse_args()
     model = find_model(options.model)
-    network = runnable(model, make_compiler(Kalah(KalahSettings()), "float32"))
+    network = runnable(model, "float32")
 
     def show(name: str, lines: Iterator[Line]) -> None:
         for line in lines:
@@ -134,8 +131,8 @@ def main() -> None:
         for name, suite in endings(options.endings).items():
             show(name, by_depth(model, network, suite, options.endings_depth))
     if options.rows:
-        solved = read_suite("solved", VARIANT)
-        suite = part(solved, solved.critical()[: options.rows])
+        solved = find_suite("solved", VARIANT)
+        suite = solved[np.flatnonzero(solved.critical)[: options.rows]]
         show("solved", by_depth(model, network, suite, options.depth))
         show("solved", by_clock(model, network, suite, DEFAULT_DEEPEST))
         show("solved", by_budget(model, network, suite, options.simulations))

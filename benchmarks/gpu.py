@@ -29,15 +29,15 @@ import numpy as np
 import psutil
 
 from actors.loop import play_games
+from cluster.games import make_game
 from cluster.run.config import Config, load_config
 from cluster.run.directory import RunDirectory
 from learner.inference import choose_path, evaluator
 from mancala.client.forward import network_of
+from mancala.client.scores import find_suite, score
 from mancala.engine.rules import Positions
+from mancala.engine.variant import Variant
 from mancala.lookup import find_model
-from mancala.settings import KalahSettings, LabelSettings, SearchSettings
-from mancala.training.game import Kalah
-from mancala.training.suite import read_suite, score
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
 from selfplay_common.machine import cores
@@ -61,16 +61,19 @@ say = partial(print, flush=True)
 
 def time_steps(preset: str, device: str) -> Weights:
     """Say the samples a second on a batch that is already on the device. Gives random weights."""
-    from step import random_batch
+    import torch
 
     from learner.soap import REFRESH_STEPS
-    from learner.training import Trainer
+    from learner.training import Tensors, Trainer
 
     config = load_config(preset, [f"learner.device={device}"])
-    layout, rows = Kalah(config.kalah).layout, config.learner.batch
+    layout, rows = make_game(config).layout, config.learner.batch
     plain, captured = (Trainer(layout, config.network, config.learner, 0) for _ in range(2))
     plain.recorder, weights = None, plain.network.weights()
-    batch = random_batch(layout, rows).rows(slice(None), plain.device)
+    targets = {head.name: torch.rand(rows, head.size) / head.size for head in layout.heads}
+    shares = {head.name: torch.ones(rows, 1) for head in layout.heads}
+    batch = Tensors(torch.randn(rows, layout.inputs), targets, shares)
+    batch = batch.rows(slice(None), plain.device)
 
     def rate(trainer: Trainer) -> float:
         """Over one period of SOAP's refreshes. Reading the last loss waits for the device."""
@@ -112,16 +115,14 @@ def our_rate(
     config: Config, weights: Weights, device: str, seconds: float
 ) -> tuple[float, Positions]:
     """One worker's simulations a second as selfplay.py counts them, and the roots of some."""
-    from selfplay import HEADS, Searcher, roots
+    from selfplay import HEADS, Searcher, kalah, roots
 
-    search = SearchSettings(simulations=config.kalah.search.simulations, detours=0)
-    labels = LabelSettings(solve_stones=0)
-    game = Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels))
+    game = kalah(config.kalah.search.simulations, cache_bits=config.kalah.search.cache_bits)
     network, rng = evaluator(weights, HEADS, device=device), np.random.default_rng(0)
 
     def play(games: int) -> tuple[int, Trace]:
         player, seating = Searcher(game, network), np.zeros((games, 2), int)
-        trace = play_games(game, game.variant.start(games), [player], seating, rng)
+        trace = play_games(game, Variant().start(games), [player], seating, rng)
         return player.explorer.search.simulations, trace
 
     _, trace = play(config.selfplay.games)
@@ -210,7 +211,7 @@ def compare_strength(report: dict[str, Any], minutes: float) -> None:
     shipped, reached = find_model(None), []
     say("Strength, with the shipped champion's in brackets:")
     for name in SUITES:
-        suite = read_suite(name, shipped.variant)
+        suite = find_suite(name, shipped.variant)
         found, target = report[name], asdict(score(network_of(shipped), suite, shipped.variant))
         reached += [found[kind] >= target[kind] for kind in SCORES]
         pairs = (f"{kind} {found[kind]:.1%} ({target[kind]:.1%})" for kind in SCORES)
@@ -253,7 +254,7 @@ def main() -> None:
         name, busy = card.name, partial(gpu_busy, str(card.uuid))
     say(f"{name}; {cores()} cores; torch {torch.__version__}.")
     config = load_config(preset)
-    game = Kalah(config.kalah)
+    game = make_game(config)
     game.prepare(lambda done, total: None)
     game.warm_up()
     say(f"Samples a second, as the median of {ROUNDS} interleaved rounds:")

@@ -32,7 +32,6 @@ from learner.settings import NetworkSettings
 from mancala.engine import rules
 from selfplay_common.arrays import Weights
 from selfplay_common.seam import Trace
-from selfplay_rules.search.evaluation_cache import new_cache
 from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.game import RulesGame
 
@@ -81,12 +80,8 @@ def connect4() -> dict[str, Timer]:
     print(json.dumps({"mctx": {name: setting[name] for name in ("batch", "precision", "policy")}}))
 
     def ours(precision: str, cached: bool) -> Timer:
-        def new_search() -> TreeSearch:
-            search = game.explorer(make_compiler(game, precision)(weights)).search
-            search._cache = search._cache if cached else new_cache(0, game.engine.rules.actions + 1)
-            return search
-
-        return timer(new_search, trace.positions, moves)
+        network, bits = make_compiler(game, precision)(weights), None if cached else 0
+        return timer(lambda: game.engine.search(network, cache_bits=bits), trace.positions, moves)
 
     return {
         "mctx": theirs,

@@ -18,8 +18,9 @@ import psutil
 
 from cluster.run.directory import RunDirectory
 from mancala.client.forward import network_of
+from mancala.client.scores import find_suite, score
+from mancala.engine.held_out import BUILT_IN
 from mancala.lookup import find_model
-from mancala.training.suite import BUILT_IN, read_suite, score
 
 MEMORY_SECONDS = 20
 """Reading PSS walks every page table, which takes time from the run."""
@@ -64,7 +65,7 @@ def main() -> None:
     }
     for name in (name for name, variant in BUILT_IN.items() if variant == model.variant):
         report[name] = asdict(
-            score(network_of(model), read_suite(name, model.variant), model.variant)
+            score(network_of(model), find_suite(name, model.variant), model.variant)
         )
     print(json.dumps(report))
 

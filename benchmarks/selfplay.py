@@ -5,7 +5,7 @@
 Ours plays whole games with no endgame table. Only roots that are undecided, offer a choice and have
 more than 8 stones in play are searched and counted. The peers search those same roots, and so does
 ours "like for like": at mctx's precision, with no evaluation cache. Each rate is the median of its
-repeats. It imports by the names of release 0.1, which every checkout has.
+repeats. The baseline is a checkout of release 0.2 or later.
 """
 
 import os
@@ -29,18 +29,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from common.arrays import Evaluator
-from common.seam import Decisions, Trace
-from inference import processor, random_weights
 from numpy.random import Generator
 
+from actors.game import Game
 from actors.loop import play_games
+from cluster.games import make_game
+from cluster.run.config import load_config
 from learner.inference import PRECISIONS, choose_path, evaluator
-from mancala import rules
-from mancala.game import Kalah
-from mancala.positions import undecided
-from mancala.rules import Positions
-from mancala.settings import KalahSettings, LabelSettings, SearchSettings
+from mancala.engine import rules
+from mancala.engine.rules import Positions
+from mancala.engine.variant import Variant
+from selfplay_common.arrays import Evaluator, Weights
+from selfplay_common.seam import Decisions, Trace
 
 
 class Case(NamedTuple):
@@ -51,8 +51,7 @@ class Case(NamedTuple):
     """That ours plays at once. A worker plays more, which fills batches better but takes long."""
     repeats: int
     """Of each rate. They are fewer where each is long."""
-    precision: str = "fastest"
-    """Ours, which is by default a worker's."""
+    precision: str = "auto"
 
 
 CASES = (
@@ -71,32 +70,46 @@ Timer = Callable[[], float]
 """Times one repeat, and gives its rate a CPU second."""
 
 
-def searchable(game: Kalah, positions: Positions) -> np.ndarray:
+def random_weights(width: int, blocks: int) -> Weights:
+    rng, weights = np.random.default_rng(0), {}
+    layers = [("proj", "", "ln", 56, width)]
+    layers += [(f"res{i}", j, f"ln{j}", width, width) for i in range(blocks) for j in "12"]
+    for head, size in zip(HEADS, (6, 1), strict=True):
+        layers += [(head, "1", "ln", width, 256), (head, "2", "", 256, size)]
+    for prefix, suffix, norm, inputs, outputs in layers:
+        weights[f"{prefix}_w{suffix}"] = rng.normal(0, inputs**-0.5, (inputs, outputs))
+        weights[f"{prefix}_b{suffix}"] = rng.normal(0, 0.1, outputs)
+        if norm:
+            weights[f"{prefix}_{norm}_scale"] = rng.normal(1, 0.1, outputs)
+            weights[f"{prefix}_{norm}_bias"] = rng.normal(0, 0.1, outputs)
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def searchable(positions: Positions) -> np.ndarray:
+    undecided = positions[:, [6, 13]].max(axis=1) <= Variant().total // 2
     choice = rules.legal(positions).sum(axis=1) > 1
-    return (
-        undecided(positions, game.variant) & choice & (rules.stones_left(positions) > SMALL_ENDGAME)
-    )
+    return undecided & choice & (rules.stones_left(positions) > SMALL_ENDGAME)
 
 
 class Searcher:
     """The learning side of self-play, moving at random wherever there is nothing to search."""
 
-    def __init__(self, game: Kalah, network: Evaluator) -> None:
+    def __init__(self, game: Game, network: Evaluator) -> None:
         self._game, self._random = game, game.opponent("random", {}, lambda _: network)
         self.explorer, self._moves = game.explorer(network), 0
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
         after, notes = self._random.decide(positions, rng)
         self._moves += 1
-        if self._moves > RANDOM_MOVES and (rows := searchable(self._game, positions)).any():
+        if self._moves > RANDOM_MOVES and (rows := searchable(positions)).any():
             after[rows], notes[rows] = self.explorer.decide(positions[rows], rng)
         return Decisions(after, notes)
 
 
-def kalah(simulations: int, *, cache_bits: int) -> Kalah:
-    search = SearchSettings(simulations=simulations, detours=0, cache_bits=cache_bits)
-    labels = LabelSettings(solve_stones=0)
-    return Kalah(KalahSettings(table_megabytes=0, search=search, labels=labels))
+def kalah(simulations: int, *, cache_bits: int) -> Game:
+    keys = {"table_megabytes": 0, "labels.solve_stones": 0, "search.detours": 0}
+    keys |= {"search.simulations": simulations, "search.cache_bits": cache_bits}
+    return make_game(load_config("default", [f"kalah.{key}={keys[key]}" for key in keys]))
 
 
 def rate_of(work: Callable[[], int], seconds: float) -> float:
@@ -113,15 +126,14 @@ class SelfPlay:
     def __init__(self, case: Case) -> None:
         self.weights, self._games = random_weights(case.width, case.blocks), case.games
         self._game = kalah(case.simulations, cache_bits=16 + case.simulations // 100)
-        precision = case.precision if case.precision in PRECISIONS else "auto"
-        self._network = evaluator(self.weights, HEADS, precision=precision)
+        self._network = evaluator(self.weights, HEADS, precision=case.precision)
         self._rng = np.random.default_rng(0)
         self._play(2)
         self.simulations = self.passes = 0
 
     def _play(self, games: int) -> Searcher:
         player = Searcher(self._game, self._network)  # With an empty cache, as after new weights.
-        starts, seating = self._game.variant.start(games), np.zeros((games, 2), int)
+        starts, seating = Variant().start(games), np.zeros((games, 2), int)
         self.trace = play_games(self._game, starts, [player], seating, self._rng)
         return player
 
@@ -207,10 +219,7 @@ def measure(
                 rates[name].append(timer())
     line |= {name: statistics.median(found) for name, found in rates.items()}
     line |= {"network_share": ours.passes / ours.simulations, "rates": rates}
-    return line | {
-        "inference": str(choose_path(precision=case.precision)),
-        "processor": processor(),
-    }
+    return line | {"inference": str(choose_path(precision=case.precision))}
 
 
 def describe(line: dict[str, Any]) -> str:
@@ -242,7 +251,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, help="of each rate, in place of 3 or 5")
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="measure only ours")
     parser.add_argument("--baseline", type=Path, metavar="DIR", help="time this checkout as well")
-    parser.add_argument("--precision", choices=PRECISIONS, default="fastest", help="of ours")
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of ours")
     options = parser.parse_args()
     if options.peers and not all(map(importlib.util.find_spec, ("mctx", "pyspiel"))):
         parser.error("the peers are missing: pip install '.[peers]', or pass --no-peers")

@@ -35,8 +35,8 @@ from cluster.run.checkpoints import load_checkpoint, save_checkpoint
 from cluster.run.config import load_config
 from cluster.tracking.store import connect
 from mancala.client.forward import network_of
+from mancala.client.scores import find_suite, score
 from mancala.lookup import find_model
-from mancala.training.suite import read_suite, score
 
 SETTINGS = {
     "gate.interval_seconds": 30,
@@ -228,7 +228,7 @@ class Soak:
             time.sleep(10)
         assert self.live.process.returncode == 0 and exports_load(self.live.run)
         status, model = self.live.run.status(), find_model(str(self.live.run.path))
-        scores = score(network_of(model), read_suite("solved", model.variant), model.variant)
+        scores = score(network_of(model), find_suite("solved", model.variant), model.variant)
         counts = "state", "records", "steps", "promotions", "restarts"
         return {name: status[name] for name in counts} | asdict(scores), memory
 

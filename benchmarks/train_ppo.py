@@ -21,16 +21,17 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv
 
 from mancala.client.forward import forward, network_of
-from mancala.client.model import Model
+from mancala.client.scores import find_suite, score
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
+from mancala.engine.engine import utilities
 from mancala.engine.features import features
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from mancala.training.players import utilities
-from mancala.training.suite import BUILT_IN, read_suite, score
 from selfplay_common.arrays import Floats, Weights
 
 KALAH = Variant()
+SUITES = "solved", "openings"
 HIDDEN = [128, 128]
 GAMES, ROLLOUT = 1024, 16
 """Concurrent games, and the learner's moves in each between updates."""
@@ -69,7 +70,7 @@ class HeldOut:
     _PLACES = np.uint64(KALAH.total + 1) ** np.arange(2 * KALAH.pits, dtype=np.uint64)
 
     def __init__(self) -> None:
-        rows = np.concatenate([read_suite(name, KALAH).positions for name in BUILT_IN])
+        rows = np.concatenate([find_suite(name, KALAH).states for name in SUITES])
         self._keys = np.unique(self._key(rows[rules.stones_left(rows) > SMALL_ENDGAME]))
 
     def _key(self, positions: Positions) -> NDArray[np.uint64]:
@@ -237,7 +238,7 @@ def v1_arrays(policy: MaskableActorCriticPolicy, env: KalahEnv) -> Weights:
     return {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
 
 
-def check_export(model: Model, policy: MaskableActorCriticPolicy, env: KalahEnv) -> None:
+def check_export(model: KalahWeights, policy: MaskableActorCriticPolicy, env: KalahEnv) -> None:
     positions = random_positions(100, np.random.default_rng(0))
     logits, values = forward(model, features(positions, KALAH))
     with torch.no_grad():
@@ -246,7 +247,7 @@ def check_export(model: Model, policy: MaskableActorCriticPolicy, env: KalahEnv)
         np.testing.assert_allclose(values, policy.value_net(critic)[:, 0], atol=1e-4)
 
 
-def against_random(model: Model, seat: int, games: int = 5000) -> dict[str, int]:
+def against_random(model: KalahWeights, seat: int, games: int = 5000) -> dict[str, int]:
     """The results of playing the top legal logit from `seat`."""
     positions, rng = KALAH.start(games), np.random.default_rng(seat)
     while (live := ~rules.finished(positions)).any():
@@ -271,12 +272,13 @@ def main() -> None:
     policy, env = train(args.steps, args.seed)
     report: dict[str, object] = {"cpu_seconds": round(time.process_time() - start)}
     command = f"python benchmarks/train_ppo.py --steps {args.steps} --seed {args.seed}"
-    model = Model(v1_arrays(policy, env), {"activation": "relu", "command": command})
+    model = KalahWeights(v1_arrays(policy, env), {"activation": "relu", "command": command})
     model.on_scale(MARGIN_WEIGHT).save(args.out)
-    model = Model.load(args.out)
+    model = KalahWeights.load(args.out)
     check_export(model, policy, env)
-    for name in BUILT_IN:
-        suite = read_suite(name, KALAH).above(SMALL_ENDGAME)
+    for name in SUITES:
+        suite = find_suite(name, KALAH)
+        suite = suite[rules.stones_left(suite.states) > SMALL_ENDGAME]
         scores = score(network_of(model), suite, KALAH, simulations=0)
         report[name] = asdict(scores)
     report["against_random"] = [against_random(model, seat) for seat in (0, 1)]

@@ -45,7 +45,7 @@ def quieten_ray(local: bool) -> None:
         os.environ.setdefault(name, value)
     # The supervisor reports an actor's error itself, and Ray would repeat it with a traceback.
     os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
-    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Its escape codes would be spelt out.
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Our output would show colour codes as text.
     if local:
         # Despite its name, this is what binds every port to loopback, on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

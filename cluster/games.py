@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from actors.game import Compiler, Game
+from cluster.registration import registration_of
 from cluster.run.config import Config
 from learner.inference import InferencePath, choose_path, evaluator
 from selfplay_common.errors import InputError
@@ -17,9 +18,9 @@ STARTS_LIMIT = 32 * 2**20
 
 def make_game(config: Config) -> Game:
     """The game to train by self-play."""
-    if command := config.registration.trained_by:
+    if command := registration_of(config).trained_by:
         raise InputError(f"{config.game} is trained by `{command}`, not by self-play")
-    game = config.registration.make(config)
+    game = registration_of(config).make(config)
     config.network.check_suits(game.layout)
     config.selfplay.check_suits(game)
     return game
@@ -27,13 +28,13 @@ def make_game(config: Config) -> Game:
 
 def check_game(config: Config, warn: Callable[[str], None] = lambda _: None) -> None:
     """Raise InputError if the game's own check finds it unfit to train."""
-    if check := config.registration.check:
+    if check := registration_of(config).check:
         check(config, warn)
 
 
 def worker_precision(config: Config) -> str:
     precision = config.cluster.precision
-    return config.registration.worker_precision if precision == "auto" else precision
+    return registration_of(config).worker_precision if precision == "auto" else precision
 
 
 def worker_path(config: Config, device: str) -> InferencePath:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from actors.game import Compiler, Game, Player
 from cluster.games import read_opponents
-from cluster.registration import Registration, registrations
+from cluster.registration import Registration, registration_of, registrations
 from cluster.run.checkpoints import is_a_checkpoint, read_checkpoint
 from cluster.run.directory import RunDirectory
 from cluster.tracking.registry import download, registered_version, split_uri
@@ -87,7 +87,7 @@ def _exported(checkpoint: Path, rules: str | None) -> Path:
     if not (run := RunDirectory.holding(checkpoint)):
         raise InputError("a checkpoint does not say what its game is, so it must stay in its run")
     check_allowed((config := run.config()).code, rules)
-    game, state = config.registration.make(config), read_checkpoint(checkpoint).learner
+    game, state = registration_of(config).make(config), read_checkpoint(checkpoint).learner
     settings = config.learner.model_copy(update={"device": "cpu"})
     trainer = Trainer(game.layout, config.network, settings, config.seed)
     try:

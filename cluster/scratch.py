@@ -93,7 +93,10 @@ def _may_still_sweep(since: float) -> bool:
     """Whether a process has lived since that time which may be a sweep, by command or by call."""
     return any(
         (found.info["create_time"] or 0) <= since
-        and any(word == "sweep" or "cluster.apart" in word for word in found.info["cmdline"] or ())
+        and any(
+            word == "sweep" or "cluster.subprocesses" in word
+            for word in found.info["cmdline"] or ()
+        )
         for found in psutil.process_iter(["create_time", "cmdline"])
     )
 

@@ -15,7 +15,7 @@ from actors.game import Compiler, Game
 from gate.export import checked_export
 from gate.match import play_match, play_pairs
 from gate.ratings import Pairing
-from gate.statistics import MatchResult, describe, points_per_game, summarise
+from gate.statistics import SequentialResult, describe, points_per_game, summarise
 from selfplay_common.arrays import Evaluator
 from selfplay_common.seam import Candidate
 from selfplay_common.settings import Settings
@@ -62,7 +62,7 @@ class LadderEntry:
 class Verdict:
     measurements: dict[str, float]
     """The candidate's measurements by name, with the composite score under `score`."""
-    match: MatchResult | None
+    match: SequentialResult | None
     """The result of the match against the champion, or None if there was no champion."""
     reason: str
     files: dict[str, bytes]
@@ -94,7 +94,7 @@ def battery_shares(
     return {name: fmean(some) for name, some in shares.items()}
 
 
-def why_not_passed(match: MatchResult, most_pairs: int) -> str:
+def why_not_passed(match: SequentialResult, most_pairs: int) -> str:
     """What ended a match that the candidate did not pass, and that could have had `most_pairs`."""
     if match.score + match.margin_of_error < 0.5:
         return "the candidate is clearly weaker"

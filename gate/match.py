@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from actors.game import Compiler, Game, Player, manner_of
 from actors.loop import final_positions
-from gate.statistics import MatchResult, SequentialTest, points_per_game, summarise
+from gate.statistics import SequentialResult, SequentialTest, points_per_game, summarise
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 
@@ -18,8 +18,8 @@ PAIRS_AT_ONCE = 512
 
 def stored_player(game: Game, data: bytes, compiler: Compiler) -> Player:
     """The contender in a weights file, which another run may have trained under other settings."""
-    own = game.as_trained(data) if hasattr(game, "as_trained") else game
-    return own.contender(compiler(game.load(data)))
+    own = getattr(game, "stored_player", None)
+    return own(data, compiler) if own else game.contender(compiler(game.load(data)))
 
 
 def play_pairs(
@@ -93,7 +93,7 @@ def play_match(
     round_pairs: int,
     false_promotions: float,
     deadline: float = float("inf"),
-) -> MatchResult:
+) -> SequentialResult:
     """Play rounds of pairs until the test decides, the openings run out or the time is up.
 
     `deadline` is a value of `time.monotonic`.

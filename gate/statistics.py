@@ -14,7 +14,7 @@ Any stake below 2 leaves the bettor solvent.
 
 
 @dataclass(frozen=True)
-class MatchResult:
+class SequentialResult:
     """The result of a match. Scores are the candidate's share of the points, from 0 to 1."""
 
     pairs: int
@@ -82,6 +82,6 @@ class SequentialTest:
         return result.passed or result.score + result.margin_of_error < 0.5
 
     @property
-    def result(self) -> MatchResult:
+    def result(self) -> SequentialResult:
         passed = evidence(self._scores) >= self._needed
-        return MatchResult(len(self._scores), *summarise(self._scores), passed)
+        return SequentialResult(len(self._scores), *summarise(self._scores), passed)

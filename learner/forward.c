@@ -15,21 +15,13 @@
 /* Enough rows to repay a trip through the weights, few enough to stay in the cache. */
 #define MOST_STRIPS (48 / LANES)
 
-enum { FLOAT32, BFLOAT16, INT8, INT7 };
-
-/* Winograd's inner product (1968) needs one multiplication for two inputs, since
- *     (x + v)(y + u) = x u + y v + x y + u v
- * where x y is the same for every column and u v for every row. The sums fit in bytes if all four
- * have seven bits, v is raised by 64 and u is lowered by 64. In an int7 layer, this many columns of
- * a panel are computed so. The others take the time that the multipliers then have to spare. */
-#define PAIRED (PANEL * 3 / 4)
+enum { FLOAT32, BFLOAT16, INT8 };
 
 /* The vectors are padded with zeros to whole panels. A layer that feeds a LayerNorm has been
  * centred, so the mean of its outputs is already zero. */
 typedef struct {
-    const void *weights;  /* [panel][word][PANEL], where a word is 32 bits of successive inputs */
-    const float *step;    /* The size of a column's unit, in a layer of integers. */
-    const int32_t *extra; /* What Winograd's product adds to a column. */
+    const void *weights; /* [panel][word][PANEL], where a word is 32 bits of successive inputs */
+    const float *step;   /* The size of a column's unit, in a layer of integers. */
     const float *bias, *gain, *shift; /* The last two are null if no LayerNorm follows. */
     int64_t inputs, outputs, precision;
 } Layer;
@@ -44,17 +36,14 @@ typedef struct {
     ptrdiff_t strips, stride;
     ints *packed;                /* The input of the next layer, unless that is in float32. */
     floats step[MOST_STRIPS];    /* The size of a row's unit, if `packed` has integers. */
-    ints extra[MOST_STRIPS];     /* What Winograd's product adds to a row. */
     floats squares[MOST_STRIPS]; /* A row's sum of squares over the last layer's outputs. */
 } Group;
 
 int panel_width(void) { return PANEL; }
-int paired_columns(void) { return PAIRED; }
 int strip_rows(void) { return LANES; }
 int group_rows(void) { return MOST_STRIPS * LANES; }
 const char *float32_instructions(void) { return FLOAT32_NAME; }
 const char *bfloat16_instructions(void) { return BFLOAT16_NAME; }
-const char *int7_instructions(void) { return INT7_NAME; }
 const char *int8_instructions(void) { return INT8_NAME; }
 
 INLINE ptrdiff_t padded(ptrdiff_t width) { return (width + PANEL - 1) / PANEL * PANEL; }
@@ -89,39 +78,30 @@ INLINE void float32_tile(const Layer *layer, Group *group, const floats *in, flo
     }
 }
 
-/* Adds the products of a column's next word of inputs, or of its next two in int7. */
-INLINE ints accumulate(ints sum, const ints *in, const int32_t *w, int paired, int precision) {
-    const ints first = w[0] + (ints){0};
-    if (precision == BFLOAT16) return dot_bfloat16(sum, in[0], first);
-    if (precision == INT8) return dot(sum, in[0], first);
-    const ints second = w[PANEL] + (ints){0};
-    if (paired) return dot(sum, add_bytes(in[0], second), add_bytes(in[1], first));
-    return dot(dot(sum, in[0], first), in[1], second);
+/* Adds the products of a word of inputs and a word of a column's weights. */
+INLINE ints accumulate(ints sum, ints in, ints w, int precision) {
+    return precision == BFLOAT16 ? dot_bfloat16(sum, in, w) : dot(sum, in, w);
 }
 
 /* A tile in fewer bits. `precision` too is a constant wherever it is an argument. */
 INLINE void packed_tile(const Layer *layer, Group *group, floats *out, ptrdiff_t column,
                         ptrdiff_t strip, int tile, int precision) {
     const ptrdiff_t depth = padded(layer->inputs) / (precision == BFLOAT16 ? 2 : 4);
-    const ptrdiff_t stride = group->stride, pace = precision == INT7 ? 2 : 1;
+    const ptrdiff_t stride = group->stride;
     const int32_t *w = (const int32_t *)layer->weights + column * depth;
     const float *step = layer->step + column, *bias = layer->bias + column;
     const ints *in = group->packed + strip * stride, *end = in + depth;
     ints sum[TILE][PANEL];
     out += strip * stride + column;
     UNROLLED for (int t = 0; t < tile; t++)
-        UNROLLED for (int c = 0; c < PANEL; c++) {
-            sum[t][c] = (ints){0};
-            if (precision == INT7 && c < PAIRED)
-                sum[t][c] -= group->extra[strip + t] + layer->extra[column + c];
-        }
+        UNROLLED for (int c = 0; c < PANEL; c++) sum[t][c] = (ints){0};
     do {
         fetch_ahead(w);
         UNROLLED for (int c = 0; c < PANEL; c++)
             UNROLLED for (int t = 0; t < tile; t++)
-                sum[t][c] = accumulate(sum[t][c], in + t * stride, w + c, c < PAIRED, precision);
-        w += pace * PANEL;
-    } while ((in += pace) < end);
+                sum[t][c] = accumulate(sum[t][c], in[t * stride], w[c] + (ints){0}, precision);
+        w += PANEL;
+    } while (++in < end);
     UNROLLED for (int t = 0; t < tile; t++) {
         floats squares = group->squares[strip + t], row_step = group->step[strip + t];
         UNROLLED for (int c = 0; c < PANEL; c++) {
@@ -161,7 +141,6 @@ INLINE void tiles(const Layer *layer, Group *group, const floats *in, floats *ou
 static void linear(const Layer *layer, Group *group, const floats *in, floats *out) {
     memset(group->squares, 0, group->strips * sizeof(floats));
     if (layer->precision == INT8) tiles(layer, group, in, out, INT8);
-    else if (layer->precision == INT7) tiles(layer, group, in, out, INT7);
     else if (layer->precision == BFLOAT16) tiles(layer, group, in, out, BFLOAT16);
     else tiles(layer, group, in, out, FLOAT32);
 }
@@ -172,9 +151,8 @@ INLINE ints halve(floats first, floats second) {
 }
 
 /* Activations are never negative, so each row spreads 0 to its own peak over all the levels. */
-INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t width, floats peak,
-                     float levels) {
-    const floats scale = levels / peak;
+INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t width, floats peak) {
+    const floats scale = (float)LEVELS / peak;
     ints *bytes = group->packed + strip * group->stride;
     group->step[strip] = 1.0f / scale;
     for (ptrdiff_t i = 0; i < width; i += 4) {
@@ -183,15 +161,6 @@ INLINE void quantise(Group *group, ptrdiff_t strip, const floats *x, ptrdiff_t w
         UNROLLED for (int j = 0; j < 4; j++) level[j] = (words)(x[i + j] * scale + 0x1p23f);
         *bytes++ = (ints)((level[0] & 255) | level[1] << 8 | level[2] << 16 | level[3] << 24);
     }
-}
-
-/* Winograd's product of a strip with weights of zero, which are stored as 64 and -64. */
-INLINE ints row_extra(const ints *bytes, ptrdiff_t width) {
-    const ints up = 0x40404040 + (ints){0}, down = (int32_t)0xC0C0C0C0 + (ints){0};
-    ints sum = {0};
-    for (const ints *end = bytes + width / 4; bytes < end; bytes += 2)
-        sum = dot(sum, add_bytes(bytes[0], up), add_bytes(bytes[1], down));
-    return sum;
 }
 
 /* out = ReLU(LayerNorm(in) + what `out` held, if `residual`), packed for a layer of `precision`. */
@@ -220,14 +189,10 @@ INLINE void activate(const Layer *layer, Group *group, const floats *in, floats 
                 packed[i / 2] = halve(y[0], y[1]);
                 packed[i / 2 + 1] = halve(y[2], y[3]);
             }
-            if (precision == INT8 || precision == INT7)
+            if (precision == INT8)
                 peak = larger(peak, larger(larger(y[0], y[1]), larger(y[2], y[3])));
         }
-        if (precision == INT8) quantise(group, s, out, width, peak, LEVELS);
-        if (precision == INT7) {
-            quantise(group, s, out, width, peak, 127);
-            group->extra[s] = row_extra(packed, width);
-        }
+        if (precision == INT8) quantise(group, s, out, width, peak);
     }
 }
 
@@ -294,7 +259,6 @@ int forward(const Network *network, const float *features, int64_t rows, float *
         float *out = outputs + row * network->outputs;
         group.strips = (count + LANES - 1) / LANES;
         if (precision == INT8) pass(network, &group, scratch, in, count, out, INT8);
-        else if (precision == INT7) pass(network, &group, scratch, in, count, out, INT7);
         else if (precision == BFLOAT16) pass(network, &group, scratch, in, count, out, BFLOAT16);
         else pass(network, &group, scratch, in, count, out, FLOAT32);
     }

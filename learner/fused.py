@@ -18,7 +18,7 @@ WIDTH_MULTIPLE = 16
 """The fused passes need the width of every layer with a LayerNorm to be a multiple of this."""
 
 
-class Kind(IntEnum):
+class LayerKind(IntEnum):
     """The kinds of layer, numbered as in fused.c."""
 
     PROJECTION = 0
@@ -30,14 +30,14 @@ class Kind(IntEnum):
 class Stage(NamedTuple):
     """One layer of a fused pass. Stages that read a hidden layer must come straight after it."""
 
-    kind: Kind
+    kind: LayerKind
     source: int
     """The index of the stage that it reads; the projection ignores it."""
     parameters: tuple[Tensor, ...]
     """Weight and bias, then LayerNorm's if it has one. All contiguous float32."""
 
 
-class _Layer(ctypes.Structure):
+class _FusedLayer(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("kind", "source", "inputs", "outputs")),
         *((name, ctypes.c_void_p * 4) for name in ("parameters", "gradients")),
@@ -48,7 +48,7 @@ class _Layer(ctypes.Structure):
 
 class _Pass(ctypes.Structure):
     _fields_ = (
-        ("layers", ctypes.POINTER(_Layer)),
+        ("layers", ctypes.POINTER(_FusedLayer)),
         *((name, ctypes.c_int64) for name in ("count", "rows")),
         ("workspace", ctypes.c_void_p),
         ("offsets", ctypes.c_int64 * 4),
@@ -90,12 +90,12 @@ class _Fused(torch.autograd.Function):
         *_parameters: Tensor,
     ) -> tuple[Tensor, ...]:
         rows, outputs = len(inputs[0]), []
-        layers = (_Layer * len(stages))()
+        layers = (_FusedLayer * len(stages))()
         for layer, (kind, source, parts) in zip(layers, stages, strict=True):
             layer.kind, layer.source = kind, source
             layer.outputs, layer.inputs = parts[0].shape
             layer.parameters[: len(parts)] = [part.data_ptr() for part in parts]
-            if kind == Kind.LAST:
+            if kind == LayerKind.LAST:
                 outputs.append(parts[0].new_empty(rows, layer.outputs))
                 layer.rows = outputs[-1].data_ptr()
         plan = _Pass(layers, len(layers), rows)
@@ -116,7 +116,7 @@ class _Fused(torch.autograd.Function):
             parts = [torch.empty_like(part) for part in stage.parameters]
             layer.gradients[: len(parts)] = [part.data_ptr() for part in parts]
             gradients += parts
-            if stage.kind == Kind.LAST:
+            if stage.kind == LayerKind.LAST:
                 layer.rows = next(unread).data_ptr()
         ctx.library.backward(ctypes.byref(ctx.plan))
         return None, None, None, *gradients

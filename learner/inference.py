@@ -16,17 +16,7 @@ from selfplay_common.errors import InputError
 from selfplay_common.layers import Layers, read_layers
 from selfplay_common.seam import Layout
 
-PRECISIONS = ("auto", "fastest", "float32", "bfloat16", "int8", "int7")
-_PREFERENCES = {"auto": ("int8", "float32"), "fastest": ("int7", "int8", "float32")}
-"""The precisions that `auto` and `fastest` stand for, in order of preference.
-
-The compiled pass takes the first that it has instructions for. int7 has twice int8's error.
-"""
-_NEEDS = {
-    "int8": "a processor with AVX2 or ARM's dot product",
-    "int7": "an AMD Zen 4 processor",
-}
-"""The hardware needed by each of the precisions that only the compiled pass has."""
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
 
 @dataclass(frozen=True)
@@ -58,22 +48,22 @@ def choose_path(
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", device):
         raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}")
 
-    if precision in _NEEDS and not dense:
-        raise InputError(f"{precision} inference needs a dense network")
+    if precision == "int8" and not dense:
+        raise InputError("int8 inference needs a dense network")
     if dense and device == "cpu" and (library := compiler.library()):
-        for candidate in _PREFERENCES.get(precision, (precision,)):
+        for candidate in ("int8", "float32") if precision == "auto" else (precision,):
             if hardware := native.instructions(library, candidate):
                 return InferencePath("native", candidate, hardware)
-        if precision in _NEEDS:
-            raise InputError(f"{precision} inference needs {_NEEDS[precision]}")
+        if precision == "int8":
+            raise InputError("int8 inference needs a processor with AVX2 or ARM's dot product")
 
     # Importing torch costs a worker seconds and hundreds of megabytes.
     from learner import torch_pass
 
     found = torch_pass.find_device(device)
-    if precision in _NEEDS:
-        raise InputError(f"{precision} inference needs device cpu and a working C compiler")
-    if precision in _PREFERENCES:
+    if precision == "int8":
+        raise InputError("int8 inference needs device cpu and a working C compiler")
+    if precision == "auto":
         precision = "bfloat16" if torch_pass.has_bfloat16(found) else "float32"
     return InferencePath("torch", precision, device)
 
@@ -113,7 +103,7 @@ class _Compiled:
         self._layers, self._path = layers, path
         self._forward: Evaluator
         if path.engine == "native" and (library := compiler.library()):
-            self._forward = native.NativePass(library, layers, precision=path.precision)
+            self._forward = native.NativePass(library, layers, path.precision)
         else:
             from learner.torch_pass import TorchPass, find_device
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from learner import compiler, fused
-from learner.fused import Kind, Stage
+from learner.fused import LayerKind, Stage
 from learner.settings import NetworkSettings
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.seam import Layout
@@ -79,17 +79,17 @@ class Network(nn.Module):
 
     def _stages(self) -> tuple[list[Stage], list[str]]:
         """The layers in the order that fused.c takes them, and the heads in that order."""
-        stages, names = [Stage(Kind.PROJECTION, 0, _parameters(self.projection))], []
+        stages, names = [Stage(LayerKind.PROJECTION, 0, _parameters(self.projection))], []
         for first, second in zip(self.firsts, self.seconds, strict=True):
-            stages.append(Stage(Kind.HIDDEN, len(stages) - 1, _parameters(first)))
-            stages.append(Stage(Kind.RESIDUAL, len(stages) - 1, _parameters(second)))
+            stages.append(Stage(LayerKind.HIDDEN, len(stages) - 1, _parameters(first)))
+            stages.append(Stage(LayerKind.RESIDUAL, len(stages) - 1, _parameters(second)))
         trunk = len(stages) - 1
         for name, tower in self.towers.items():
             hidden = len(stages)
-            stages.append(Stage(Kind.HIDDEN, trunk, _parameters(tower)))
+            stages.append(Stage(LayerKind.HIDDEN, trunk, _parameters(tower)))
             for head in self.layout.heads:
                 if (head.helps or head.name) == name:
-                    stages.append(Stage(Kind.LAST, hidden, _parameters(self.heads[head.name])))
+                    stages.append(Stage(LayerKind.LAST, hidden, _parameters(self.heads[head.name])))
                     names.append(head.name)
         return stages, names
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 
 class Optimiser(ABC):
@@ -53,17 +54,20 @@ class AdamW(Optimiser):
         super().__init__(parameters, lr, weight_decay)
         self._means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._steps = self.updates.new_zeros(len(self.parameters))
 
     @torch.no_grad()
     def update(self) -> None:
+        self._steps.copy_(self.updates)
         self.updates += 1
-        torch._fused_adamw_(
+        adamw(
             self.parameters,
             [gradient_of(parameter) for parameter in self.parameters],
             self._means,
             self._squares,
             [],
-            [self.updates] * len(self.parameters),
+            list(self._steps),  # It adds 1 to each.
+            fused=True,
             lr=self.rate,
             beta1=0.9,
             beta2=0.99,

@@ -124,7 +124,7 @@ class _Stack:
         rotated = self._rotated(self._gradients())
         mean.lerp_(rotated, 1 - MOMENTUM)
         square.mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
-        # `rotated` is in the cache and has served its purpose.
+        # `rotated` is no longer needed, and its memory is in the processor's cache.
         scaled = torch.add(square, 1e-18, out=rotated).rsqrt_().mul_(mean).mul_(stride)
         right = self.moments.get("right")
         factors = (left, scaled) if right is None else (left.bmm(scaled), right.mT)

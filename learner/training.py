@@ -163,7 +163,7 @@ class Trainer:
             self.recorder = None
             try:
                 self._capture(recorder, batch)
-            except Exception as error:  # Whatever it was, the plain step may well work.
+            except Exception as error:  # After any failure to capture, try the plain step.
                 self.warnings.append(
                     "training goes on with the slower, plain step, because the captured one "
                     f"failed its check: {first_line(error)}"
@@ -190,9 +190,10 @@ class Trainer:
         size = -(-rows // min(self._shards, max(rows // SMALLEST_SHARD, 1)))
         shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
         first, *others = self._map_shards(partial(self._derive_shard, whole=rows), shards)
-        torch._foreach_copy_(self._derived, first)
-        for other in others:
-            torch._foreach_add_(self._derived, other)
+        for total, part, *parts in zip(self._derived, first, *others, strict=True):
+            total.copy_(part)
+            for other in parts:
+                total.add_(other)
 
     def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor]:
         """Return a shard's contribution to the losses over `whole` rows, then to each gradient."""

@@ -96,19 +96,6 @@ INLINE ints dot(ints sum, ints x, ints w) {
 INLINE ints dot(ints sum, ints x, ints w) { return (void)x, (void)w, sum; }
 #endif
 
-/* Zen 4 has four vector pipes, of which only two multiply, so it gains from a product that trades
- * multiplications for additions. Where adding takes the multipliers' time, that is a loss. */
-#if LANES == 16 && defined(__AVX512VNNI__) && (defined(__znver3__) || defined(__znver4__))
-#define INT7_NAME INT8_NAME /* Older compilers take Zen 4 for a Zen 3 with AVX-512. */
-#else
-#define INT7_NAME ""
-#endif
-
-INLINE ints add_bytes(ints a, ints b) {
-    typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
-    return (ints)((bytes)a + (bytes)b);
-}
-
 /* `dot_bfloat16` adds two products to each lane of `sum`, which holds the bits of floats. */
 #if LANES == 16 && defined(__AVX512BF16__)
 #define BFLOAT16_NAME "AVX-512 BF16"

@@ -7,7 +7,7 @@ import numpy as np
 from cluster.models import fetch, locate, shipped_models
 from cluster.run.directory import RunDirectory
 from mancala.client.forward import forward
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.features import features
 from selfplay_common.errors import InputError
 from selfplay_common.formats import KERAS_SUFFIXES
@@ -17,7 +17,7 @@ PROBES = 32
 """The number of random boards, beside the start, on which a model's outputs must be finite."""
 
 
-def find_model(source: str | None) -> Model:
+def find_model(source: str | None) -> KalahWeights:
     """A Kalah model that is fit to run."""
     model = read_model(source)
     variant, rng = model.variant, np.random.default_rng(0)
@@ -30,11 +30,11 @@ def find_model(source: str | None) -> Model:
     return model
 
 
-def read_model(source: str | None) -> Model:
+def read_model(source: str | None) -> KalahWeights:
     with naming(source := locate(source, shipped_models())):
         if source.lower().endswith(KERAS_SUFFIXES):
             raise InputError("a Keras file is for backgammon: see `selfplay backgammon --help`")
-        model = Model.from_bytes(*fetch(source))
+        model = KalahWeights.from_bytes(*fetch(source))
         file = Path(source).resolve()
         run = RunDirectory.holding(file) if "margin_weight" not in model.strings else None
         # A run's config has the scale that its older promotions do not record.

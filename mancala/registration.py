@@ -1,10 +1,9 @@
 """Kalah's registration with the trainer. Numba is imported only once a game is made."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cluster.registration import Exportable, PromotionFollower, Registration
-from mancala.settings import KalahSettings
+from mancala.settings import SHIPPED, KalahSettings, shipped_path
 from selfplay_common.packages import presets
 
 if TYPE_CHECKING:
@@ -17,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def _make(config: "Config") -> "Game":
-    from mancala.training.game import Kalah
+    from mancala.training.game import kalah_game
 
-    return Kalah(config.kalah)
+    return kalah_game(config.kalah)
 
 
 def _find_initial(source: str) -> Exportable:
@@ -29,7 +28,7 @@ def _find_initial(source: str) -> Exportable:
 
 
 def _check_publishing(directory: str, game: str) -> None:
-    from mancala.client.install import check_client
+    from mancala.publishing.install import check_client
 
     check_client(directory, game)
 
@@ -37,13 +36,13 @@ def _check_publishing(directory: str, game: str) -> None:
 def _publish_promotions(
     config: "Config", run: "RunDirectory", progress: "Progress", display: "Display"
 ) -> PromotionFollower:
-    from mancala.client.auto_publish import AutoPublisher
+    from mancala.publishing.auto_publish import AutoPublisher
 
     return AutoPublisher(config.publish_to, run, progress, display, config.kalah.client)
 
 
 def _mirror_event(client: Any, run_id: str, event: "Event") -> None:
-    from mancala.client.registry_tags import mirror_publication
+    from mancala.publishing.registry_tags import mirror_publication
 
     mirror_publication(client, run_id, event)
 
@@ -58,19 +57,15 @@ KALAH = Registration(
     presets=presets(
         "default", "smoke", "classic", "champion", "champion-continued", "kalah66", "gpu", "cluster"
     ),
-    shipped_models={
-        name: Path(__file__).with_name("models") / f"{name}.bin"
-        for name in ("ppo", "champion", "kalah66")
-    },
+    shipped_models={name: shipped_path(name) for name in SHIPPED},
     packages=("mancala",),
-    worker_precision="fastest",  # The search hides its larger rounding error.
     find_initial=_find_initial,
     check_publishing=_check_publishing,
     on_promotion=_publish_promotions,
     mirror_event=_mirror_event,
-    model_class="selfplay.kalah.model:KalahModel",
-    tables="mancala.training.tables",
-    commands="selfplay.cli.kalah.commands:add_to",
+    model_class="mancala.model:KalahModel",
+    tables="selfplay_rules.training.tables",
+    commands="mancala.commands:add_to",
 )
 """Kalah needs no `recognises`: the client's files name no game, so they go to the default game."""
 GAMES = (KALAH,)

@@ -1,15 +1,19 @@
 """Kalah's part of the config. It does not import Numba."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mancala.engine.variant import PITS, STONES, Variant
+from mancala.engine.variant import MARGIN_WEIGHT, PITS, STONES, Variant
 from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
-MARGIN_WEIGHT = 0.7
-"""The default, and that of a weights file of this project's that records none."""
+SHIPPED = {"ppo": Variant(6, 4), "champion": Variant(6, 4), "kalah66": Variant(6, 6)}
+
+
+def shipped_path(name: str) -> Path:
+    return Path(__file__).with_name("models") / f"{name}.bin"
 
 
 class SearchSettings(Settings):
@@ -47,6 +51,8 @@ class LabelSettings(Settings):
 
     If false they are searched as well, and only their value comes from the solver.
     """
+    policy_target: Literal["visits", "values"] = "visits"
+    """Whether a searched position teaches its shares of the visits, or its moves' values."""
     easy_stones: int = Field(default=0, ge=0, le=128)
     """Only a quarter of the positions with at most this many stones in play become records."""
     easy_value: float = Field(default=1.0, gt=0, le=1)

@@ -9,57 +9,17 @@ Bad input raises `InputError`, and work that fails on good input raises `RunErro
 package is quick: Ray, torch, MLflow and Numba are loaded only by the calls that need them.
 """
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-from selfplay._loading import exported_lazily
-from selfplay_common.errors import InputError, RunError
-from selfplay_common.packages import VERSION
+import lazy_loader
 
-if TYPE_CHECKING:
-    from cluster.doctor.diagnosis import Diagnosis
-    from cluster.registration import Registration, register_game
-    from selfplay import backgammon, kalah
-    from selfplay.evaluation import evaluate
-    from selfplay.kalah.audits import audit
-    from selfplay.kalah.publishing import publish, roll_back
-    from selfplay.matches import MatchResult, Tournament, match
-    from selfplay.models import Evaluation, Model, Prediction, convert, load_model
-    from selfplay.runs import Report, Run, Status, open_run, report
-    from selfplay.sweeps import SweepResult, sweep
-    from selfplay.tables import Games, games
-    from selfplay.training import doctor, train
+from selfplay_common.packages import VERSION, check_packages
 
 __version__ = VERSION
-__all__ = [
-    "Diagnosis",
-    "Evaluation",
-    "Games",
-    "InputError",
-    "MatchResult",
-    "Model",
-    "Prediction",
-    "Registration",
-    "Report",
-    "Run",
-    "RunError",
-    "Status",
-    "SweepResult",
-    "Tournament",
-    "audit",
-    "backgammon",
-    "convert",
-    "doctor",
-    "evaluate",
-    "games",
-    "kalah",
-    "load_model",
-    "match",
-    "open_run",
-    "publish",
-    "register_game",
-    "report",
-    "roll_back",
-    "sweep",
-    "train",
-]
-__getattr__, __dir__ = exported_lazily(__name__)
+_find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__ and not name.endswith("Error"):
+        check_packages()
+    return _find(name)

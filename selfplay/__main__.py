@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from selfplay._loading import check_packages
 from selfplay_common.errors import InputError
-from selfplay_common.packages import ROOT
+from selfplay_common.packages import ROOT, check_packages
 
 
 def main() -> None:

@@ -1,16 +1,18 @@
 """`evaluate`: a model's scores on a suite, against an opponent, or at the gate."""
 
-from selfplay._arguments import (
+from selfplay.matches import Field
+from selfplay.models import Evaluation, Model, load_model
+from selfplay_common.errors import InputError
+from selfplay_rules.arguments import (
     Overrides,
     PathLike,
+    SearchOptions,
     as_settings,
     as_text,
     check_whole,
     environment_kept,
 )
-from selfplay.matches import Field
-from selfplay.models import MOST_PAIRS, Evaluation, Model, load_model
-from selfplay_common.errors import InputError
+from selfplay_rules.models.base import MOST_PAIRS
 
 
 @environment_kept()
@@ -28,10 +30,10 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on a `suite` of solved positions, or in `pairs` of games `against` an opponent.
 
-    With neither, it gives what the gate measures. `depth` is that of the client's alpha-beta, which
-    is one of a Kalah suite's scores, by default 2. `simulations` is the model's own search.
+    With neither, it gives what the gate measures. `depth` is that of a game client's alpha-beta,
+    which is then one of a suite's scores, by default 2. `simulations` is the model's own search.
 
-    Given `search` or `milliseconds`, a Kalah model plays as in the client, within `depth` or
+    Given `search` or `milliseconds`, a model plays as in its game's client, within `depth` or
     `simulations`. A suite then has that score too, as `client`.
 
     A model `against` it has the same search, as in `match`, unless its name gives it another.
@@ -42,18 +44,18 @@ def evaluate(
     if search is None and milliseconds is None:
         if simulations and suite and not (against or found._searches_suites):
             raise InputError(f"simulations does not apply to a suite of {found.game}")
-        settings += found._search_of(simulations)
+        settings += found._search_of(SearchOptions(simulations))
     elif suite is None and against is None:
         raise InputError("the client's search is for a suite, or a match against an opponent")
     else:
-        settings += found._search_of(simulations, search, milliseconds, depth)
+        settings += found._search_of(SearchOptions(simulations, search, milliseconds, depth))
         depth = None
-    if suite is None and against is None:
-        against = found._usual_opponent
-    if against is None:
-        return found._measure(settings, as_text(suite), depth or 2)
+    if suite is None and (against := against or found._usual_opponent) is None:
+        return found._gate_scores(settings)
     # The players come first, so that a wrong name is refused before the suite is scored.
-    field = Field([found, against], overrides=settings, rules=found.rules)
-    scores = found._measure(settings, as_text(suite), depth or 2).measurements if suite else {}
-    played = field.evaluation(pairs)
-    return Evaluation({**scores, **played.measurements}, played.sentence)
+    field = None if against is None else Field([found, against], None, settings, found.rules)
+    scores = Evaluation({})
+    if suite is not None:
+        scores = found._suite_scores(settings, str(as_text(suite)), depth or 2)
+    played = field.evaluation(pairs) if field else scores
+    return Evaluation({**scores.measurements, **played.measurements}, played.sentence)

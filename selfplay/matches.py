@@ -3,28 +3,30 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import TypedDict, Unpack, overload
 
 import numpy as np
 
 from actors.game import Player, manner_of
 from cluster.games import make_compiler, make_game
 from cluster.models import find_opponent, names_a_model
-from cluster.registration import registrations
+from cluster.registration import registration_of, registrations
 from cluster.run.config import Config, load_config
 from gate.match import describe_match, score_pairs
 from gate.statistics import describe
 from gate.tournament import Meeting, RoundRobin
-from selfplay._arguments import (
+from selfplay.models import Evaluation, Model, load_model
+from selfplay_common.errors import InputError
+from selfplay_rules.arguments import (
     Overrides,
     PathLike,
+    SearchOptions,
     as_settings,
     as_text,
     check_whole,
     environment_kept,
 )
-from selfplay.models import MOST_PAIRS, Evaluation, Model, load_model
-from selfplay_common.errors import InputError
+from selfplay_rules.models.base import MOST_PAIRS
 
 MOST_PLAYERS = 200
 Entrant = Model | PathLike
@@ -92,33 +94,22 @@ class Tournament:
         return "\n".join([*lines, f"{self.verdict} They played {self.games:,} games."])
 
 
+class _MatchOptions(TypedDict, total=False):
+    pairs: int
+    simulations: int | None
+    overrides: Overrides | None
+    rules: PathLike | None
+    game: PathLike | None
+    search: str | None
+    milliseconds: float | None
+    depth: int | None
+
+
+@overload
+def match(model: Entrant, opponent: Entrant, **options: Unpack[_MatchOptions]) -> MatchResult: ...
 @overload
 def match(
-    model: Entrant,
-    opponent: Entrant,
-    *,
-    pairs: int = ...,
-    simulations: int | None = ...,
-    overrides: Overrides | None = ...,
-    rules: PathLike | None = ...,
-    game: PathLike | None = ...,
-    search: str | None = ...,
-    milliseconds: float | None = ...,
-    depth: int | None = ...,
-) -> MatchResult: ...
-@overload
-def match(
-    model: Entrant,
-    opponent: Entrant,
-    *others: Entrant,
-    pairs: int = ...,
-    simulations: int | None = ...,
-    overrides: Overrides | None = ...,
-    rules: PathLike | None = ...,
-    game: PathLike | None = ...,
-    search: str | None = ...,
-    milliseconds: float | None = ...,
-    depth: int | None = ...,
+    model: Entrant, opponent: Entrant, *others: Entrant, **options: Unpack[_MatchOptions]
 ) -> MatchResult | Tournament: ...
 def match(
     model: Entrant,
@@ -139,19 +130,12 @@ def match(
     the gate's, unless `simulations` or `overrides` change it. Two players give a `MatchResult`, and
     more a `Tournament`. A small game may have fewer openings than `pairs`.
 
-    Given `search`, `milliseconds` or `depth`, Kalah's models play as they would in the client.
+    Given `search`, `milliseconds` or `depth`, models play as they would in their game's client.
 
     `rules` is as for `load_model`. Where the players do not say, `game` is a config as for `train`.
     """
-    field = Field(
-        [model, opponent, *others],
-        simulations,
-        overrides,
-        rules,
-        game,
-        (search, milliseconds, depth),
-    )
-    found = field.tournament(pairs)
+    options = SearchOptions(simulations, search, milliseconds, depth)
+    found = Field([model, opponent, *others], options, overrides, rules, game).tournament(pairs)
     return found if others else found.matches[0]
 
 
@@ -162,11 +146,10 @@ class Field:
     def __init__(
         self,
         entrants: Sequence[Entrant],
-        simulations: int | None = None,
+        options: SearchOptions | None = None,
         overrides: Overrides | None = None,
         rules: PathLike | None = None,
         game: PathLike | None = None,
-        client: tuple[str | None, float | None, int | None] = (None, None, None),
     ) -> None:
         if len(entrants) > MOST_PLAYERS:
             raise InputError(f"there are {len(entrants)} players, and the limit is {MOST_PLAYERS}")
@@ -180,9 +163,9 @@ class Field:
         models = sorted(filter(_is_a_model, entrants), key=_games_that_ship)
         self._host = host = load_model(models[0], rules=rules) if models else None
         if host:
-            settings += host._search_of(simulations, *client)
+            settings += host._search_of(options or SearchOptions())
             self._config, self._game = host._setting(settings)
-        elif simulations or any(client):
+        elif any(options or ()):
             raise InputError(
                 "a search or its simulations are for models, and none of these players is one"
             )
@@ -247,7 +230,7 @@ class Field:
 def _shipped_with(config: Config, entrant: Entrant) -> Entrant:
     """The file that the config's game ships under this name, unless the user has their own."""
     if isinstance(entrant, str) and not os.path.exists(entrant):
-        return config.registration.shipped_models.get(entrant, entrant)
+        return registration_of(config).shipped_models.get(entrant, entrant)
     return entrant
 
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
-from selfplay._arguments import PathLike, as_path, as_text, check_whole, environment_kept
-from selfplay.models import MOST_PAIRS, Model, load_model
+from selfplay.models import Model, load_model
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
 from selfplay_common.reading import naming
+from selfplay_rules.arguments import PathLike, as_path, as_text, check_whole, environment_kept
+from selfplay_rules.models.base import MOST_PAIRS
 
 if TYPE_CHECKING:
     import pandas

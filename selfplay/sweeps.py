@@ -8,10 +8,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from cluster.apart import call_apart
 from cluster.display import Display
 from cluster.run.config import LONGEST_MINUTES
-from selfplay._arguments import (
+from cluster.subprocesses import call_in_subprocess
+from selfplay.runs import Run
+from selfplay.training import cluster_at
+from selfplay_common.errors import InputError, RunError
+from selfplay_common.files import write_atomically
+from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
+from selfplay_common.terminal import printable
+from selfplay_common.user_files import STORED
+from selfplay_rules.arguments import (
     Overrides,
     PathLike,
     as_path,
@@ -21,17 +28,10 @@ from selfplay._arguments import (
     check_positive,
     check_whole,
 )
-from selfplay.models import MOST_PAIRS
-from selfplay.runs import Run
-from selfplay.training import cluster_at
-from selfplay_common.errors import InputError, RunError
-from selfplay_common.files import write_atomically
-from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
-from selfplay_common.terminal import printable
-from selfplay_common.user_files import STORED
+from selfplay_rules.models.base import MOST_PAIRS
 
 if TYPE_CHECKING:
-    from cluster.sweep.plan import Plan, Trial
+    from cluster.sweep.plan import SweepPlan, Trial
 
 FORMAT_VERSION = 1
 
@@ -116,7 +116,7 @@ def sweep(
     arguments = str(as_text(config)), grid, as_path(run_dir).absolute(), seeds, minutes
     options = as_settings(overrides), cluster_at(address), pairs
     allowed = as_text(rules)
-    return call_apart(
+    return call_in_subprocess(
         lambda display: run_sweep(*arguments, *options, display, allowed), quiet=quiet, stop=stop
     )
 
@@ -135,7 +135,7 @@ def run_sweep(
 ) -> SweepResult | None:
     """`sweep`, in a process that it has to itself. `grid` has values as `--set` takes them."""
     from cluster.sweep.parent import ParentRun
-    from cluster.sweep.plan import Plan
+    from cluster.sweep.plan import SweepPlan
     from cluster.sweep.training import settle_budget, train_trials
 
     check_whole("seeds", seeds, 1)
@@ -145,7 +145,7 @@ def run_sweep(
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
         overrides = [*overrides, f"minutes={minutes}"]
-    plan = Plan(source, grid, seeds, overrides, folder, display.warn, rules)
+    plan = SweepPlan(source, grid, seeds, overrides, folder, display.warn, rules)
     parent, state = ParentRun(plan, display), "FAILED"
     with handlers_restored(), plan.claimed():
         try:
@@ -171,7 +171,7 @@ def run_sweep(
 
 
 def _rated(
-    plan: "Plan", failures: "Mapping[Trial, str]", pairs: int
+    plan: "SweepPlan", failures: "Mapping[Trial, str]", pairs: int
 ) -> "tuple[SweepResult, dict[Trial, float]]":
     from selfplay.matches import Field
 

@@ -17,17 +17,18 @@ from actors.game import Game, Player
 from actors.loop import play_games
 from cluster.display import building
 from cluster.games import make_game
+from cluster.registration import registration_of
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.runtime.sizes import check_job_memory
-from selfplay._arguments import Overrides, PathLike, as_path, as_settings, check_whole
 from selfplay.models import Model, load_model
 from selfplay_common.errors import InputError
 from selfplay_common.files import replacing
 from selfplay_common.reading import naming
 from selfplay_common.seam import Trace
 from selfplay_common.user_files import check_allowed
+from selfplay_rules.arguments import Overrides, PathLike, as_path, as_settings, check_whole
 
 if TYPE_CHECKING:
     import pandas
@@ -89,7 +90,7 @@ def games(
 
 def _played(config: Config, game: Game, player: Player, count: int) -> Iterator[pyarrow.Table]:
     rng, at_once = np.random.default_rng(config.seed), config.selfplay.games
-    module = config.registration.tables
+    module = registration_of(config).tables
     describe = importlib.import_module(module).move_columns if module else _own_fields
     for done in range(0, count, at_once):
         starts = game.starts(min(at_once, count - done), rng)
@@ -122,7 +123,7 @@ def buffer_of(run: RunDirectory, rules: str | None) -> "pandas.DataFrame":
     if not saved or "records" not in saved.buffer:
         raise InputError(f"the run in {run.path} has saved no records")
     records = saved.buffer["records"].view(game.record)[:, 0]
-    if module := config.registration.tables:
+    if module := registration_of(config).tables:
         return _table(importlib.import_module(module).record_columns(game, records)).to_pandas()
     return _table({name: records[name] for name in game.record.names or ()}).to_pandas()
 

@@ -1,20 +1,23 @@
-"""Training a model, and finding out beforehand what a machine or a cluster can do."""
+"""Training a model."""
 
 import sys
 import threading
-from typing import TYPE_CHECKING
 
-from cluster.apart import call_apart
 from cluster.display import Display
 from cluster.run.config import LONGEST_MINUTES
 from cluster.run.directory import usual_folder
-from selfplay._arguments import Overrides, PathLike, as_path, as_settings, as_text, check_positive
+from cluster.subprocesses import call_in_subprocess
 from selfplay.models import Model
 from selfplay.runs import Run
 from selfplay_common.user_files import STORED
-
-if TYPE_CHECKING:
-    from cluster.doctor.diagnosis import Diagnosis
+from selfplay_rules.arguments import (
+    Overrides,
+    PathLike,
+    as_path,
+    as_settings,
+    as_text,
+    check_positive,
+)
 
 
 def train(
@@ -59,32 +62,8 @@ def train(
             source, folder, minutes, cluster, settings, init=first, display=display, rules=allowed
         )
 
-    call_apart(work, quiet=quiet, stop=stop)
+    call_in_subprocess(work, quiet=quiet, stop=stop)
     return Run(folder, STORED)  # Its code has just been run, at the caller's request.
-
-
-def doctor(
-    config: PathLike | None = None,
-    *,
-    overrides: Overrides | None = None,
-    address: str | None = None,
-    seconds: float = 10,
-) -> "list[Diagnosis]":
-    """Check and time this machine, or each kind of node in a cluster, for about a minute.
-
-    A worker and the learner are each timed for `seconds`. The other arguments are as in `train`.
-    """
-    check_positive("seconds", seconds, 600)
-    arguments = as_text(config), cluster_at(address), as_settings(overrides), seconds
-
-    def work(display: Display) -> "list[Diagnosis]":
-        from cluster.doctor.diagnosis import diagnose
-
-        return diagnose(*arguments)
-
-    if (found := call_apart(work)) is None:
-        raise KeyboardInterrupt  # There was nothing to save, and there is nothing to return.
-    return found
 
 
 def cluster_at(address: str | None) -> str | None:

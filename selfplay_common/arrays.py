@@ -17,6 +17,9 @@ Evaluator = Callable[[Floats], Floats]
 No softmax or tanh is applied. The result is the caller's to keep.
 """
 
+Network = Callable[[Floats], tuple[Floats, Floats]]
+"""A function from feature rows to unmasked logits (n, actions), and values (n,) from -1 to 1."""
+
 
 class Routine(NamedTuple):
     """A compiled evaluator's `routine`: how compiled code may call it, while the evaluator lives.
@@ -39,3 +42,13 @@ class Routine(NamedTuple):
 def first_head(evaluator: Evaluator) -> Evaluator:
     """An evaluator whose columns begin with the first head's. It may save the others' cost."""
     return getattr(evaluator, "first_head", evaluator)
+
+
+def network_from(evaluator: Evaluator) -> Network:
+    """Wrap an evaluator whose columns are the logits, and then the value before its tanh."""
+
+    def network(features: Floats) -> tuple[Floats, Floats]:
+        outputs = evaluator(features)
+        return np.ascontiguousarray(outputs[:, :-1]), np.tanh(outputs[:, -1])
+
+    return network

@@ -12,8 +12,9 @@ from typing import Any, Self, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import caching, ccallback, serialize
-from numba.extending import overload_method
+from numba.extending import intrinsic, overload_method
 
 from selfplay_common.cache import find, needing_room, store
 from selfplay_common.files import cache_dir
@@ -29,6 +30,22 @@ _INLINED: dict[str, Any] = {
 
 int64 = cast(Callable[[Any], int], np.int64)
 """Widens an argument, so that Numba compiles a helper once and not for every kind of integer."""
+
+
+def _counting_zeros(instruction: str) -> Any:
+    """For kernels: an integer's zero bits at one end, by LLVM's instruction for that."""
+
+    @intrinsic
+    def count(_: Any, word: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+            return getattr(builder, instruction)(given[0], ir.IntType(1)(0))
+
+        return word(word), emit
+
+    return count
+
+
+leading_zeros, trailing_zeros = _counting_zeros("ctlz"), _counting_zeros("cttz")
 
 
 @cache

@@ -15,7 +15,7 @@ class Stopped(BaseException):
 
 def on_stop(action: Callable[[], object]) -> None:
     for number in _NUMBERS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda *_: action())
 
 

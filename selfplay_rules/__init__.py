@@ -1,1 +1,1 @@
-"""Games given by their rules: the interface, the one shared search, and what trains them."""
+"""The stack: a game is its rules, and everything else is written once, here."""

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 
-from cluster.apart import call_apart
 from cluster.display import Display
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
+from cluster.subprocesses import call_in_subprocess
 from selfplay_common import formats
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming, read_file
 from selfplay_common.user_files import UserFile
-from selfplay_rules.engine import playthroughs
-from selfplay_rules.engine.check import check_rules
-from selfplay_rules.engine.engine import Engine, engine_for
-from selfplay_rules.engine.rules import load_rules_afresh
-from selfplay_rules.model import VECTORS_FILE
-from selfplay_rules.training.game import RulesGame
+from selfplay_rules.rules_file import playthroughs
+from selfplay_rules.rules_file.check import check_rules
+from selfplay_rules.rules_file.engine import FileEngine, engine_for
+from selfplay_rules.rules_file.game import file_game
+from selfplay_rules.rules_file.rules import load_rules_afresh
+from selfplay_rules.rules_file.weights import VECTORS_FILE
 
 MOST_IMPORTS, IMPORT_SECONDS = 16, 3.0
 """One more import could draw the same random number by luck, so there are many if time allows."""
@@ -42,17 +42,18 @@ def _has_these_rules(run: RunDirectory, config: Config) -> bool:
 
 
 def check(config: Config, warn: Callable[[str], None]) -> None:
-    game = RulesGame(config.rules, config.network.module)
+    game = file_game(config.rules, config.network.module)
+    engine = engine_for(config.rules.source, config.rules.compile)
     if sys.stderr.isatty():
         print("Checking the rules. The first time, this also compiles them.", file=sys.stderr)
-    for warning in game.engine.rules.warnings:
+    for warning in engine.rules.warnings:
         warn(warning)
-    for doubt in check_rules(game.engine):
+    for doubt in check_rules(engine):
         warn(doubt)
-    game.labeller.is_held_out(game.engine.start())
+    game.labeller.held_out(engine.start())
     if isinstance(file := config.rules.source, UserFile):
         here = playthroughs.record(engine_for(file, compiled=False))
-        if not call_apart(partial(_plays_the_same, file, here)):
+        if not call_in_subprocess(partial(_plays_the_same, file, here)):
             raise KeyboardInterrupt
     game.warm_up()
     if config.network.module:
@@ -67,7 +68,7 @@ def _plays_the_same(file: UserFile, recorded: str, _: Display) -> bool:
     try:
         with redirect_stdout(None):  # The first process has shown what the rules print.
             for _count in range(MOST_IMPORTS):
-                playthroughs.replay(Engine(load_rules_afresh(file), compiled=False), recorded)
+                playthroughs.replay(FileEngine(load_rules_afresh(file), compiled=False), recorded)
                 if time.process_time() > deadline:
                     break
     except OtherRulesError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cluster.registration import Exportable, Registration
 from selfplay_common.packages import presets
 from selfplay_common.reading import naming
-from selfplay_rules.model import WEIGHTS_FILE, ModelFile, holds_rules_model
+from selfplay_rules.rules_file.weights import WEIGHTS_FILE, RulesWeights, holds_rules_model
 from selfplay_rules.settings import OPENSPIEL, RulesSettings, names_rules, source_of
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ _FOLDER = Path(__file__).parent
 
 
 def _make(config: "Config") -> "RulesGame":
-    from selfplay_rules.training.game import RulesGame
+    from selfplay_rules.rules_file.game import file_game
 
-    return RulesGame(config.rules, config.network.module)
+    return file_game(config.rules, config.network.module)
 
 
 def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -30,7 +30,7 @@ def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]
         return []
     tables = tomllib.loads((_FOLDER / "defaults.toml").read_text())
     from cluster.run.config import Config, layered
-    from selfplay_rules.sizing import fitted, is_large
+    from selfplay_rules.rules_file.sizing import fitted, is_large
 
     source = source_of(asked.get("rules.source", name))
     applies = {
@@ -60,7 +60,7 @@ def _find_initial(source: str) -> Exportable:
     from cluster.models import fetch, locate, shipped_models
 
     with naming(source := locate(source, shipped_models())):
-        return ModelFile.from_bytes(*fetch(source))
+        return RulesWeights.from_bytes(*fetch(source))
 
 
 RULES = Registration(
@@ -79,7 +79,7 @@ RULES = Registration(
     check=_check,
     find_initial=_find_initial,
     recognises=holds_rules_model,
-    model_class="selfplay.rules.model:RulesModel",
+    model_class="selfplay_rules.models.rules_model:RulesModel",
     tables="selfplay_rules.training.tables",
 )
 GAMES = (RULES,)

@@ -2,18 +2,20 @@
 
 import importlib.util
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from selfplay_common.errors import InputError
+from selfplay_common.packages import ENTRY_POINTS
 from selfplay_common.settings import Settings
 from selfplay_common.user_files import OptionalFile, UserFile, attached
 
 CONNECT4, OPENSPIEL = "connect4", "openspiel:"
-ENTRY_POINTS = "selfplay.games"
 MOST_SIMULATIONS = 1_000_000
 
 Source = UserFile | str
@@ -25,7 +27,8 @@ def is_built_in(name: str) -> bool:
 
 
 def is_installed(name: str) -> bool:
-    return bool(entry_points(group=ENTRY_POINTS, name=name))
+    """Whether a package offers a module of rules under this name."""
+    return any(not entry.attr for entry in entry_points(group=ENTRY_POINTS, name=name))
 
 
 def names_rules(name: str) -> bool:
@@ -56,6 +59,34 @@ def game_name(source: Source) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-") or "game"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How self-play explores and labels, in any game. `RulesSettings` explains the first fields."""
+
+    opening_moves: int
+    random_moves: float
+    simulations: int
+    gate_simulations: int
+    exploration: float
+    noise_weight: float
+    noise_alpha: float
+    temperature: float
+    policy_target: str
+    prior_weight: float = 0.5
+    value_weight: float = 5.0
+    td_lambda: float
+    value_loss: float
+    held_out: UserFile | None = None
+    exact_policy: bool = True
+    """Whether a position that the oracle solves takes its policy from it too, with no search."""
+    boosts: Mapping[int, int] = field(default_factory=dict)
+    """Maps a size of the oracle's to a factor that multiplies the simulations at or below it."""
+    adjusts_priors: bool = False
+    notes_edges: bool = False
+    """Whether a move's notes keep each edge of its search, for further heads."""
+    cache_bits: int | None = None
+
+
 class RulesSettings(Settings):
     source: Annotated[Source, BeforeValidator(source_of)] = CONNECT4
     """The rules: a Python file, an installed game, `connect4` or `openspiel:NAME`."""
@@ -75,10 +106,21 @@ class RulesSettings(Settings):
     """The simulations for each move of a model in the gate and in matches."""
     exploration: float = Field(default=1.5, ge=0, le=100)
     """The exploration constant of PUCT in self-play."""
-    prior_weight: float = Field(default=0.5, ge=0, le=1)
-    value_weight: float = Field(default=5.0, ge=0, le=1000)
-    """The policy learns softmax(`prior_weight` * log prior + `value_weight` * move's value)."""
+    noise_weight: float = Field(default=0.0, ge=0, le=1)
+    """The share of Dirichlet noise in the root's priors."""
+    noise_alpha: float = Field(default=1.0, ge=0.01, le=100)
+    temperature: float = Field(default=0.0, ge=0, le=100)
+    """Moves are drawn in proportion to visits ** (1 / temperature). At 0 the best is played."""
+    policy_target: Literal["values", "visits"] = "values"
+    prior_weight: float = Field(default=Recipe.prior_weight, ge=0, le=1)
+    value_weight: float = Field(default=Recipe.value_weight, ge=0, le=1000)
+    """`values` is softmax(`prior_weight` * log prior + `value_weight` * move's value)."""
     hindsight: float = Field(default=0.85, ge=0, le=1)
     """The lambda of TD(lambda): how far later searches correct a position's value."""
     value_loss: float = Field(default=2.0, gt=0, le=1000)
     """The weight of the value's loss, where the policy's is 1."""
+
+    @property
+    def recipe(self) -> Recipe:
+        own: dict[str, Any] = {**dict(self), "td_lambda": self.hindsight}
+        return Recipe(**{key.name: own[key.name] for key in fields(Recipe) if key.name in own})

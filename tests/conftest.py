@@ -9,7 +9,7 @@ from cluster.run.config import load_config
 from cluster.tracking.store import connect
 from mancala.engine.endgames import open_table
 from mancala.engine.variant import Variant
-from mancala.training.game import Kalah
+from mancala.training.game import kalah_game
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,7 +39,7 @@ def table():
 @pytest.fixture(scope="session")
 def kalah():
     """Kalah with a 12-stone table and short searches."""
-    return Kalah(load_config("smoke").kalah)
+    return kalah_game(load_config("smoke").kalah)
 
 
 @pytest.fixture(scope="session")

@@ -44,8 +44,18 @@ def python(tmp_path_factory):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    pins = (bound.replace(">=", "==") for bound in BOUNDS)
-    run("-m", "pip", "install", "--only-binary=:all:", *pins, "pytest", "hypothesis", "selenium")
+    pins = (bound.partition(",")[0].replace(">=", "==") for bound in BOUNDS)
+    run(
+        "-m",
+        "pip",
+        "install",
+        "--only-binary=:all:",
+        *pins,
+        "pytest",
+        "hypothesis",
+        "selenium",
+        "h5py==3.11",
+    )
     return run
 
 

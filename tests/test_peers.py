@@ -10,7 +10,7 @@ import pytest
 from numpy.typing import NDArray
 
 from mancala.client.forward import forward
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.features import features
 from mancala.engine.variant import Variant
@@ -21,7 +21,7 @@ for package in ("jax", "mctx", "pyspiel"):
 
 TESTS = Path(__file__).parent
 KALAH = Variant()
-MODEL = Model.load(TESTS / "data" / "client" / "models" / "v2_32x2.bin")
+MODEL = KalahWeights.load(TESTS / "data" / "client" / "models" / "v2_32x2.bin")
 WEIGHTS = dict(MODEL.arrays)
 
 Moves = tuple[rules.Positions, NDArray[np.int64], list[list[int]]]

@@ -22,7 +22,7 @@ from backgammon.engine.rules import (
     results,
     turned,
 )
-from backgammon.engine.search import EXPANDED, FAR_KEEP, SIEVES, Engine
+from backgammon.engine.search import EXPANDED, FAR_KEEP, SIEVES, Expectimax
 from backgammon.settings import DEFAULT_KEEP
 from selfplay_common.arrays import Floats
 
@@ -76,8 +76,8 @@ class CubeEquities(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Analyst:
-    engine: Engine
+class CubeAnalyst:
+    engine: Expectimax
     plies: int = 1
     keep: int = DEFAULT_KEEP
 
@@ -157,6 +157,6 @@ class Analyst:
 def _efficiency(boards: Boards) -> Worths:
     """How live the cube is, in contact and in a race, as GNU Backgammon's manual gives it."""
     theirs = turned(boards)
-    last_roll = (pips(theirs) <= 3) & (theirs[:, OFF] >= CHECKERS - 2)  # Any roll takes those off.
+    last_roll = (pips(theirs) <= 3) & (theirs[:, OFF] >= CHECKERS - 2)  # Every roll bears them off.
     racing = np.clip(0.55 + pips(boards) / 800, 0.6, 0.7) * ~last_roll
     return np.where(in_contact(boards), 0.68, racing)

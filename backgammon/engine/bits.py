@@ -1,8 +1,6 @@
 """Sets of points as the bits of an integer."""
 
-from numba.cpython.unsafe.numbers import leading_zeros
-
-from selfplay_common.jit import helper, int64
+from selfplay_common.jit import helper, int64, leading_zeros
 
 
 @helper

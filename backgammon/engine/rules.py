@@ -190,7 +190,7 @@ def _pairs(board: Boards, high: int, low: int, codes: Codes, keys: Indices) -> i
             sources ^= 1 << source
             rest = _moved(own, board[source], source, first)
             others = _sources(rest, free, second) if rest else 1 << OFF  # One step may win.
-            if first == low:  # The other order has found those that it could begin.
+            if first == low:  # The other order of dice has listed those plays.
                 others &= ~(_sources(own, free, high) * int64(source > HOME and source < BAR))
             while others:
                 other = highest(others)

@@ -26,7 +26,7 @@ class Choices(NamedTuple):
     """The (n, 6) outcome chances after those plays, for the side that makes them."""
 
 
-class Engine:
+class Expectimax:
     """The search with one network.
 
     In its methods, `keep` is how many plays the policy keeps of each roll, and 0 is all of them.

@@ -19,7 +19,7 @@ _NAMED_POINTS = {"bar": BAR, "b": BAR, "off": OFF, "o": OFF}
 _PLAIN = str.maketrans({",": " "} | dict.fromkeys("-\N{EN DASH}", "/"))
 
 
-class Verdict(IntEnum):
+class Legality(IntEnum):
     UNREACHED = 0
     LEGAL = 1
     UNPLAYED = 2
@@ -81,8 +81,8 @@ def judge(
     ties = np.add.reduceat(fits & (scores == scores[best][plays.owners]), plays.starts[:-1])
     verdicts = np.select(
         [ties == 1, ties > 1, possible],
-        [Verdict.LEGAL, Verdict.AMBIGUOUS, Verdict.ILLEGAL],
-        Verdict.IMPOSSIBLE,
+        [Legality.LEGAL, Legality.AMBIGUOUS, Legality.ILLEGAL],
+        Legality.IMPOSSIBLE,
     )
     after = np.where(fits[best, None], reached[best], written)
     return plays.codes[best], verdicts.astype(np.uint8), after

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from backgammon.engine.lines import BLACK, WHITE
-from backgammon.engine.written import Verdict
+from backgammon.engine.written import Legality
 from backgammon.importing.columns import Columns, only_labels
 from backgammon.importing.matches import MATCH_FILE_LIMIT as MATCH_FILE_LIMIT
 from backgammon.importing.matches import read_matches, report_game
 from backgammon.importing.replay import Replay, replay
-from backgammon.importing.report import FileReport, Report
+from backgammon.importing.report import FileReport, ImportReport
 from backgammon.importing.sources import File, files_in
 from backgammon.importing.tables import head, read_table
 from backgammon.importing.transcript import Match
@@ -29,7 +29,7 @@ _BATCH = 50_000
 
 def import_dataset(
     sources: Iterable[Path], out: Path, black_first: bool | None = None, overwrite: bool = False
-) -> Report:
+) -> ImportReport:
     """Read `sources` and save them as a dataset at `out`. `overwrite` replaces only a dataset."""
     with naming(out):
         if out.exists() and not _is_dataset(out):
@@ -45,7 +45,7 @@ def import_dataset(
 
 def read_sources(
     sources: Iterable[Path], black_first: bool | None = None
-) -> tuple[Dataset, Report]:
+) -> tuple[Dataset, ImportReport]:
     """The plays in files, folders and archives. Raises InputError if there are none.
 
     `black_first` is the order of the bars and the counts off in a table that does not show it.
@@ -76,7 +76,7 @@ def _is_dataset(path: Path) -> bool:
 
 class _Importer:
     def __init__(self, black_first: bool | None) -> None:
-        self.report, self.parts = Report(), list[Dataset]()
+        self.report, self.parts = ImportReport(), list[Dataset]()
         self._black_first, self._seen = black_first, set[int]()
         self._waiting, self._rolls = list[tuple[FileReport, Match]](), 0
         self._inputs, self._labels = list[tuple[FileReport, str]](), list[tuple[FileReport, str]]()
@@ -132,7 +132,7 @@ class _Importer:
         starts, skipped = played.starts[first : first + len(match) + 1], report.skipped
         for game, start in zip(match, starts, strict=False):
             report_game(report, game, played.verdicts[start : start + len(game.rolls)])
-        legal = np.flatnonzero(played.verdicts[starts[0] : starts[-1]] == Verdict.LEGAL)
+        legal = np.flatnonzero(played.verdicts[starts[0] : starts[-1]] == Legality.LEGAL)
         if not len(legal):
             if report.skipped == skipped:
                 report.skip(0, "a match with no plays")

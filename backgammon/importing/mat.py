@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from backgammon.cube.stakes import USUAL_LIMIT, Stakes
 from backgammon.engine.written import read_hops
-from backgammon.importing.transcript import Game, Match, Roll
+from backgammon.importing.transcript import Match, RecordedGame, Roll
 from backgammon.playing.ids import lettered_board
 from selfplay_common.errors import InputError
 
@@ -46,7 +46,7 @@ def read_mat(text: str) -> list[Match]:
 class _Reader:
     def __init__(self) -> None:
         self.matches: list[Match] = [[]]
-        self._game: Game | None = None
+        self._game: RecordedGame | None = None
         self._tags, self._length, self._last_move = dict[str, str](), 0, 0
         self._setting: tuple[int, str] | None = None
         """The line and the letters of a set position that no play has followed yet."""
@@ -68,7 +68,7 @@ class _Reader:
         elif self._game and _STRAY_PLAY.match(line):
             self._game.stop(number, "a play on a line with no move number")
 
-    def _begin(self) -> Game:
+    def _begin(self) -> RecordedGame:
         tags = self._tags
         limit = re.fullmatch("[1-9][0-9]{0,5}", tags.get("cubelimit", ""))
         stakes = Stakes(
@@ -78,11 +78,11 @@ class _Reader:
             beavers=tags.get("beaver") == "on",
             limit=int(limit[0]) if limit else USUAL_LIMIT,
         )
-        self._game, self._last_move = Game(stakes=stakes), 0
+        self._game, self._last_move = RecordedGame(stakes=stakes), 0
         self.matches[-1].append(self._game)
         return self._game
 
-    def _game_of(self, move: int, line: int) -> Game:
+    def _game_of(self, move: int, line: int) -> RecordedGame:
         game = self._begin() if not self._game or move == 1 <= self._last_move else self._game
         if (variation := self._tags.get("variation") or "backgammon") != "backgammon":
             game.stop(line, f"the game is {variation!r:.30}, not standard backgammon")
@@ -121,7 +121,7 @@ def _keep_one_crawford_game(match: Match) -> None:
             game.stakes = replace(game.stakes, crawford=False)
 
 
-def _read_cells(text: str, line: int, game: Game) -> None:
+def _read_cells(text: str, line: int, game: RecordedGame) -> None:
     cells = list(_CELL.finditer(text))
     ends = [cell.start() for cell in cells[1:]] + [len(text)]
     if _HOP.search(before := text[: cells[0].start() if cells else None] + " "):

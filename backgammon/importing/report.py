@@ -57,7 +57,7 @@ class FileReport:
 
 
 @dataclass
-class Report:
+class ImportReport:
     files: list[FileReport] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     """The files in folders and archives that were not opened, because of their endings."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from backgammon.cube.stakes import CENTRED, LARGEST_CUBE, OWN, THEIRS, USUAL_LIMIT
 from backgammon.engine.rules import BAR, OFF
 from backgammon.engine.written import packed
-from backgammon.importing.transcript import Game, Match, Roll
+from backgammon.importing.transcript import Match, RecordedGame, Roll
 
 _TOKEN = re.compile(r"[()]|([A-Z]++)\s*+|\[((?:[^\]\\]++|\\.)*+)(\]?)", re.DOTALL)
 _PLAY = re.compile(r"([1-6])([1-6])((?:[a-y][a-xz]){0,4})")
@@ -27,10 +27,10 @@ def is_sgf(text: str) -> bool:
 
 def read_sgf(text: str) -> list[Match]:
     matches: list[Match] = [[]]
-    game = Game()
+    game = RecordedGame()
     for line, name, value in _main_lines(text):
         if name == "(":
-            matches[-1].append(game := Game())
+            matches[-1].append(game := RecordedGame())
         elif name == "...":
             game.stop(line, "the file ends in the middle of a game")
         elif name == "MI" and value == "game:0" and len(matches[-1]) > 1:
@@ -56,7 +56,7 @@ def read_sgf(text: str) -> list[Match]:
     return matches
 
 
-def _read_heading(name: str, value: str, game: Game) -> None:
+def _read_heading(name: str, value: str, game: RecordedGame) -> None:
     stakes, (white, black) = game.stakes, game.stakes.score
     if name in ("PW", "PB"):
         game.names = (value, game.names[1]) if name == "PW" else (game.names[0], value)
@@ -70,7 +70,7 @@ def _read_heading(name: str, value: str, game: Game) -> None:
         game.has_score = True
 
 
-def _read_cube(line: int, name: str, value: str, game: Game) -> None:
+def _read_cube(line: int, name: str, value: str, game: RecordedGame) -> None:
     """The standard gives the owner as CO, and GNU Backgammon as CP, which is also copyright."""
     if name == "CV" and value in _CUBE_VALUES:
         game.set_cube(cube=int(value))

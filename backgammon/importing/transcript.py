@@ -40,7 +40,7 @@ class CubeAction(NamedTuple):
 
 
 @dataclass
-class Game:
+class RecordedGame:
     rolls: list[Roll] = field(default_factory=list)
     unplayed_rolls: int = 0
     """1 if the file marks the game's last roll as unplayed. That roll is not in `rolls`."""
@@ -92,4 +92,4 @@ class Game:
             self.stop(self._gap, "a play is missing or hidden")
 
 
-Match = list[Game]
+Match = list[RecordedGame]

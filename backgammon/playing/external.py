@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from backgammon.cube.analyst import Analyst
+from backgammon.cube.analyst import CubeAnalyst
 from backgammon.cube.stakes import THEIRS, USUAL_LIMIT
 from backgammon.engine.notation import step_notation
 from backgammon.engine.plays import Codes
@@ -24,7 +24,7 @@ _LONGEST_OPENING = 11
 
 
 @dataclass(frozen=True)
-class Rules:
+class GnubgRules:
     """The settings of GNU Backgammon that its protocol does not send, at their defaults."""
 
     cube: bool = True
@@ -50,7 +50,7 @@ class Opinions(Protocol):
 
 @dataclass(frozen=True)
 class Searching:
-    analyst: Analyst
+    analyst: CubeAnalyst
 
     def plays(self, now: Situation) -> Codes:
         return self.analyst.plays(now.board, np.array(now.dice), now.stakes, least=2).codes
@@ -110,11 +110,11 @@ class Server(socketserver.ThreadingTCPServer):
         port: int,
         latest: Callable[[], Opinions],
         warn: Callable[[str], None],
-        rules: Rules | None = None,
+        rules: GnubgRules | None = None,
     ) -> None:
         super().__init__((host, port), _Seat)
         self.latest, self.warn, self.turn = latest, warn, threading.Lock()
-        self.rules = rules or Rules()
+        self.rules = rules or GnubgRules()
 
 
 class _Seat(socketserver.StreamRequestHandler):

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from backgammon.cube.analyst import Analyst
+from backgammon.cube.analyst import CubeAnalyst
 from backgammon.cube.stakes import Stakes
 from backgammon.engine.lines import BLACK, WHITE
 from backgammon.engine.notation import step_notation
@@ -56,7 +56,7 @@ class GameInPlay:
             return list(legal_plays(self.position["board"], self.position["dice"]).codes.tolist())
         return ["roll", "double"] if self.stage == "cube" else ["take", "pass"]
 
-    def best(self, analyst: Analyst) -> tuple[Choice, float]:
+    def best(self, analyst: CubeAnalyst) -> tuple[Choice, float]:
         """The analyst's choice, and its equity for the player who decides."""
         board = self.position["board"][0]
         if self.stage == "play":

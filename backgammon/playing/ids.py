@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from backgammon.cube.stakes import CENTRED, CUBELESS, MONEY, OWN, THEIRS, USUAL_LIMIT, Stakes
 from backgammon.engine.lines import BLACK, WHITE, Turns, from_lines, parse_line, to_lines
 from backgammon.engine.rules import BAR, CELLS, CHECKERS, OFF, THEIR_BAR, THEIR_OFF, Boards, turned
-from backgammon.playing.pasted import NO_POSITION, Notation, Written, positions_in
+from backgammon.playing.pasted import NO_POSITION, IdFormat, Written, positions_in
 from selfplay_common.errors import InputError
 from selfplay_common.numbers import whole_number
 
@@ -134,17 +134,17 @@ def read_situation(position: str | ArrayLike, black_first: bool = False) -> Situ
 
 def read_written(written: Written, black_first: bool = False) -> Situation:
     match written.notation:
-        case Notation.NUMBERS:
+        case IdFormat.NUMBERS:
             found = Situation.of(parse_line(written.text, black_first))
-        case Notation.FIBS:
+        case IdFormat.FIBS:
             found = read_fibs(written.text)
-        case Notation.XGID:
+        case IdFormat.XGID:
             found = _from_xgid(written.text.split(":"))
-        case Notation.OGID:
+        case IdFormat.OGID:
             found = _from_ogid(written.text.upper())
-        case Notation.GNU:
+        case IdFormat.GNU:
             found = _from_gnu(written.text.split(":"))
-        case Notation.NONE:
+        case IdFormat.NONE:
             raise InputError(NO_POSITION)
     found.turn.in_play()
     return found

@@ -17,7 +17,7 @@ NO_POSITION = (
 )
 
 
-class Notation(Enum):
+class IdFormat(Enum):
     XGID = auto()
     OGID = auto()
     FIBS = auto()
@@ -31,7 +31,7 @@ class Notation(Enum):
 class Written:
     """The part of a line that is meant as a position, though it may be a damaged one."""
 
-    notation: Notation
+    notation: IdFormat
     text: str = ""
     line: str = ""
     number: int = 0
@@ -41,13 +41,13 @@ class Written:
 
 
 Events = Iterator[Written | Silence]
-_IDS = Notation.XGID, Notation.OGID, Notation.FIBS, Notation.GNU
+_IDS = IdFormat.XGID, IdFormat.OGID, IdFormat.FIBS, IdFormat.GNU
 _PATTERNS = [
-    (Notation.FIBS, re.compile(r"(?<!\w)(board:\S.*:.*[^\s,;])", re.IGNORECASE)),
-    (Notation.XGID, re.compile(r"(?<![\w-])([a-p-]{26}:[0-9-][\w:-]*)", re.IGNORECASE)),
-    (Notation.XGID, re.compile(r"xgid\s*[=:]\s*(\S+)", re.IGNORECASE)),
-    (Notation.OGID, re.compile(r"(?<!\w)(\w*:\w*:[WBND?][0-9]+[NOTP][\w:-]*)", re.IGNORECASE)),
-    (Notation.OGID, re.compile(r"ogid\s*[=:]\s*(\S+)", re.IGNORECASE)),
+    (IdFormat.FIBS, re.compile(r"(?<!\w)(board:\S.*:.*[^\s,;])", re.IGNORECASE)),
+    (IdFormat.XGID, re.compile(r"(?<![\w-])([a-p-]{26}:[0-9-][\w:-]*)", re.IGNORECASE)),
+    (IdFormat.XGID, re.compile(r"xgid\s*[=:]\s*(\S+)", re.IGNORECASE)),
+    (IdFormat.OGID, re.compile(r"(?<!\w)(\w*:\w*:[WBND?][0-9]+[NOTP][\w:-]*)", re.IGNORECASE)),
+    (IdFormat.OGID, re.compile(r"ogid\s*[=:]\s*(\S+)", re.IGNORECASE)),
 ]
 _GNU_LABEL = re.compile(r"(?:gnu ?bg|backgammon|position|match)[ -]?id\b[^\w+/]*", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}")
@@ -61,7 +61,7 @@ _POINTS_IN_A_ROW = 12
 def positions_in(text: str) -> list[Written]:
     """The positions in a whole text, where a line of numbers may be wrapped."""
     found = [one for one in positions_among(text.splitlines()) if one.notation in _IDS]
-    return found or [Written(Notation.NUMBERS if _is_numbers(text) else Notation.NONE, text)]
+    return found or [Written(IdFormat.NUMBERS if _is_numbers(text) else IdFormat.NONE, text)]
 
 
 def positions_among(lines: Iterable[str | Silence], typed: bool = False) -> Iterator[Written]:
@@ -90,7 +90,7 @@ def _paired(events: Events, typed: bool) -> Events:
     which holds back the last line of a paste until Enter. A match ID that comes later than that
     still completes it.
     """
-    half, patience, is_waiting = Written(Notation.NONE), 0, False
+    half, patience, is_waiting = Written(IdFormat.NONE), 0, False
     for event in events:
         if isinstance(event, Silence):
             patience -= event is Silence.LONG
@@ -110,13 +110,13 @@ def _paired(events: Events, typed: bool) -> Events:
 
 
 def _is_half(written: Written) -> bool:
-    return written.notation is Notation.GNU and ":" not in written.text
+    return written.notation is IdFormat.GNU and ":" not in written.text
 
 
 def _without_surroundings(events: Events) -> Iterator[Written]:
     """Drop the text that arrives together with an ID. Of any other text, give the first line."""
     stray, follows_id = None, False
-    before = last = Written(Notation.XGID)
+    before = last = Written(IdFormat.XGID)
     for event in chain(events, [Silence.LONG]):
         if isinstance(event, Silence):
             if stray and event is Silence.LONG:
@@ -124,29 +124,29 @@ def _without_surroundings(events: Events) -> Iterator[Written]:
                 stray = None
             follows_id = False
             continue
-        if event.notation is Notation.NONE:
+        if event.notation is IdFormat.NONE:
             stray = stray if stray or follows_id else event
             before, last = last, event
             continue
-        if stray and event.notation is Notation.NUMBERS:
+        if stray and event.notation is IdFormat.NUMBERS:
             yield stray
         # BGBlitz, whose labels have hyphens, and our own commands write two IDs under a board.
-        is_second = {last.notation, event.notation} == {Notation.GNU, Notation.XGID}
-        has_board = before.notation is Notation.NONE or "-ID" in last.line
+        is_second = {last.notation, event.notation} == {IdFormat.GNU, IdFormat.XGID}
+        has_board = before.notation is IdFormat.NONE or "-ID" in last.line
         yield replace(event, may_repeat=is_second and has_board)
         stray, follows_id, before, last = None, event.notation in _IDS, last, event
 
 
-def _find(line: str) -> tuple[Notation, str]:
+def _find(line: str) -> tuple[IdFormat, str]:
     """The position on a line, or either one of GNU Backgammon's two IDs."""
     text = unquote(line).translate(PLAIN)
     for notation, pattern in _PATTERNS:
         if found := pattern.search(text):
             return notation, found[1]
     if _is_numbers(line):
-        return Notation.NUMBERS, line
+        return IdFormat.NUMBERS, line
     ids = _gnu_ids(text)
-    return Notation.GNU if ids else Notation.NONE, ":".join(ids)
+    return IdFormat.GNU if ids else IdFormat.NONE, ":".join(ids)
 
 
 def _is_numbers(line: str) -> bool:

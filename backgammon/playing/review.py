@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backgammon.cube.analyst import Analyst
+from backgammon.cube.analyst import CubeAnalyst
 from backgammon.cube.stakes import Stakes
 from backgammon.engine.lines import BLACK, WHITE
 from backgammon.engine.notation import play_notation
 from backgammon.engine.rules import Boards, finished, legal_plays, played
-from backgammon.engine.written import Verdict
+from backgammon.engine.written import Legality
 from backgammon.importing.matches import read_matches, report_game
 from backgammon.importing.replay import Replay, replay
-from backgammon.importing.report import FileReport, Report, printable
+from backgammon.importing.report import FileReport, ImportReport, printable
 from backgammon.importing.sources import files_in
-from backgammon.importing.transcript import CubeAction, Game, Match
+from backgammon.importing.transcript import CubeAction, Match, RecordedGame
 from backgammon.playing.ids import Situation
 from selfplay_common.errors import InputError
 
@@ -27,7 +27,7 @@ CLOSE = 0.2
 
 
 @dataclass(frozen=True)
-class Decision:
+class ReviewedDecision:
     file: str
     line: int
     id: str
@@ -48,8 +48,8 @@ class PlayerReview:
     play_loss: float
     cube_decisions: int
     cube_loss: float
-    worst_plays: tuple[Decision, ...]
-    worst_cube_decisions: tuple[Decision, ...]
+    worst_plays: tuple[ReviewedDecision, ...]
+    worst_cube_decisions: tuple[ReviewedDecision, ...]
 
     def __str__(self) -> str:
         lines = [f"{self.name}: error rate {self.error_rate:.1f}"]
@@ -80,12 +80,12 @@ class Review:
 class _Judged(NamedTuple):
     is_cube: bool
     player: int
-    decision: Decision
+    decision: ReviewedDecision
 
 
-def review(sources: Iterable[Path], analyst: Analyst, worst: int) -> Review:
+def review(sources: Iterable[Path], analyst: CubeAnalyst, worst: int) -> Review:
     """Players are told apart by their names. A match that comes twice counts once."""
-    report, games = Report(), 0
+    report, games = ImportReport(), 0
     found: dict[str, list[_Judged]] = defaultdict(list)
     for file, match in _matches(sources, report):
         for game in match:
@@ -108,7 +108,7 @@ def review(sources: Iterable[Path], analyst: Analyst, worst: int) -> Review:
     return Review(games, players, tuple(report.messages()))
 
 
-def _matches(sources: Iterable[Path], report: Report) -> Iterator[tuple[FileReport, Match]]:
+def _matches(sources: Iterable[Path], report: ImportReport) -> Iterator[tuple[FileReport, Match]]:
     seen = set[bytes]()
     for source in files_in(sources):
         if not (file := report.begin(source)):
@@ -142,9 +142,9 @@ def _summed(name: str, judged: list[_Judged], worst: int) -> PlayerReview:
 class _Judge:
     """Follows the cube through one game."""
 
-    analyst: Analyst
+    analyst: CubeAnalyst
     file: str
-    game: Game
+    game: RecordedGame
     replayed: Replay
 
     def decisions(self, stakes: Stakes) -> Iterator[_Judged]:
@@ -162,7 +162,7 @@ class _Judge:
                 stakes = replace(stakes.doubled(), cube=stakes.cube * 2**turns)
             elif 0 < at < len(game.rolls) and stakes.may_double:
                 yield from self._double(now, player, game.rolls[at].line, False)
-            if at < len(game.rolls) and self.replayed.verdicts[at] == Verdict.LEGAL:
+            if at < len(game.rolls) and self.replayed.verdicts[at] == Legality.LEGAL:
                 yield from self._play(replace(now, stakes=stakes), player, at)
             stakes = stakes.turned() if player else stakes
 
@@ -170,10 +170,10 @@ class _Judge:
         """The player and the board at each roll, and after the last, where a double may follow."""
         _, boards, _, codes, verdicts = self.replayed
         for roll, board, verdict in zip(self.game.rolls, boards, verdicts, strict=True):
-            if verdict in (Verdict.UNREACHED, Verdict.AFTER_THE_END) or finished(board[None])[0]:
+            if verdict in (Legality.UNREACHED, Legality.AFTER_THE_END) or finished(board[None])[0]:
                 return
             yield roll.player, board
-        if len(verdicts) and verdicts[-1] == Verdict.LEGAL:
+        if len(verdicts) and verdicts[-1] == Legality.LEGAL:
             last = played(boards[-1:], codes[-1:], turn=True)
             if not finished(last)[0]:
                 yield 1 - self.game.rolls[-1].player, last[0]
@@ -215,5 +215,9 @@ class _Judge:
             if made != "beaver":
                 return
 
-    def _noted(self, now: Situation, line: int, made: str, best: str, loss: float) -> Decision:
-        return Decision(self.file, line, now.gnu_id, now.xgid, made, best, max(float(loss), 0))
+    def _noted(
+        self, now: Situation, line: int, made: str, best: str, loss: float
+    ) -> ReviewedDecision:
+        return ReviewedDecision(
+            self.file, line, now.gnu_id, now.xgid, made, best, max(float(loss), 0)
+        )

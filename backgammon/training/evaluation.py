@@ -1,4 +1,4 @@
-"""`evaluate` for a backgammon model: against people's plays, or in a match."""
+"""How often a backgammon model agrees with people's plays."""
 
 from pathlib import Path
 from typing import Any
@@ -6,28 +6,22 @@ from typing import Any
 import numpy as np
 
 from backgammon.keras import KerasModel
-from backgammon.model import Model
 from backgammon.policies import policy_of
 from backgammon.training.dataset import Dataset
-from backgammon.training.game import Backgammon
-from backgammon.training.opponents import player_of
 from backgammon.training.scoring import ROWS, TOPS, score
 from backgammon.training.seen import SeenBoards
-from cluster.games import make_compiler
-from cluster.models import find_opponent
-from cluster.run.config import Config
-from gate.match import score_pairs
+from backgammon.weights import BackgammonWeights
 from selfplay_common.errors import InputError
 
 
-def on_dataset(model: Model | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
+def on_dataset(model: BackgammonWeights | KerasModel, path: Path, held_out: bool) -> dict[str, Any]:
     """Score a model on the positions that it was not trained on.
 
     With `held_out`, it is taken to have trained on all but the held-out tenth of the matches too.
     """
     dataset, seen = Dataset.load(path), SeenBoards()
     trained = ~dataset.held_out & held_out
-    if isinstance(model, Model):
+    if isinstance(model, BackgammonWeights):
         seen = SeenBoards.recorded_in(model.strings)
         trained |= model.has_seen(dataset.matches)
     if not len(fresh := seen.including(dataset[trained]).unseen(dataset[~trained])):
@@ -51,12 +45,3 @@ def describe_scores(found: dict[str, Any]) -> str:
         shares = "".join(f"{percent(found[f'{row}_top{top}']):>8}" for top in TOPS)
         lines.append(f"{title:{width}}{found[f'{row}_count']:10,}{shares}")
     return "\n".join([*lines, f"The top answer is illegal in {percent(found['illegal_top'])}."])
-
-
-def in_match(model: Model | KerasModel, config: Config, against: str, pairs: int) -> dict[str, Any]:
-    """Cubeless points per game over pairs of games with mirrored dice."""
-    game, rng = Backgammon(config.backgammon), np.random.default_rng(config.seed)
-    compiler = make_compiler(game, config.cluster.precision)
-    player = player_of(model, compiler, config.backgammon)
-    opponent = find_opponent(game, against, compiler)
-    return {"against": against} | score_pairs(game, player, opponent, pairs, rng)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from backgammon.model import SEEN, seen_text
 from backgammon.policies import policy_from
 from backgammon.training.dataset import Dataset
 from backgammon.training.imitation import CHOICES, Examples, Imitation
 from backgammon.training.scoring import score
 from backgammon.training.seen import SeenBoards
+from backgammon.weights import SEEN, seen_text
 from cluster.display import PLAIN_SECONDS, Display
 from cluster.games import make_compiler
 from cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint

@@ -11,13 +11,13 @@ from backgammon.engine import bearoff, positions, ranking, rules
 from backgammon.engine.features import INPUTS, features
 from backgammon.engine.outcomes import LOSE, STAKES, losses
 from backgammon.engine.positions import Positions
-from backgammon.engine.search import Engine
-from backgammon.model import FILE_STEM, KINDS, Model
+from backgammon.engine.search import Expectimax
 from backgammon.playing.ids import read_situation
 from backgammon.settings import BackgammonSettings
 from backgammon.training import opponents, records
-from backgammon.training.players import Explorer, Player, contender
+from backgammon.training.players import ChoosingPlayer, ExploringPlayer, contender
 from backgammon.training.probes import BearoffProbes
+from backgammon.weights import FILE_STEM, KINDS, BackgammonWeights
 from selfplay_common.arrays import Evaluator, Floats, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
@@ -84,15 +84,15 @@ class Backgammon:
     def features(self, positions: Positions) -> Floats:
         return features(positions["board"])
 
-    def explorer(self, evaluator: Evaluator) -> Explorer:
-        return Explorer(Engine(evaluator), self.settings)
+    def explorer(self, evaluator: Evaluator) -> ExploringPlayer:
+        return ExploringPlayer(Expectimax(evaluator), self.settings)
 
-    def contender(self, evaluator: Evaluator) -> Player:
-        return contender(Engine(evaluator), self.settings.plies, self.settings.keep)
+    def contender(self, evaluator: Evaluator) -> ChoosingPlayer:
+        return contender(Expectimax(evaluator), self.settings.plies, self.settings.keep)
 
     def opponent(
         self, name: str, files: Mapping[str, bytes], compiler: Callable[[Weights], Evaluator]
-    ) -> Player:
+    ) -> ChoosingPlayer:
         return opponents.make_opponent(name, files, compiler, self.settings)
 
     def opponent_files(self, name: str) -> list[str]:
@@ -111,19 +111,19 @@ class Backgammon:
         return BearoffProbes(count, rng)
 
     def export(self, weights: Weights, provenance: Mapping[str, str]) -> dict[str, bytes]:
-        return Model(self.kind, weights, provenance).files()
+        return BackgammonWeights(self.kind, weights, provenance).files()
 
     def load(self, data: bytes) -> Weights:
-        return dict(Model.from_bytes(data, self.weights_file).arrays)
+        return dict(BackgammonWeights.from_bytes(data, self.weights_file).arrays)
 
     def adopt(self, data: bytes) -> Weights:
-        model = Model.from_bytes(data, self.weights_file)
+        model = BackgammonWeights.from_bytes(data, self.weights_file)
         if model.kind == "steps":
             raise InputError("self-play cannot begin from a model of steps: its inputs differ")
         return dict(model.arrays) if model.kind == self.kind else _as_value(dict(model.arrays))
 
     def reference(self, data: bytes) -> Evaluator:
-        return Model.from_bytes(data, self.weights_file).layers
+        return BackgammonWeights.from_bytes(data, self.weights_file).layers
 
 
 def _as_value(policy: Weights) -> Weights:

@@ -9,14 +9,14 @@ from backgammon.engine.features import features
 from backgammon.engine.plays import Indices
 from backgammon.engine.rules import legal_plays, results
 from backgammon.engine.steps import every_step, first_labels, firsts, legal_steps, lengths
-from backgammon.model import KINDS
 from backgammon.moves import chunks
 from backgammon.policies import policy_from, step_inputs
 from backgammon.settings import BackgammonSettings
 from backgammon.training.dataset import Dataset
 from backgammon.training.game import LEAST_DEVIATION, Backgammon
 from backgammon.training.opponents import follower
-from backgammon.training.players import Player
+from backgammon.training.players import ChoosingPlayer
+from backgammon.weights import KINDS
 from selfplay_common.arrays import Evaluator
 from selfplay_common.seam import Batch, Head, Layout
 
@@ -34,7 +34,7 @@ class Imitation(Backgammon):
         head = Head("policy", heads["policy"], "any_of")
         self.layout = Layout(inputs, (head,), least_deviation=LEAST_DEVIATION)
 
-    def contender(self, evaluator: Evaluator) -> Player:
+    def contender(self, evaluator: Evaluator) -> ChoosingPlayer:
         return follower(policy_from(self.kind, evaluator))
 
 

@@ -11,13 +11,13 @@ from backgammon.engine.features import INPUTS, trait
 from backgammon.engine.lines import black_turns
 from backgammon.engine.plays import Codes
 from backgammon.engine.rules import Boards, Dice, legal_plays
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.loading import decode_model, load_model
-from backgammon.model import SHIPPED, Model
 from backgammon.policies import Policy, policy_from, policy_of
 from backgammon.settings import BackgammonSettings
 from backgammon.training import gnubg
-from backgammon.training.players import Player, contender
+from backgammon.training.players import ChoosingPlayer, contender
+from backgammon.weights import SHIPPED, BackgammonWeights
 from selfplay_common import formats
 from selfplay_common.arrays import Evaluator, Weights
 from selfplay_common.errors import InputError
@@ -54,19 +54,19 @@ def make_opponent(
     files: Mapping[str, bytes],
     compiler: Callable[[Weights], Evaluator],
     settings: BackgammonSettings,
-) -> Player:
+) -> ChoosingPlayer:
     """`files` holds the contents of weights files by path. `compiler` suits a value model."""
     if name == "random":
-        return Player(_at_random, "at random")
+        return ChoosingPlayer(_at_random, "at random")
     if name == "heuristic":
         worths = np.zeros((INPUTS, 1), np.float32)
         worths[[trait(*key) for key in _HEURISTIC], 0] = list(_HEURISTIC.values())
         return follower(policy_from("plays", lambda rows: rows @ worths))
     with naming(name):
         if name == "pubeval":
-            return Player(gnubg.pubeval(), "by pubeval, 0-ply")
+            return ChoosingPlayer(gnubg.pubeval(), "by pubeval, 0-ply")
         if match := _GNUBG.fullmatch(name):
-            return Player(
+            return ChoosingPlayer(
                 gnubg.gnubg(plies := int(match[1] or 0)), f"by GNU Backgammon, {plies}-ply"
             )
         model = load_model(SHIPPED[name]) if name in SHIPPED else decode_model(files[name], name)
@@ -74,23 +74,23 @@ def make_opponent(
 
 
 def player_of(
-    model: Model | keras.KerasModel,
+    model: BackgammonWeights | keras.KerasModel,
     compiler: Callable[[Weights], Evaluator],
     settings: BackgammonSettings,
-) -> Player:
-    if isinstance(model, Model) and model.kind == "value":
-        return contender(Engine(compiler(dict(model.arrays))), settings.plies, settings.keep)
+) -> ChoosingPlayer:
+    if isinstance(model, BackgammonWeights) and model.kind == "value":
+        return contender(Expectimax(compiler(dict(model.arrays))), settings.plies, settings.keep)
     return follower(policy_of(model))
 
 
-def follower(policy: Policy) -> Player:
+def follower(policy: Policy) -> ChoosingPlayer:
     """Makes the policy's likeliest play."""
 
     def choose(boards: Boards, dice: Dice, _: Generator) -> Codes:
         plays, turns = legal_plays(boards, dice), black_turns(boards, dice)
         return plays.codes[plays.best(policy.plays(turns, plays))]
 
-    return Player(choose, "its policy's favourite play, with no search")
+    return ChoosingPlayer(choose, "its policy's favourite play, with no search")
 
 
 def _at_random(boards: Boards, dice: Dice, rng: Generator) -> Codes:

@@ -11,7 +11,7 @@ from backgammon.engine.outcomes import STAKES, equities
 from backgammon.engine.plays import Codes
 from backgammon.engine.positions import Positions, advanced
 from backgammon.engine.rules import Boards, Dice, legal_plays
-from backgammon.engine.search import Engine, expectation
+from backgammon.engine.search import Expectimax, expectation
 from backgammon.settings import BackgammonSettings
 from selfplay_common.seam import Decisions
 
@@ -31,7 +31,7 @@ Chooser = Callable[[Boards, Dice, Generator], Codes]
 
 
 @dataclass(frozen=True)
-class Player:
+class ChoosingPlayer:
     choose: Chooser
     manner: str = ""
 
@@ -40,14 +40,16 @@ class Player:
         return Decisions(advanced(positions, codes), np.zeros(len(positions), NOTE))
 
 
-def contender(engine: Engine, plies: int, keep: int) -> Player:
+def contender(engine: Expectimax, plies: int, keep: int) -> ChoosingPlayer:
     manner = f"by its network's values, {plies}-ply"
-    return Player(lambda boards, dice, _: engine.choose(boards, dice, plies, keep).codes, manner)
+    return ChoosingPlayer(
+        lambda boards, dice, _: engine.choose(boards, dice, plies, keep).codes, manner
+    )
 
 
 @dataclass(frozen=True)
-class Explorer:
-    engine: Engine
+class ExploringPlayer:
+    engine: Expectimax
     settings: BackgammonSettings
 
     def decide(self, positions: Positions, rng: Generator) -> Decisions:
@@ -59,7 +61,7 @@ class Explorer:
         chosen = plays.best(values + settings.temperature * rng.gumbel(size=len(values)))
         pruning = settings.label_keep, settings.label_margin
         _, kept = pruned = plays.top(scores, *pruning)
-        # What pruning misses on the roll thrown is on average what it misses on all of them.
+        # The error of pruning is measured on the thrown roll, which estimates it for all 21.
         missed = after[best] - after[kept[pruned[0].best(values[kept])]]
 
         notes = np.zeros(len(boards), NOTE)

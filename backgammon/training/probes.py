@@ -8,7 +8,7 @@ from backgammon.engine import bearoff
 from backgammon.engine.outcomes import LOSE
 from backgammon.engine.positions import mixed
 from backgammon.engine.rules import BAR, CELLS, CHECKERS, HOME, OFF, THEIR_OFF, Boards
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from selfplay_common.arrays import Evaluator
 
 _KEYS = mixed(np.arange(1, CELLS + 1, dtype=np.uint64))
@@ -35,7 +35,7 @@ class BearoffProbes:
         self._wins = bearoff.outcomes(self.boards)[:, :LOSE].sum(axis=1)
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        wins = Engine(evaluator).estimates(self.boards)[:, :LOSE].sum(axis=1)
+        wins = Expectimax(evaluator).estimates(self.boards)[:, :LOSE].sum(axis=1)
         return {
             "agreement/bearoff_favourite": float(np.mean((wins > 0.5) == (self._wins > 0.5))),
             "agreement/bearoff_chance": float(1 - np.abs(wins - self._wins).mean()),

@@ -8,12 +8,12 @@ from typing import Any
 
 from cluster.display import building
 from cluster.doctor.capacity import Rates, advise
-from cluster.doctor.examination import Findings, attempt, examine
+from cluster.doctor.examination import Examination, attempt, examine
 from cluster.games import for_variant, make_game, read_run_files
 from cluster.run.config import Config, load_config
-from cluster.run.warm_start import warm_start
 from cluster.runtime.placement import Node, check_available, local_node, plan
 from cluster.runtime.session import joined_ray
+from cluster.warm_start import warm_start
 from selfplay_common.machine import cores
 
 
@@ -22,7 +22,7 @@ class Diagnosis:
     """The findings for one kind of node. The `bottleneck` and `advice` are the whole cluster's."""
 
     nodes: Sequence[Node]
-    findings: Findings
+    findings: Examination
     bottleneck: str | None = None
     advice: Sequence[str] = ()
 
@@ -94,7 +94,7 @@ def _local_gpus() -> int:
 
 
 def _advice(
-    config: Config, kinds: Mapping[tuple[Node, ...], Findings]
+    config: Config, kinds: Mapping[tuple[Node, ...], Examination]
 ) -> tuple[str | None, list[str]]:
     rates = {}
     for kind, found in kinds.items():

@@ -45,7 +45,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Examination:
     """What was found on one machine. All but `checks` are None if it is unfit to be measured."""
 
     checks: list[Check] = field(default_factory=list)
@@ -62,11 +62,11 @@ class Findings:
     threads: int | None = None
 
 
-def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: float) -> Findings:
+def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: float) -> Examination:
     """Time a worker and the learner for about `seconds` each, on the cores and GPUs of `node`."""
     game = make_game(config)
     if not (memory := attempt("memory", lambda: check_memory(config, game), "the run fits")).passed:
-        return Findings([memory])
+        return Examination([memory])
     check_game(config)
     game.prepare(lambda done, total: None)
     problem = gpu_problem() if node.gpus else "this machine offers no GPU"
@@ -110,7 +110,7 @@ def examine(config: Config, files: Mapping[str, bytes], node: Node, seconds: flo
         _room_check("cache folder", cache_dir()),
         _room_check("temporary folder", temporary_folder()),
     ]
-    return Findings(
+    return Examination(
         checks=checks,
         device=trainer.device.type,
         device_reason=problem or ("torch can use this GPU" if on_gpu else "learner.device is cpu"),
@@ -157,7 +157,7 @@ def _why(path: InferencePath, config: Config) -> str:
         return "only torch runs this kind of network"
     if path.engine == "torch":
         return "the C pass cannot be compiled here"
-    if path.precision in ("int8", "int7"):
+    if path.precision == "int8":
         return "it is the fastest that this processor has instructions for"
     return "this processor has no instructions for int8"
 

@@ -10,7 +10,7 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
-from cluster.doctor.examination import Check, Findings, examine
+from cluster.doctor.examination import Check, Examination, examine
 from cluster.run.config import Config
 from cluster.runtime.inspection import find_problem
 from cluster.runtime.nodes import PREPARE_SECONDS, as_node, pinned
@@ -24,7 +24,7 @@ INSPECT_SECONDS = 120
 
 def examine_cluster(
     config: Config, files: Mapping[str, bytes], seconds: float
-) -> dict[tuple[Node, ...], Findings]:
+) -> dict[tuple[Node, ...], Examination]:
     """Examine one node of each kind, and return the findings by the nodes of that kind.
 
     Nodes are of one kind if their cores, GPUs, instruction set and any fault are the same.
@@ -51,7 +51,7 @@ def examine_cluster(
         return replace(node, cpus=int(left.get("CPU", 0)), gpus=int(left.get("GPU", 0)))
 
     for (problem, *_), alike in kinds.items():
-        findings[kind := tuple(alike)] = Findings([Check("installation", False, str(problem))])
+        findings[kind := tuple(alike)] = Examination([Check("installation", False, str(problem))])
         if not problem:
             node = max(alike, key=lambda node: (free(node).gpus, free(node).cpus))
             visits[kind] = _visit(node, free(node), config, files, seconds)
@@ -59,7 +59,7 @@ def examine_cluster(
         try:
             found = ray.get(visit, timeout=PREPARE_SECONDS)
         except RayError as error:
-            found = Findings([Check("examination", False, f"it {describe(error)}")])
+            found = Examination([Check("examination", False, f"it {describe(error)}")])
         findings[kind] = replace(found, checks=[idle, *found.checks])
     return findings
 

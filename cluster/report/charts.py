@@ -47,7 +47,7 @@ _drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Line:
+class Series:
     label: str
     points: Numbers
     """(n, 2): x and y, by rising x. (n, 3) adds half the width of an interval about y."""
@@ -60,7 +60,7 @@ class Line:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    lines: list[Line]
+    lines: list[Series]
     scale: Scale
     x_label: str
     x_end: float | None = None
@@ -119,7 +119,7 @@ def ratings_svg(rows: Sequence[tuple[str, float, float, float, Sequence[float]]]
     return file.getvalue()
 
 
-def _plot(axes: Axes, line: Line, scale: Scale) -> None:
+def _plot(axes: Axes, line: Series, scale: Scale) -> None:
     x, y, *errors = line.points.T
     for error in errors:
         # As one broken line: `errorbar` would write an element for each.
@@ -132,7 +132,7 @@ def _plot(axes: Axes, line: Line, scale: Scale) -> None:
         axes.plot(x, y, "o", color=line.colour, markerfacecolor=face, markersize=size)
     else:
         drawn = np.pad(np.isfinite(y), 1)
-        alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # No line would show these.
+        alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # A line cannot show a lone point.
         dots = alone | (line.marks == "dots" and len(x) <= MOST_DOTS)
         axes.plot(x, y, color=line.colour, linestyle=DASHES[line.dash])
         axes.plot(x[dots], y[dots], "o", color=line.colour, markersize=2.5)

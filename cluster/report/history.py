@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cluster.registration import registrations
+from cluster.registration import registration_of, registrations
 from cluster.run import ladder
 from cluster.run.directory import RunDirectory
 from cluster.run.journal import Event
 from gate.gate import why_not_passed
-from gate.statistics import MatchResult
+from gate.statistics import SequentialResult
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
 
@@ -30,7 +30,7 @@ class Decision:
     seconds: float
     steps: int
     measurements: dict[str, float]
-    match: MatchResult | None
+    match: SequentialResult | None
     promoted: bool
     reason: str
     number: int | None = None
@@ -127,7 +127,7 @@ class History:
         """The journal of release 0.1 lacks them."""
         with suppress(InputError):
             if not (self._named or (config := self._run.config()).code):
-                game = config.registration.make(config)
+                game = registration_of(config).make(config)
                 return game.name, game.stakes
         return self._named or (str(self.config.get("game")), 1)
 
@@ -245,7 +245,7 @@ class History:
         match, reason = None, str(event["reason"])
         if found := event["match"]:
             score, error = _finite(found["score"]), _finite(found["margin_of_error"])
-            match = MatchResult(int(found["pairs"]), score, error, bool(found["passed"]))
+            match = SequentialResult(int(found["pairs"]), score, error, bool(found["passed"]))
             if not match.passed and reason.endswith(" pairs"):  # Releases up to 0.2 stop there.
                 # Only a small game's last openings make a round that is not whole.
                 whole_rounds = match.pairs % self.config.get("gate.round_pairs", 1) == 0

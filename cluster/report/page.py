@@ -15,7 +15,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from cluster.report.charts import Chart, Line, svg
+from cluster.report.charts import Chart, Series, svg
 from cluster.report.history import History
 from cluster.report.plots import Plots, colour, in_order, phrase, under
 from cluster.run.directory import RunDirectory
@@ -161,7 +161,7 @@ def _picture(chart: Chart) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg(chart)).decode()}"
 
 
-def _legend(chart: Chart) -> list[tuple[Line, str]]:
+def _legend(chart: Chart) -> list[tuple[Series, str]]:
     """A line for each label, and its colour: neutral if the label is shared between runs."""
     labelled = defaultdict(list)
     for line in chart.lines:

@@ -16,9 +16,9 @@ from cluster.report.charts import (
     DASHES,
     MOST_POINTS,
     Chart,
-    Line,
     Numbers,
     Scale,
+    Series,
     averaged,
     sampled,
 )
@@ -119,7 +119,7 @@ class Plots:
             each = battery_shares(found)
             return each if self._alone or not each else {"mean": fmean(each.values())}
 
-        if self._histories[0].stakes > 1:  # Each opponent then has a chart of points per game.
+        if self._histories[0].stakes > 1:  # Such a game charts points per game instead.
             return []
         return self._timed("Points against fixed opponents", self._measured(shares), "share")
 
@@ -166,7 +166,7 @@ class Plots:
             times, ratings = history.promoted_at, history.ratings
             if rows := [[times[name], *ratings[name][:2]] for name in times if name in ratings]:
                 points = self._unjoined(history, self._points(rows, 3), sampled)
-                lines.append(Line("", points, colour(index), marks="dots"))
+                lines.append(Series("", points, colour(index), marks="dots"))
         return [replace(chart, level=0) for chart in self._timed("Champions' Elo", lines, "elo")]
 
     @_shared_by(lambda history: history.settings("gate.battery"))
@@ -184,7 +184,7 @@ class Plots:
         return charts
 
     def _bands(self) -> Iterator[Chart]:
-        lines: dict[tuple[str, str], list[Line]] = defaultdict(list)
+        lines: dict[tuple[str, str], list[Series]] = defaultdict(list)
         ticks: dict[str, dict[float, str]] = defaultdict(dict)
         for index, history in self._runs.items():
             for decision, label, tint in self._compared(history, index):
@@ -194,7 +194,7 @@ class Plots:
                     ticks[band[1]][first] = f"{first}\N{EN DASH}{last}"
                     points[band[1], band[2]].append((first, decision.measurements[band[0]]))
                 for key, some in points.items():
-                    lines[key].append(Line(label, np.array(sorted(some)), tint, marks="dots"))
+                    lines[key].append(Series(label, np.array(sorted(some)), tint, marks="dots"))
         for (quantity, name), curves in lines.items():
             title = phrase(name).capitalize() + self._whose
             yield Chart(title, curves, "share", phrase(quantity), x_ticks=ticks[quantity])
@@ -236,7 +236,7 @@ class Plots:
                 return [*compared, (one, f"step {one.steps:,}", colour(1))]
         return compared
 
-    def _timed(self, title: str, lines: list[Line], scale: Scale) -> list[Chart]:
+    def _timed(self, title: str, lines: list[Series], scale: Scale) -> list[Chart]:
         """One chart against time, or none if it would be empty."""
         rules = [moment / self._unit for moment in self._histories[0].resumed if self._alone]
         return [
@@ -262,7 +262,7 @@ class Plots:
             rows += [gap, thin(part, max(most * len(part) // len(points), 2))]
         return np.concatenate(rows[1:]) if rows else points
 
-    def _read(self, metric: str, most: int = MOST_POINTS) -> list[Line]:
+    def _read(self, metric: str, most: int = MOST_POINTS) -> list[Series]:
         """Draw a metric's line for each run. The longest gets up to `most` points, others fewer."""
         lines = []
         for index, history in self._runs.items():
@@ -270,17 +270,17 @@ class Plots:
                 share = max(history.seconds / self._unit / (self._end or 1), 0.1)
                 points = self._points(history.metrics[metric])
                 thinned = self._unjoined(history, points, averaged, round(most * share))
-                lines.append(Line("", thinned, colour(index)))
+                lines.append(Series("", thinned, colour(index)))
         return lines
 
-    def _measured(self, pick: Shares) -> list[Line]:
+    def _measured(self, pick: Shares) -> list[Series]:
         curves: dict[str, dict[int, list[tuple[float, float]]]] = defaultdict(dict)
         for index, history in self._runs.items():
             for decision in history.decisions:
                 for name, share in pick(decision.measurements).items():
                     curves[name].setdefault(index, []).append((decision.seconds, share))
         return [
-            Line(
+            Series(
                 phrase(name),
                 self._unjoined(self._runs[index], self._points(rows), sampled),
                 colour(number if self._alone else index),
@@ -291,13 +291,13 @@ class Plots:
             for index, rows in runs.items()
         ]
 
-    def _decided(self, promoted: bool, values: Callable[[Decision], list[float]]) -> list[Line]:
+    def _decided(self, promoted: bool, values: Callable[[Decision], list[float]]) -> list[Series]:
         """A mark for each candidate that was, or was not, promoted."""
         label, lines = "promoted" if promoted else "not promoted", []
         for index, history in self._runs.items():
             rows = [[d.seconds, *values(d)] for d in history.decisions if d.promoted == promoted]
             if rows and len(points := sampled(self._points(rows, len(rows[0])))):
                 lines.append(
-                    Line(label, points, colour(index), marks="filled" if promoted else "hollow")
+                    Series(label, points, colour(index), marks="filled" if promoted else "hollow")
                 )
         return lines

@@ -35,7 +35,7 @@ def upload(
                     "it is a copy" if run.is_a_copy() else f"{without_password(uri)} lacks the run"
                 )
                 warn(f"the page is not logged to {run.path}: {lack}")
-    except Exception as error:  # MLflow, its database and its artifact store each have their own.
+    except Exception as error:  # MLflow, its database and its artifact store raise many types.
         warn(f"the page is not logged: {describe_failure(uri, error)}")
     return logged
 

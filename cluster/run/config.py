@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ConfigDict,
     Field,
     PrivateAttr,
@@ -23,7 +24,7 @@ from pydantic import (
 
 from actors.buffer import BufferSettings
 from actors.worker import SelfPlaySettings
-from cluster.registration import Registration, registration, registrations
+from cluster.run.catalogue import GameEntry, catalogue, entry_of
 from gate.gate import GateSettings
 from learner.settings import LearnerSettings, NetworkSettings
 from selfplay_common.errors import InputError
@@ -58,7 +59,10 @@ class ClusterSettings(Settings):
     """
     worker_gpus: float = Field(default=0, ge=0, le=1)
     """The share of a GPU that each worker gets for inference."""
-    precision: Literal["auto", "float32", "bfloat16", "int8", "int7"] = "auto"
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16", "int8"],
+        BeforeValidator(lambda name: "int8" if name == "int7" else name),  # Stored runs name int7.
+    ] = "auto"
     """The precision of inference in the workers and the gate. `auto` is the processor's fastest."""
     checkpoint_seconds: float = Field(default=10, gt=0)
     """Time between checkpoints: the most training that a crash costs."""
@@ -109,10 +113,10 @@ class Config(Settings):
     """A run's whole config. It also has each registered game's section, under its own name."""
 
     model_config = ConfigDict(extra="allow")
-    _registration: Registration = PrivateAttr()
+    _entry: GameEntry = PrivateAttr()
 
-    game: Annotated[str, AfterValidator(lambda name: registration(name).name)] = Field(
-        default_factory=lambda: registrations()[0].name
+    game: Annotated[str, AfterValidator(lambda name: entry_of(name).name)] = Field(
+        default_factory=lambda: next(iter(catalogue()))
     )
     seed: int = Field(default=0, ge=0, lt=2**32)
     minutes: float = Field(default=10, gt=0, le=LONGEST_MINUTES)
@@ -140,21 +144,21 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_game_sections(self, info: ValidationInfo) -> Self:
         """Any key that is no field here must be a game's section."""
-        sections = _game_sections(*((game.section, game.settings) for game in registrations()))
+        sections = _game_sections(*((game.section, game.settings) for game in catalogue().values()))
         given = self.model_extra
         assert given is not None
         if info.mode == "json":
             given.update(sections.model_validate_json(json.dumps(given), strict=True))
         else:
             given.update(sections.model_validate(given))
-        self._registration = registration(self.game)
+        self._entry = entry_of(self.game)
         return self
 
     @property
-    def registration(self) -> Registration:
+    def entry(self) -> GameEntry:
         """The game's registration. It travels with the config, so an actor need not register it."""
-        known = self._registration
-        return known if known.name == self.game else registration(self.game)
+        known = self._entry
+        return known if known.name == self.game else entry_of(self.game)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
@@ -172,7 +176,7 @@ class Config(Settings):
         unused = {
             name
             for name, section in (self.model_extra or {}).items()
-            if name != self.registration.section and section == type(section)()
+            if name != self.entry.section and section == type(section)()
         }
         return self.model_dump(mode="json", exclude=unused)
 
@@ -184,12 +188,12 @@ class Config(Settings):
     @property
     def code(self) -> list[UserFile]:
         """The user's Python files, which making its game may run."""
-        keys = ["network.module", *self.registration.code_keys]
+        keys = ["network.module", *self.entry.code_keys]
         return [file for file in map(self.flat().get, keys) if isinstance(file, UserFile)]
 
     def other_games(self) -> set[str]:
         """The sections that its game does not use."""
-        return set(self.model_extra or ()) - {self.registration.section}
+        return set(self.model_extra or ()) - {self.entry.section}
 
     def in_use(self) -> dict[str, Any]:
         """Return every setting by its dotted key, leaving out the sections of other games."""
@@ -215,7 +219,7 @@ def presets() -> list[str]:
 
 
 def _preset_files() -> dict[str, Path]:
-    return {name: path for game in registrations() for name, path in game.presets.items()}
+    return {name: path for game in catalogue().values() for name, path in game.presets.items()}
 
 
 def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
@@ -247,7 +251,7 @@ def config_from(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Conf
 def _family_defaults(table: Mapping[str, Any], overrides: Sequence[str]) -> list[Mapping[str, Any]]:
     """The tables that go under `table`, or none if its game is of no family."""
     name = table.get("game")
-    if not isinstance(name, str) or name in (game.name for game in registrations()):
+    if not isinstance(name, str) or name in (game.name for game in catalogue().values()):
         return []
     asked = {
         f"{section}.{key}": value
@@ -255,7 +259,7 @@ def _family_defaults(table: Mapping[str, Any], overrides: Sequence[str]) -> list
         if isinstance(values, dict)
         for key, value in values.items()
     }
-    for game in registrations():
+    for game in catalogue().values():
         if game.defaults_for and (tables := game.defaults_for(name, asked)):
             return [*tables, {"game": game.name}]
     return []
@@ -320,7 +324,7 @@ def _explain(error: Mapping[str, Any], game: object) -> str:
 
 def _nearest(key: str, game: object) -> str:
     """The most similar key, with a leaning towards those that the config's game uses."""
-    games = registrations()
+    games = list(catalogue().values())
     used = Config(game=next((one for one in games if one.name == game), games[0]).name).in_use()
 
     def likeness(known: str) -> float:

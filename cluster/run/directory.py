@@ -15,7 +15,7 @@ from typing import Any, Self
 import psutil
 from filelock import FileLock, Timeout
 
-from cluster.registration import registrations
+from cluster.run.catalogue import catalogue
 from cluster.run.config import Config, checked, load_config, printed
 from cluster.run.journal import Event, Journal
 from cluster.run.progress import Counters, Progress
@@ -92,7 +92,9 @@ class RunDirectory:
         """The old and new value of each key that `config` changes. Unsafe changes are refused."""
         old, new = self.config().flat() if self.exists else config.flat(), config.flat()
         changes = {key: (old[key], new[key]) for key in new if old[key] != new[key]}
-        fixed = [f"{game.section}.{key}" for game in registrations() for key in game.fixed_keys]
+        fixed = [
+            f"{game.section}.{key}" for game in catalogue().values() for key in game.fixed_keys
+        ]
         # A changed file is the likeliest cause of any other change, so it is named first.
         for key in sorted(changes, key=lambda key: not isinstance(new[key], UserFile)):
             if key.startswith((*FIXED_KEYS, *fixed)):
@@ -152,7 +154,7 @@ class RunDirectory:
         _write_json(self.path / "run.json", description)
         write_atomically(self.path / CONFIG_FILE, config.as_toml().encode(errors="replace"))
         for partial in list(self.path.rglob(".*.partial")):
-            with suppress(OSError):  # It may be a stray that is not ours to remove.
+            with suppress(OSError):  # It may be another's file, which we cannot remove.
                 _remove(partial)
         (self.path / _RESERVE).write_bytes(os.urandom(2**16))
         self.journal.mend()
@@ -230,7 +232,7 @@ class RunDirectory:
         for name, data in files.items():
             write_atomically(partial / name, data)
         _write_json(partial / "promotion.json", {"number": number, **facts})
-        if os.path.lexists(folder):  # A stray has the name. It may be of value to someone.
+        if os.path.lexists(folder):  # A file that is not ours has that name, so keep it.
             folder.rename(folder.with_name(f"{folder.name}.stray-{uuid.uuid4().hex[:8]}"))
         partial.rename(folder)
         self._announce(number)

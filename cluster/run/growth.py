@@ -20,11 +20,11 @@ def grown(weights: Weights, small: NetworkSettings, large: NetworkSettings) -> W
     rng, copies = np.random.default_rng(0), large.width // small.width
     found = {}
     for name, array in weights.items():
-        if re.fullmatch(r"res\d+_w\d|\w+_w1", name):  # It reads the trunk's units.
+        if re.fullmatch(r"res\d+_w\d|\w+_w1", name):  # This layer's inputs are trunk units.
             found[name] = _shared_out(array, copies, rng)
         else:
             found[name] = array
-        if re.match(r"proj_|res\d+_", name):  # It makes them.
+        if re.match(r"proj_|res\d+_", name):  # This layer's outputs are trunk units.
             found[name] = np.tile(found[name], copies)
     for block in range(small.blocks, large.blocks):
         found |= _idle_block(f"res{block}", large.width, rng)

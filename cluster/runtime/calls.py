@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -28,8 +28,8 @@ async def remote_pair(
     method: Method[P, tuple[Message, Result]],
     *arguments: P.args,
     **named: P.kwargs,
-) -> tuple[Message, Parcel[Result]]:
+) -> tuple[Message, ObjectHandle[Result]]:
     """Call a method that returns a pair. The second of it stays in the actor's object store."""
     in_two_parts = getattr(actor, name_of(method)).options(num_returns=2)
     message, contents = in_two_parts.remote(*arguments, **named)
-    return await message, Parcel(contents, delivery_seconds)
+    return await message, ObjectHandle(contents, delivery_seconds)

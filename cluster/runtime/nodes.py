@@ -128,7 +128,7 @@ class Nodes:
             connection = asyncio.open_connection(node.address, self._ports[node])
             _, writer = await within(SILENT_SECONDS, connection)
         except TimeoutError:
-            return node.id == self._own  # No link to it can be cut, so it is only busy.
+            return node.id == self._own  # Our own node needs no link, so it is only busy.
         except OSError as error:
             return error.errno not in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
         writer.close()

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from cluster.runtime.calls import Message, Method, P, Result, name_of, remote, remote_pair
-from cluster.runtime.parcels import Parcel, Undelivered
+from cluster.runtime.handles import ObjectHandle, Undelivered
 from cluster.runtime.placement import Node
 from cluster.runtime.tasks import within
 from cluster.scratch import full_folder
@@ -108,8 +108,8 @@ class SupervisedActor:
 
     async def hand_over(
         self, method: Method[P, tuple[Message, Result]], *arguments: P.args, **named: P.kwargs
-    ) -> tuple[Message, Parcel[Result]]:
-        """Call a method that returns a message and a large value, which is left in a parcel."""
+    ) -> tuple[Message, ObjectHandle[Result]]:
+        """Call a method that returns a message and a large value, which stays behind a handle."""
         return await self._timed(
             name_of(method),
             lambda actor: remote_pair(actor, self._delivery_seconds, method, *arguments, **named),
@@ -158,9 +158,9 @@ class SupervisedActor:
         raise Lost(self.name)
 
     def _is_excused(self, method: str, error: Exception) -> bool:
-        """Whether the error is an undelivered parcel, which is not held against this actor.
+        """Whether the error is an undelivered value, which is not held against this actor.
 
-        A parcel is lost with its sender's node. But if every parcel fails for several deadlines
+        A value is lost with its sender's node. But if every delivery fails for several deadlines
         running, the actor is at fault.
         """
         if not (isinstance(error, RayTaskError) and isinstance(error.cause, Undelivered)):
@@ -221,10 +221,12 @@ class SupervisedGroup(SupervisedActor):
 
     async def all_hand_over(
         self, method: Method[P, tuple[Message, Result]], *arguments: P.args, **named: P.kwargs
-    ) -> list[tuple[Message, Parcel[Result]]]:
+    ) -> list[tuple[Message, ObjectHandle[Result]]]:
         """`hand_over` on every actor at once, in the order of their ranks."""
 
-        def send(rank: int, actor: Any, node: Node) -> Awaitable[tuple[Message, Parcel[Result]]]:
+        def send(
+            rank: int, actor: Any, node: Node
+        ) -> Awaitable[tuple[Message, ObjectHandle[Result]]]:
             return remote_pair(actor, self._delivery_seconds, method, *arguments, **named)
 
         return await self._timed(name_of(method), lambda first: self.each(send))

@@ -44,4 +44,4 @@ async def within(seconds: float, work: Awaitable[Result]) -> Result:
         raise TimeoutError
     finally:
         if not task.cancel() and not task.cancelled():
-            task.exception()  # Or asyncio would print one that came with our own cancellation.
+            task.exception()  # asyncio would print an error that nobody has read.

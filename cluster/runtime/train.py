@@ -9,18 +9,19 @@ from pathlib import Path
 from actors.game import Game
 from cluster.display import Display
 from cluster.games import check_game, for_variant, make_game, read_run_files, worker_path
+from cluster.registration import registration_of
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.config import LONGEST_MINUTES, Config
 from cluster.run.directory import RunDirectory, usual_folder
 from cluster.run.progress import Counters, Progress
 from cluster.run.schedule import Schedule
-from cluster.run.warm_start import warm_start
 from cluster.runtime.placement import local_node, plan
 from cluster.runtime.recording import recorded
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.runtime.sizes import check_memory, store_bytes
 from cluster.tracking.process import catch_up
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
+from cluster.warm_start import warm_start
 from selfplay_common.errors import InputError
 from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
 
@@ -70,7 +71,7 @@ def train_config(
     if minutes:
         config = config.replaced(minutes=minutes)
     check_lockstep(config)
-    if config.lockstep:  # It counts its own records, and only a budget given now may pause it.
+    if config.lockstep:  # It ends by its records, and only an explicit --minutes may pause it.
         schedule = Schedule(began, 60 * (minutes or LONGEST_MINUTES))
     else:
         schedule = Schedule(began, 60 * config.minutes, config.records)
@@ -103,13 +104,13 @@ def _invoke(
     )
     config = for_variant(config, game, display.say)
     with schedule.paused():
-        if for_run := config.registration.for_run:
+        if for_run := registration_of(config).for_run:
             config = for_run(config, run)
         changes = run.changes(config)
         check_game(config, display.warn)
     files = read_run_files(game, config)
     if config.publish_to:
-        if not (check := config.registration.check_publishing):
+        if not (check := registration_of(config).check_publishing):
             raise InputError(f"{game.name} has no client, so it cannot be published")
         check(config.publish_to, game.name)
     counters = Counters(**saved.counters) if saved else Counters()

@@ -9,7 +9,7 @@ from typing import Any
 
 from cluster.display import Display
 from cluster.run.origin import origin
-from cluster.sweep.plan import Plan, Trial
+from cluster.sweep.plan import SweepPlan, Trial
 from cluster.tracking.experiments import find_run, open_run, origin_tags
 from cluster.tracking.mirror import FILES, NUMBERS
 from cluster.tracking.process import catch_up
@@ -20,7 +20,7 @@ from cluster.tracking.store import connect, describe_failure, links_to, tracking
 class ParentRun:
     """No failure of MLflow's ends the sweep. The last call makes up for what the first missed."""
 
-    def __init__(self, plan: Plan, display: Display) -> None:
+    def __init__(self, plan: SweepPlan, display: Display) -> None:
         self._plan, self._display, self._uri = plan, display, tracking_uri()
         self._client: Any = None
         self._info: Any = None
@@ -96,9 +96,7 @@ class ParentRun:
     def _tolerating(self) -> Iterator[None]:
         try:
             yield
-        except (
-            Exception
-        ) as error:  # MLflow, its database and its artifact store each have their own.
+        except Exception as error:  # MLflow, its database and its artifact store raise many types.
             if not self._warned:
                 self._display.warn(f"{describe_failure(self._uri, error)}; the sweep goes on")
             self._warned = True

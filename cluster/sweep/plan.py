@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from cluster.games import make_game
+from cluster.registration import registration_of
 from cluster.run.config import Config, load_config
 from cluster.run.directory import RunDirectory
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
@@ -98,7 +99,7 @@ class _Stored(BaseModel):
     """Each trial's budget, once it is known."""
 
 
-class Plan:
+class SweepPlan:
     def __init__(
         self,
         source: str,
@@ -188,9 +189,9 @@ class Plan:
 
     def first_model(self, config: Config) -> str | None:
         """A copy of the model that `init` names, made once: a run or an alias may move on."""
-        if not (config.init and (find := config.registration.find_initial)):
+        if not (config.init and (find := registration_of(config).find_initial)):
             return config.init
-        name = config.registration.weights_file
+        name = registration_of(config).weights_file
         copy = (
             self.folder
             / "init"

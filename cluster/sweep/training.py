@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from cluster.apart import Call
 from cluster.display import Display
 from cluster.games import make_game
 from cluster.run.config import LONGEST_MINUTES, Config, checked
 from cluster.runtime.train import train_config
-from cluster.sweep.plan import Plan, Trial
+from cluster.subprocesses import Call
+from cluster.sweep.plan import SweepPlan, Trial
 from cluster.sweep.tuning import connected, run_trials
 from selfplay_common.machine import cores
 
@@ -19,7 +19,7 @@ MOST_AT_ONCE = 16
 """Every trial keeps its driver and its buffer on this machine."""
 
 
-def settle_budget(plan: Plan, on_cluster: bool, display: Display) -> None:
+def settle_budget(plan: SweepPlan, on_cluster: bool, display: Display) -> None:
     """Fix each trial's records, once: the config's, or else what its minutes come to here."""
     config = plan.config
     if not (records := plan.stored.records or config.records):
@@ -38,7 +38,7 @@ def settle_budget(plan: Plan, on_cluster: bool, display: Display) -> None:
 
 
 def train_trials(
-    plan: Plan, address: str | None, tags: Mapping[str, str], display: Display
+    plan: SweepPlan, address: str | None, tags: Mapping[str, str], display: Display
 ) -> dict[Trial, str]:
     """Returns why each trial that failed did. Raises Stopped on a signal."""
     todo, failures = [trial for trial in plan.trials if not trial.is_done], {}
@@ -74,7 +74,7 @@ def train_trials(
     return failures
 
 
-def _config(plan: Plan, trial: Trial, tags: Mapping[str, str], share: int | None) -> Config:
+def _config(plan: SweepPlan, trial: Trial, tags: Mapping[str, str], share: int | None) -> Config:
     table = (config := trial.setting.config).model_dump(mode="json")
     table["tracking"] |= {"run_name": trial.name[:250], "tags": {**config.tracking.tags, **tags}}
     table["cluster"]["share"]["cpus"] = config.cluster.share.cpus or share

@@ -19,19 +19,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster.apart import Call, make_call
 from cluster.display import Display
 from cluster.environment import changed
 from cluster.run.config import Config
 from cluster.runtime.placement import Node
 from cluster.runtime.session import joined_ray, local_ray
 from cluster.scratch import private_folder
+from cluster.subprocesses import Call, make_call
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.signals import Stopped, on_stop, stop_at_once
 
 _STORE_BYTES = 100_000_000
 _TUNE = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would kill the trials, which should save.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Its handler would kill trials before they save.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",

@@ -25,14 +25,14 @@ def main(run_dir: str, registration: str) -> None:
 
     # These take seconds, during which the parent may die.
     from cluster.games import make_compiler
-    from cluster.registration import register_game
+    from cluster.registration import register_game, registration_of
     from cluster.run.directory import RunDirectory
     from cluster.tracking.mirror import Mirror
 
     register_game(pickle.loads(bytes.fromhex(registration)))
     run = RunDirectory(Path(run_dir))
     config = run.config()
-    game = config.registration.make(config)
+    game = registration_of(config).make(config)
     mirror = Mirror(run, game, make_compiler(game), partial(_tell, WARNING), partial(_tell, NEWS))
     mirror.start()
     closing.wait()

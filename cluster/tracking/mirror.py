@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from actors.game import Compiler, Game
+from cluster.registration import registration_of
 from cluster.run import ladder
 from cluster.run.directory import CONFIG_FILE, RunDirectory
 from cluster.run.journal import Event
@@ -207,7 +208,7 @@ class Mirror:
             if ratings := ladder.ratings(self._run, event["number"]):
                 table = [{"player": name, **rating._asdict()} for name, rating in ratings.items()]
                 client.log_dict(run_id, {"ratings": table}, "ladder.json")
-        elif kind != "stop" and (mirror_event := config.registration.mirror_event):
+        elif kind != "stop" and (mirror_event := registration_of(config).mirror_event):
             mirror_event(client, run_id, event)
 
 

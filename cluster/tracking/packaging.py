@@ -20,6 +20,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from actors.game import Game
+from cluster.registration import registration_of
 from cluster.run.config import Config
 from cluster.tracking import selfplay_loader
 from selfplay_common import packages
@@ -39,7 +40,7 @@ def servable(game: Game, promotion: Path, config: Config) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, archive = Path(scratch) / "model", Path(scratch) / selfplay_loader.ARCHIVE
-        own = game.serving_module.partition(".")[0], *config.registration.packages
+        own = game.serving_module.partition(".")[0], *registration_of(config).packages
         _write_archive(archive, {*packages.SHARED, *packages.GAMES, *own})
         save_model(
             str(folder),

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import cloudpickle
 
+from cluster.registration import registration_of
 from cluster.run.directory import RunDirectory
 from cluster.tracking.child import NEWS, WARNING
 from cluster.tracking.failures import one_line
@@ -75,7 +76,7 @@ class MirrorProcess:
 
     def _run_child(self) -> str | None:
         """Pass on a new child's warnings until it ends. Returns how it failed, if it did."""
-        game = cloudpickle.dumps(self._run.config().registration).hex()
+        game = cloudpickle.dumps(registration_of(self._run.config())).hex()
         with self._lock:
             if self._abandoned:
                 return None

@@ -106,7 +106,10 @@ def _claim_alias(client: Any, version: Any, beats: Callable[[Any], bool]) -> Non
 
 @contextmanager
 def _locked(client: Any, name: str) -> Iterator[None]:
-    """Keep other runs, on any machine, from the alias. Only a name can be had exclusively there."""
+    """Lock the alias against runs on any machine.
+
+    MLflow has no locks, but only one client can create a registered model of a given name.
+    """
     from mlflow.exceptions import MlflowException
 
     lock, began, first_seen = f"{name}-alias-lock", time.monotonic(), dict[int, float]()
@@ -135,7 +138,7 @@ def _beats(
         return int(version.version) > int(holder.version)
     try:
         incumbent = stored_player(game, download(client, holder, game.weights_file)[0], compiler)
-    except Exception as error:  # Each kind of artifact store has its own.
+    except Exception as error:  # Each kind of artifact store raises its own errors.
         raise _AliasStays(
             f"version {holder.version}, which holds it, cannot be played "
             f"({one_line(str(error))}). Delete the alias to let it go"

@@ -34,7 +34,7 @@ def _load_pyfunc(path: str, model_config: dict[str, str]) -> Any:
 
 
 def _unpack(archive: ZipFile) -> None:
-    # Without this project, a module called `cluster` or `backgammon` is someone else's.
+    # Without this project, a module called `cluster` or `gate` is someone else's.
     has_project = _is_installed("selfplay_common")
     files = [
         file

@@ -1,1 +1,1 @@
-"""The Kotlin client: its model files, its searches, its logs, and publishing to it."""
+"""The Kotlin client: its model files, its searches and its logs."""

@@ -17,12 +17,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mancala.client.forward import Network
 from mancala.engine import rules
 from mancala.engine.features import features
 from mancala.engine.rules import Positions
 from mancala.engine.variant import Variant
-from selfplay_common.arrays import Floats
+from selfplay_common.arrays import Floats, Network
 
 VALUE_SHARE, MARGIN_SHARE = np.float32(0.85), np.float32(0.15)
 LOUD_GAIN, MOST_EXTENSIONS = 4, 2

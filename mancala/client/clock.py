@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from mancala.client import layout
 from mancala.client.alphabeta import client_alphabeta
-from mancala.client.forward import Network
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.features import features
 from mancala.engine.rules import Positions
+from selfplay_common.arrays import Network
 
 DEFAULT_MILLISECONDS, DEFAULT_DEEPEST = 600, 6
 GROWTH = 5
@@ -28,7 +28,7 @@ class TimedMoves(NamedTuple):
     """The last depth searched; 0 if the model has no value head."""
 
 
-def pass_milliseconds(model: Model) -> float:
+def pass_milliseconds(model: KalahWeights) -> float:
     """Estimate the milliseconds of a pass in the client, from the sizes timed on the JVM."""
     sizes = [sum(math.prod(shape) for _, shape in layout.v2_shapes(6, *size)) for size in _TIMED]
     size = sum(math.prod(shape) for _, shape in layout.shapes(model.arrays, model.variant.pits))
@@ -37,7 +37,7 @@ def pass_milliseconds(model: Model) -> float:
 
 
 def timed_moves(
-    model: Model,
+    model: KalahWeights,
     network: Network,
     positions: Positions,
     milliseconds: float = DEFAULT_MILLISECONDS,

@@ -13,23 +13,22 @@ from mancala.client.clock import (
     pass_milliseconds,
     timed_moves,
 )
-from mancala.client.forward import Network
-from mancala.client.model import Model
 from mancala.client.puct import client_puct
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.features import features
-from mancala.engine.rules import Positions
+from mancala.engine.rules import Positions, undecided
 from mancala.settings import ClientSearch
-from mancala.training.players import decisions
-from mancala.training.positions import undecided
+from selfplay_common.arrays import Network
 from selfplay_common.seam import Decisions
+from selfplay_rules.training.players import note_type
 
 
 @dataclass(frozen=True)
 class ClientPlayer:
     """`network` computes `model`. Time is counted in forward passes, so moves are repeatable."""
 
-    model: Model
+    model: KalahWeights
     network: Network
     setting: ClientSearch
 
@@ -76,7 +75,8 @@ class ClientPlayer:
         actions, variant = rules.legal(positions).argmax(axis=1), self.model.variant
         rows = undecided(positions, variant)
         actions[rows] = self.actions(positions[rows])
-        return decisions(positions, actions, variant)
+        notes = np.zeros(len(positions), note_type(variant.pits, with_edges=True))
+        return Decisions(rules.play(positions, actions, variant), notes)
 
     def _chosen(self, positions: Positions) -> NDArray[np.int64]:
         network, variant = self.network, self.model.variant

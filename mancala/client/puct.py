@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mancala.client.forward import Network
 from mancala.engine.features import features
 from mancala.engine.priors import tactical_priors
 from mancala.engine.rules import OVER, PASSED, Positions, legal, step, store_margin
 from mancala.engine.variant import Variant
-from selfplay_common.arrays import Floats
+from selfplay_common.arrays import Floats, Network
 from selfplay_common.jit import helper, kernel
 
 EXPLORATION = np.float32(1.5)
@@ -223,5 +222,5 @@ def client_puct(
         chosen = np.where(won.any(axis=1), won.argmax(axis=1), visits[group].argmax(axis=1))
         actions[group] = chosen
         q[group] = forest.results[roots, chosen] / visits[group, chosen]
-        del forest  # or it would outlive the making of the next one
+        del forest  # Frees this tree before the next is made.
     return ClientMoves(actions, visits, visits.sum(axis=1, dtype=np.int32), q)

@@ -1,1 +1,1 @@
-"""Kalah's rules, features, search and solver."""
+"""Kalah's compiled rules, features, solver and endgame table, as the stack's `Engine`."""

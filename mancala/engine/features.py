@@ -5,13 +5,12 @@ from functools import cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mancala.engine.intrinsics import fixed_length
 from mancala.engine.rules import AGAIN, Actions, Boards, Positions, copy_board, pits_of, sow
 from mancala.engine.variant import Variant
 from selfplay_common.arrays import Floats
-from selfplay_common.jit import helper, int64, kernel
+from selfplay_common.jit import helper, int64, kernel, trailing_zeros
 
 LONGEST_CHAIN = 6
 _LANES = 48

@@ -128,6 +128,12 @@ def finished(positions: Positions) -> NDArray[np.bool_]:
     return np.asarray(~legal(positions).any(axis=1))
 
 
+def undecided(positions: Positions, variant: Variant) -> NDArray[np.bool_]:
+    """The game goes on, and nobody has more than half of the stones."""
+    stores = np.maximum(positions[:, variant.pits], positions[:, -2])
+    return (2 * stores.astype(int) <= variant.total) & ~finished(positions)
+
+
 def margins(positions: Positions) -> NDArray[np.int64]:
     """The mover's store minus the other's."""
     return positions[:, pits_of(positions)].astype(np.int64) - positions[:, -2]

@@ -20,18 +20,19 @@ from mancala.engine.rules import (
     PASSED,
     Boards,
     Positions,
+    finished,
     legal,
     pits_of,
+    play,
     step,
     stones_in_play,
     stones_left,
     store_margin,
 )
+from mancala.engine.variant import Variant
 from selfplay_common.jit import helper, int64, kernel
+from selfplay_rules.engine.engine import ILLEGAL, UNKNOWN, Margins
 
-Margins = NDArray[np.int16]
-ILLEGAL = -1000
-UNKNOWN = -1001
 TO_THE_END = 255
 """The depth of an exact search."""
 
@@ -200,14 +201,20 @@ def _search(
                 out[row, action] = UNKNOWN
 
 
+def most_solvable(pits: int) -> int:
+    """The most stones in play that can be solved. With more, two boards could share a key."""
+    return 63 - 2 * pits
+
+
 class Solver:
-    """Searches with `table`, remembering 2 ** `bits` boards of 16 bytes from call to call."""
+    """Kalah's `Oracle`, for which a position's size is its stones in play.
+
+    It searches with `table`, and remembers 2 ** `bits` boards of 16 bytes from call to call.
+    """
 
     def __init__(self, table: Table, bits: int = 20) -> None:
         pits = len(table.ranks) - 1
-        self.table = table
-        self.most_stones = 63 - 2 * pits
-        """The most stones in play that can be solved. With more, two boards could share a key."""
+        self.table, self.table_size, self.largest = table, table.stones, most_solvable(pits)
         self._work = _Work(
             np.zeros(2**bits, _ENTRY),
             np.zeros(_LONGEST_GAME, _FRAME),
@@ -215,6 +222,9 @@ class Solver:
             np.zeros((_LONGEST_GAME, pits, 2 * pits + 2), np.uint8),
             np.zeros(1, np.bool_),
         )
+
+    def sizes(self, positions: Positions) -> NDArray[np.int64]:
+        return stones_left(positions)
 
     def margins(
         self, positions: Positions, seconds: float | None = None, action: int | None = None
@@ -246,8 +256,11 @@ class Solver:
     ) -> Margins:
         pits, rows = pits_of(positions), np.array(positions, order="C")
         out = np.where(legal(rows), np.int16(_WANTED), np.int16(ILLEGAL))
-        if depth == TO_THE_END:
-            out[legal(rows) & (stones_left(rows) > self.most_stones)[:, None]] = UNKNOWN
+        if depth == TO_THE_END and (beyond := stones_left(rows) > self.largest).any():
+            # Only a move that ends the game at once can be proven there.
+            at, actions = np.nonzero(legal(rows) & beyond[:, None])
+            after = play(rows[at], actions, Variant(empty_capture=self.table.empty_capture))
+            out[at, actions] = np.where(finished(after), _WANTED, UNKNOWN)
         if action is not None:
             out[legal(rows) & (np.arange(pits) != action)] = UNKNOWN
         with self._stopping_after(seconds):

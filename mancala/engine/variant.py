@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from selfplay_common.errors import InputError
 
 PITS, STONES = range(4, 9), range(1, 9)
+MARGIN_WEIGHT = 0.7
+"""The default scale of values, and that of a weights file of ours that records none."""
 
 
 @dataclass(frozen=True)

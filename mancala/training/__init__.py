@@ -1,1 +1,1 @@
-"""Kalah as the trainer sees it: the `Game`, its labels, its opponents and its tests."""
+"""What Kalah adds to the stack's training: labels, opponents, probes and its export."""

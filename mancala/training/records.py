@@ -1,30 +1,26 @@
-"""From finished games to records, and from records to training batches."""
+"""Kalah's records and batches, which add a head for every move's margin."""
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from mancala.engine import rules
+from mancala.engine.engine import KalahEngine
 from mancala.engine.features import Encoder, encode, encoder, feature_count
+from mancala.engine.held_out import held_out
 from mancala.engine.intrinsics import fixed_length
+from mancala.engine.notation import KalahNotation
 from mancala.engine.rules import Positions
-from mancala.engine.solver import ILLEGAL, Solver
-from mancala.settings import KalahSettings
-from mancala.training.players import (
-    LOGIT_STONES,
-    OUTCOME_STONES,
-    preference,
-    solved_stones,
-    utilities,
-)
-from mancala.training.positions import held_out, undecided
+from mancala.settings import LabelSettings
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64, kernel
-from selfplay_common.seam import Batch, Trace
-from selfplay_rules.search.hindsight import add_surprises
+from selfplay_common.seam import Batch, Head, Trace
+from selfplay_rules.engine.engine import ILLEGAL, Mask
+from selfplay_rules.settings import Recipe
+from selfplay_rules.training.players import MARGIN_TEMPERATURE, OUTCOME_BONUS
+from selfplay_rules.training.records import Labeller
 
 MARGIN_UNIT = 8
 """The number of stones in one unit of the margin head's output."""
@@ -32,24 +28,9 @@ SURE_VISITS = 16
 """An action's searched value is trusted in proportion to its visits, up to this many."""
 EASY_SHARE = 0.25
 """The share kept of positions with little to teach: finished, decided or small endgames."""
-HINDSIGHT, SOLVABLE_HINDSIGHT = 0.9, 0.7
-"""The default lambda of TD(lambda) in a variant that is too large to solve, and in the others.
-
-Search alone carries an ending's value back only a few moves for each turnover of the buffer.
-"""
 _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
-_ODDS = np.exp(-np.arange(256) / LOGIT_STONES).astype(np.float32)
+_ODDS = np.exp(-np.arange(256) / MARGIN_TEMPERATURE).astype(np.float32)
 """[stones]: the odds of a move that is so much worse than the best. The last ones are zero."""
-
-
-def with_hindsight(trace: Trace, value: Floats, proven: NDArray[np.bool_], share: float) -> Floats:
-    """`add_surprises` to each move's `value`, up to a proof or a move that was not searched."""
-    notes, sides = trace.notes[:-1], trace.positions[:, -1]
-    played = np.arange(len(notes)), notes["action"]
-    linked = (notes["visits"][played] > 0) & ~proven[:-1] & (np.diff(trace.games) == 0)
-    linked &= (proven | trace.notes["visits"].any(axis=1))[1:]
-    expected = notes["values"][played]
-    return add_surprises(value, expected=expected, movers=sides, linked=linked, share=share)
 
 
 @cache
@@ -75,7 +56,7 @@ def _stored_bits(pits: int) -> np.dtype:
     return np.dtype([(name, kind.replace("f2", "u2"), *shape) for name, kind, *shape in fields])
 
 
-class _Recipe(NamedTuple):
+class _Blend(NamedTuple):
     outcome_weight: np.float32
     exact_policy: bool
     halves: Floats = _HALVES
@@ -89,12 +70,12 @@ class _Heads(NamedTuple):
 
 
 @helper
-def _exact_policy(margins: np.ndarray, pits: int, recipe: _Recipe, policy: Floats) -> None:
-    """The softmax of the `proven_logits` of one record's margins, which are whole numbers."""
+def _exact_policy(margins: np.ndarray, pits: int, recipe: _Blend, policy: Floats) -> None:
+    """The softmax of the `exact_logits` of one record's margins, which are whole numbers."""
     top, total = np.float32(-np.inf), np.float32(0)
     for action in range(pits):
         margin = int64(recipe.halves[margins[action]])
-        policy[action] = margin + OUTCOME_STONES * min(max(margin, -1), 1)
+        policy[action] = margin + OUTCOME_BONUS * min(max(margin, -1), 1)
         top = max(top, policy[action])
     for action in range(pits):
         behind = int64(np.uint32(top - policy[action]))
@@ -108,7 +89,7 @@ def _exact_policy(margins: np.ndarray, pits: int, recipe: _Recipe, policy: Float
 def _label(
     records: np.ndarray,
     coder: Encoder,
-    recipe: _Recipe,
+    recipe: _Blend,
     positions: Positions,
     inputs: Floats,
     targets: _Heads,
@@ -138,49 +119,54 @@ def _label(
     encode(positions, coder, inputs)
 
 
-class Labeller:
-    def __init__(self, settings: KalahSettings) -> None:
-        self._settings, self._variant = settings, settings.variant
-        self._utility = utilities(self._variant, settings.labels.margin_weight)
+class KalahLabeller(Labeller):
+    engine: KalahEngine
 
-    def records(self, trace: Trace, solver: Solver, rng: Generator) -> np.ndarray:
-        """Make records of the learning side's moves, proven positions and some finished boards."""
-        positions, total = trace.positions, self._variant.total
-        stones = rules.stones_left(positions)
-        proven = stones <= solved_stones(self._settings, solver)
-        visits, values = trace.notes["visits"], trace.notes["values"]
-        exact = solver.margins(positions[proven])
-        value = values[np.arange(len(values)), preference(visits, values).argmax(axis=1)]
-        value[proven] = self._utility[total + exact.max(axis=1)]
-        hindsight = self._settings.labels.hindsight
-        if hindsight is None:
-            hindsight = HINDSIGHT if total > solver.most_stones else SOLVABLE_HINDSIGHT
-        value = with_hindsight(trace, value, proven, hindsight) if hindsight else value
+    def __init__(self, notation: KalahNotation, recipe: Recipe, settings: LabelSettings) -> None:
+        super().__init__(notation, recipe)
+        self._settings, self._variant = settings, notation.variant
+        self.record = record_type(pits := self._variant.pits)
+        self.heads.append(Head("margins", pits, "huber", settings.margin_loss, helps="policy"))
 
-        records = np.zeros(len(positions), record_type(self._variant.pits))
-        records["position"], records["proven"] = positions, proven
-        records["value"], records["outcome"] = value, self._outcomes(trace, proven, value)
-        records["policy"] = visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
-        records["margins"] = np.interp(values, self._utility, np.arange(-total, total + 1))
-        records["trust"] = np.minimum(visits, SURE_VISITS)
-        records["margins"][proven] = exact
-        records["trust"][proven] = SURE_VISITS * (exact > ILLEGAL)
-        kept = (proven | (trace.players == 0)) & ~held_out(positions, self._variant)
-        labels = self._settings.labels
-        hard = undecided(positions, self._variant) & (stones > labels.easy_stones)
-        hard &= np.abs(value) <= labels.easy_value
+    def held_out(self, states: Positions) -> Mask:
+        return held_out(states, self._variant)
+
+    def states_of(self, records: np.ndarray) -> Positions:
+        return records["position"]
+
+    def columns(self, records: np.ndarray) -> dict[str, np.ndarray]:
+        """The policy is the target that the learner is given."""
+        policy = self.batch(records, np.random.default_rng(0)).targets["policy"].clip(min=0)
+        return {name: records[name] for name in (self.record.names or ())[1:]} | {"policy": policy}
+
+    def records(self, trace: Trace, rng: Generator) -> np.ndarray:
+        """Those that the stack keeps, thinned where they are easy, and some finished boards."""
+        (value, solved, exact, kept), notes = self.labels(trace), trace.notes
+        positions, margins = (
+            trace.positions,
+            np.arange(-self._variant.total, self._variant.total + 1),
+        )
+        records = np.zeros(len(positions), self.record)
+        records["position"], records["proven"] = positions, solved
+        records["value"], records["outcome"] = value, self._outcomes(trace, solved, value)
+        records["policy"] = notes["policy"].clip(min=0)
+        records["margins"] = np.interp(notes["values"], self.engine.utility(margins), margins)
+        records["trust"] = np.minimum(notes["visits"], SURE_VISITS)
+        records["margins"][solved] = exact
+        records["trust"][solved] = SURE_VISITS * (exact > ILLEGAL)
+        hard = rules.undecided(positions, self._variant)
+        hard &= rules.stones_left(positions) > self._settings.easy_stones
+        hard &= np.abs(value) <= self._settings.easy_value
         kept &= hard | (rng.random(len(kept)) < EASY_SHARE)
         return np.concatenate([records[kept], self._finished(trace.finals, rng)])
 
-    def _outcomes(self, trace: Trace, proven: NDArray[np.bool_], value: Floats) -> Floats:
-        """For each mover, the game's result, or the value of its first proven position."""
-        sides, finals = trace.positions[:, -1], trace.finals
-        results = self._utility[self._variant.total + rules.margins(finals)]
-        viewers = finals[:, -1].copy()
-        games, firsts = np.unique(trace.games[proven], return_index=True)
-        results[games], viewers[games] = value[proven][firsts], sides[proven][firsts]
-        outcomes = np.where(viewers[trace.games] == sides, 1, -1) * results[trace.games]
-        return np.where(proven, value, outcomes).astype(np.float32)
+    def _outcomes(self, trace: Trace, solved: Mask, value: Floats) -> Floats:
+        """For each mover, the game's result, or the value of its first solved position."""
+        engine, sides = self.engine, trace.positions[:, -1]
+        results = engine.worths(trace.finals)
+        games, firsts = np.unique(trace.games[solved], return_index=True)
+        results[games] = engine.for_seats(value, sides)[solved][firsts]
+        return np.where(solved, value, engine.for_seats(results[trace.games], sides))
 
     def _finished(self, finals: Positions, rng: Generator) -> np.ndarray:
         """Finished boards from either view: the client's alpha-beta asks the network about them."""
@@ -190,9 +176,9 @@ class Labeller:
         records["value"] = records["outcome"] = np.sign(rules.margins(records["position"]))
         return records
 
-    def batch(self, records: np.ndarray) -> Batch:
+    def batch(self, records: np.ndarray, rng: Generator) -> Batch:
         """Turn records into a batch, nearly all without the GIL. Threads may share a labeller."""
-        count, pits, labels = len(records), self._variant.pits, self._settings.labels
+        count, pits, labels = len(records), self._variant.pits, self._settings
         shapes = {"policy": (count, pits), "value": (count, 1), "margins": (count, pits)}
         targets = {head: np.empty(shape, np.float32) for head, shape in shapes.items()}
         shapes["policy"] = count, 1
@@ -201,7 +187,7 @@ class Labeller:
         _label(
             np.ascontiguousarray(records, record_type(pits)).view(_stored_bits(pits)),
             encoder(self._variant, pits),
-            _Recipe(np.float32(labels.outcome_weight), labels.exact_policy),
+            _Blend(np.float32(labels.outcome_weight), labels.exact_policy),
             np.empty((count, 2 * pits + 3), np.uint8),
             inputs,
             _Heads(**targets),

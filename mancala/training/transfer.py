@@ -3,7 +3,7 @@
 import numpy as np
 
 from mancala.client import layout
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.features import count_features
 from mancala.engine.variant import Variant
 from selfplay_common.arrays import Floats, Weights
@@ -14,7 +14,7 @@ _UNITS = ("w1", "b1", "ln_scale", "ln_bias")
 """A head's arrays whose last axis is its hidden units."""
 
 
-def transferred(model: Model, variant: Variant) -> Weights:
+def transferred(model: KalahWeights, variant: Variant) -> Weights:
     """Weights that see a board of `variant` as `model` sees the same pits and margin."""
     own, arrays = model.variant, model.arrays
     if model.version != 2:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.web.server import INDEX, MEDIA_TYPES, FileServer
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
@@ -17,7 +17,7 @@ SIGNATURE = b'<meta name="generator" content="selfplay play">'
 """A mark in the index page, so that an earlier export can be told from somebody else's site."""
 
 
-def site_files(model: Model) -> dict[str, bytes]:
+def site_files(model: KalahWeights) -> dict[str, bytes]:
     """Every file of the site by name, the index first."""
     page = resources.files("mancala.web") / "page"
     names = [file.name for file in page.iterdir() if Path(file.name).suffix in MEDIA_TYPES]
@@ -25,14 +25,14 @@ def site_files(model: Model) -> dict[str, bytes]:
     return {name: (page / name).read_bytes() for name in names} | {WEIGHTS: model.to_bytes(WEIGHTS)}
 
 
-def serve(model: Model, port: int, announce: Callable[[str], None]) -> None:
+def serve(model: KalahWeights, port: int, announce: Callable[[str], None]) -> None:
     """Serve until Ctrl-C. Port 0 is any free one; `announce` gets the URL once it answers."""
     with FileServer(site_files(model), port) as server, suppress(KeyboardInterrupt):
         announce(server.url)
         server.serve_forever()
 
 
-def write_site(model: Model, folder: Path) -> None:
+def write_site(model: KalahWeights, folder: Path) -> None:
     """Write the site into `folder`, replacing no file but those of an earlier export."""
     files = site_files(model)
     with naming(f"cannot write the page to {folder}"):

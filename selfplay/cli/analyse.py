@@ -2,7 +2,6 @@
 
 import inspect
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -25,11 +24,11 @@ def analyse(
         ),
     ] = None,
     side: Annotated[
-        int | None, typer.Option(min=0, max=1, help="In Kalah, the side to move. Default: 0.")
+        int | None, typer.Option(min=0, max=1, help="The side to move, if a board lacks it.")
     ] = None,
     seconds: Annotated[
         float | None,
-        typer.Option(callback=positive, max=1e6, help="In Kalah, the most time. Default: 0.05."),
+        typer.Option(callback=positive, max=1e6, help="The most time for a position."),
     ] = None,
     as_json: Json = False,
     simulations: Simulations = None,
@@ -40,18 +39,13 @@ def analyse(
         raise InputError("--simulations and --seconds both limit the search: give one of them")
     given = {"simulations": simulations, "side": side, "seconds": seconds}
     options = {name: value for name, value in given.items() if value is not None}
-    analyse_with(selfplay.load_model(model, rules=rules), board, options, as_json)
-
-
-def analyse_with(
-    model: "selfplay.Model", board: str | None, options: Mapping[str, Any], as_json: bool
-) -> None:
-    for name in options.keys() - inspect.signature(model.analyse).parameters:
-        raise InputError(f"--{name} does not apply to {model.game}")
-    model.warm_up()
+    analyst = selfplay.load_model(model, rules=rules)
+    for name in options.keys() - inspect.signature(analyst.analyse).parameters:
+        raise InputError(f"--{name} does not apply to {analyst.game}")
+    analyst.warm_up()
 
     def answer(line: str) -> str:
-        found = model.analyse(line, **options)
+        found = analyst.analyse(line, **options)
         return _strict_json(asdict(found)) if as_json else str(found)
 
     answer_given(board, answer)

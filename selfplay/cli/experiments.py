@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 import selfplay
-from selfplay._arguments import as_toml
 from selfplay.cli.options import (
     Depth,
     Json,
@@ -24,6 +23,7 @@ from selfplay.cli.options import (
 from selfplay.cli.runs import Address
 from selfplay_common.console import print_result
 from selfplay_common.errors import InputError
+from selfplay_rules.arguments import as_toml
 
 
 def match(
@@ -40,7 +40,7 @@ def match(
     depth: Depth = None,
     game: Annotated[
         str | None,
-        typer.Option(metavar="CONFIG", help="The game, if no player is a model. Default: Kalah."),
+        typer.Option(metavar="CONFIG", help="The game, if no player is a model."),
     ] = None,
     overrides: Overrides = None,
     rules: Rules = None,

@@ -10,10 +10,13 @@ import typer
 import selfplay
 from cluster.registration import registrations
 from selfplay.cli.analyse import analyse
+from selfplay.cli.audit import audit
 from selfplay.cli.experiments import games, match, sweep
 from selfplay.cli.models import convert, evaluate
+from selfplay.cli.opponents import opponents
 from selfplay.cli.play import play
 from selfplay.cli.report import report
+from selfplay.cli.review import review
 from selfplay.cli.runs import doctor, status, train
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.machine import cores
@@ -38,6 +41,9 @@ for command in (
     play,
     report,
     analyse,
+    audit,
+    review,
+    opponents,
 ):
     app.command()(command)
 for game in registrations():

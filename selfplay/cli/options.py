@@ -44,7 +44,7 @@ Simulations = Annotated[
 ]
 Search = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The Kalah client's search: alphabeta, puct or none."),
+    typer.Option(metavar="NAME", help="The game client's search: alphabeta, puct or none."),
 ]
 Milliseconds = Annotated[
     float | None,
@@ -62,15 +62,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. May be repeated."),
 ]
-Board = Annotated[
-    str | None,
-    typer.Option(help="Side 0's pits and store, then side 1's. Default: each line of the input."),
-]
 Pairs = Annotated[int, typer.Option(min=1, max=20_000, help="Pairs of games for --against.")]
-Side = Annotated[int, typer.Option(min=0, max=1, help="The side to move.")]
-Seconds = Annotated[
-    float, typer.Option(callback=positive, max=1e6, help="The most time for a board.")
-]
 
 
 def show(found: dict[str, Any], as_json: bool) -> None:

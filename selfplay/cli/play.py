@@ -1,6 +1,5 @@
 """`play`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +33,7 @@ def play(
     rules: Rules = None,
     moves: Annotated[
         str | None,
-        typer.Option(metavar="PITS", help="In Kalah, both sides' first moves, such as 3,6,2."),
+        typer.Option(metavar="NAMES", help="Both sides' first moves, such as 3,6,2."),
     ] = None,
     search: Search = None,
     milliseconds: Milliseconds = None,
@@ -48,23 +47,23 @@ def play(
         raise InputError("--port goes with --web")
     if (web or export is not None) and (side, level, seed) != (None, None, None):
         raise InputError("--side, --level and --seed are for the terminal: the page has controls")
-    as_client = any([moves, search, milliseconds, depth, simulations])
-    if (web or export is not None) and as_client:
-        raise InputError("--moves and the client's search are for the terminal")
+    by_search = any([moves, search, milliseconds, depth, simulations])
+    if (web or export is not None) and by_search:
+        raise InputError("--moves and a search are for the terminal")
     found = selfplay.load_model(model, rules=rules)
     if export is not None:
         found.export_page(export)
         print(f"Wrote the page to {export}. Any static host can serve that folder.")
     elif web:
         found.serve(port or 0, lambda url: print(f"Play at {url} (Ctrl-C stops)", flush=True))
-    elif as_client:
-        from selfplay.kalah.model import load_kalah
+    elif by_search:
+        from selfplay.models import load_rules_model
 
-        load_kalah(found).play(
+        load_rules_model(found, rules).play(
             side=side,
             level=level,
             seed=seed,
-            moves=_actions(moves or ""),
+            moves=moves or "",
             search=search,
             milliseconds=milliseconds,
             depth=depth,
@@ -72,9 +71,3 @@ def play(
         )
     else:
         found.play(side=side, level=level, seed=seed)
-
-
-def _actions(pits: str) -> list[int]:
-    if not re.fullmatch(r"[1-8,;\s-]*", pits):
-        raise InputError(f"--moves takes pits, counted from 1, as in 3,6,2, and not {pits!a:.40}")
-    return [int(pit) - 1 for pit in re.findall("[1-8]", pits)]

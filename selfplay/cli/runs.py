@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 import selfplay
+from cluster.run.config import presets
 from selfplay.cli.options import Json, Overrides, positive, show
 
 Source = Annotated[
     str | None,
     typer.Argument(
         help="A TOML file, runs:/ID, a game's rules (FILE.py, an installed game or "
-        "openspiel:NAME), or a preset: default, smoke, classic, champion, kalah66, gpu, "
-        "cluster, connect4, connect4-champion, backgammon or backgammon-champion."
+        f"openspiel:NAME), or a preset: {', '.join(presets())}."
     ),
 ]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto.")]

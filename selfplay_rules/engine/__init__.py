@@ -1,1 +1,1 @@
-"""From functions on one position to compiled code that plays many at once."""
+"""What the stack asks of a game: its engine, its notation, and suites of its positions."""

@@ -1,168 +1,191 @@
-"""A game's rules applied to many states at once."""
+"""A game's rules, applied to many states at once. All else in the stack is built on this.
 
-import math
-from functools import cache, cached_property
-from types import ModuleType
-from typing import NamedTuple
+A *state* is a position as a row of bytes, in whatever form suits the game. A file of rules gets its
+engine from `rules_file`. A game that needs more speed writes its own, as Kalah does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from selfplay_common.arrays import Floats
-from selfplay_common.errors import InputError
-from selfplay_common.jit import helper, int64, kernel
-from selfplay_rules.engine import entry_points
-from selfplay_rules.engine.entry_points import DESCRIBE, UNCOMPILED, Entries
-from selfplay_rules.engine.rules import Rules, load_rules
-from selfplay_rules.engine.states import LEGAL, MOVER, OVER, States, state_type, value_for
-from selfplay_rules.search.intrinsics import call_address
-from selfplay_rules.search.search import Sizes
-from selfplay_rules.search.tree import copy_bytes
-from selfplay_rules.settings import Source
+from selfplay_common.arrays import Evaluator, Floats
+from selfplay_rules.search.search import Moves, Sizes, TreeSearch
+from selfplay_rules.search.tree import Tuning
+
+States = NDArray[np.uint8]
+"""One state, or a row for each of several."""
+Mask = NDArray[np.bool_]
+Actions = NDArray[np.int64]
+Margins = NDArray[np.int16]
+ILLEGAL, UNKNOWN = -1000, -1001
+"""Among `Margins`, an illegal action and one that was not proven in time."""
+QUICK_REACH = 8
+"""An oracle solves positions this much larger than its table's in about a millisecond."""
+OPENING_MOVES = 4
+"""A match's openings have two to this many random moves, or more where those are too few."""
+_CACHED_NUMBERS = 2**21
 
 
-class Calls(NamedTuple):
-    """The addresses of a game's entry points, which are also the search's `Moves`."""
+class Oracle(Protocol):
+    """An exact solver, which a game may have for its smaller positions."""
 
-    play: int
-    encode: int
-    failed: NDArray[np.int64]
-    """The address and the number of a call that failed, or zeros. After it, no call is made."""
-    failed_state: States
+    table_size: int
+    """Positions up to this size are looked up, and each step of size beyond costs more time."""
+    largest: int
+    """The largest size that it can solve."""
 
-    def play_into(self, board: States, action: int, after: States) -> tuple[int, bool, float]:
-        if not call(self, self.play, board, action, after):
-            return 1, True, 0.0
-        sign = 1 if after[MOVER] == board[MOVER] else -1
-        return sign, after[OVER] != 0, value_for(board[MOVER], after)
+    def sizes(self, states: States) -> NDArray[np.int64]: ...
 
-    def allows(self, board: States, action: int) -> bool:
-        return board[LEGAL + action] != 0
+    def margins(
+        self, states: States, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
+        """(n, actions): the mover's exact final margin after each action, or only `action`."""
 
-    def encode_into(self, boards: States, features: Floats) -> None:
-        for row in range(len(boards)):
-            call(self, self.encode, boards[row], int64(0), features[row])
-
-    def adjust_priors(self, priors: Floats, features: Floats, board: States) -> None:
-        """The network's priors stand as they are."""
+    def outcomes(
+        self, states: States, seconds: float | None = None, action: int | None = None
+    ) -> Margins:
+        """The signs of `margins`, which are quicker to prove."""
 
 
-@helper
-def call(calls: Calls, entry: int, state: States, number: int, target: np.ndarray) -> bool:
-    """Call an entry point, and say whether it succeeded."""
-    if calls.failed[0]:
-        return False
-    if call_address(entry, (int64(state.ctypes.data), number, int64(target.ctypes.data))) == 0:
-        return True
-    calls.failed[0], calls.failed[1] = entry, number
-    copy_bytes(state, calls.failed_state)
-    return False
+class Engine(ABC):
+    name: str
+    """The game and variant. Models of one name can play each other."""
+    action_names: Sequence[str]
+    sizes: Sizes
+    stakes = 1
+    symmetry_count = 0
+    tuning = Tuning(exploration=1.5, fpu_reduction=0.1, proofs=True)
+    """That of a search which plays to win."""
 
+    @abstractmethod
+    def moves(self, oracle: Oracle | None) -> Moves:
+        """The rules in the form that the search compiles. They may use the oracle's table."""
 
-@kernel
-def _call_each(calls: Calls, entry: int, states: States, numbers: np.ndarray, out: States) -> None:
-    for row in range(len(states)):
-        call(calls, entry, states[row], numbers[row], out[row])
+    @abstractmethod
+    def start(self, count: int = 1) -> States: ...
 
-
-class Engine:
-    """Any of its methods raises InputError if the rules fail on the way."""
-
-    def __init__(self, rules: Rules, *, compiled: bool) -> None:
-        self.rules, self.state = rules, state_type(rules.start, rules.actions)
-        self.compiled = compiled and isinstance(rules.functions, ModuleType)
-        self.sizes = Sizes(rules.actions, self.state.itemsize, math.prod(rules.feature_shape))
-        self._caught: list[BaseException] = []
-
-    @cached_property
-    def _entries(self) -> Entries:
-        if self.compiled:
-            return entry_points.compiled(self.rules)
-        return entry_points.interpreted(self.rules, self._caught)
-
-    @cached_property
-    def calls(self) -> Calls:
-        """For kernels, whose callers must then `raise_failure`."""
-        play, encode, _ = self._entries
-        failed_state = np.zeros(self.state.itemsize, np.uint8)
-        return Calls(play.address, encode.address, np.zeros(2, np.int64), failed_state)
-
-    def fields(self, states: States) -> np.ndarray:
-        """(n,): a view of the states by the fields of `state_type`."""
-        return np.ascontiguousarray(states).view(self.state)[:, 0]
-
-    def states_of(self, positions: ArrayLike) -> States:
-        bare = np.zeros((len(np.asarray(positions)), self.state.itemsize), np.uint8)
-        self.fields(bare)["position"] = positions
-        return self.play(bare, DESCRIBE)
-
-    def start(self, count: int = 1) -> States:
-        return self.states_of([self.rules.start]).repeat(count, axis=0)
-
+    @abstractmethod
     def play(self, states: States, actions: ArrayLike) -> States:
-        return self._each(self._entries.play.address, states, actions, self.state.itemsize)
+        """The states after one legal action each."""
 
+    @abstractmethod
+    def legal(self, states: States) -> Mask:
+        """(n, actions). A finished game has no legal action."""
+
+    @abstractmethod
+    def movers(self, states: States) -> NDArray[np.uint8]: ...
+
+    @abstractmethod
+    def results(self, states: States) -> Floats:
+        """Seat 0's score as a share of the stakes, or NaN while that can still change."""
+
+    @abstractmethod
     def features(self, states: States) -> Floats:
-        size = 4 * self.sizes.inputs
-        return self._each(self._entries.encode.address, states, 0, size).view(np.float32)
+        """(n, inputs), as the mover sees each position."""
 
-    def images(self, states: States, numbers: ArrayLike) -> tuple[States, NDArray[np.int64]]:
-        """Each position's nth symmetric image, and the action that each action becomes there.
+    def finished(self, states: States) -> Mask:
+        return np.asarray(~self.legal(states).any(axis=1))
 
-        An image has only its position filled in, which is enough for `features`.
-        """
-        size, address = self.state.itemsize, self._entries.reflect.address
-        found = self._each(address, states, numbers, size + 8 * self.rules.actions)
-        return found[:, :size].copy(), found[:, size:].view(np.int64)
+    def for_seats(self, values: Floats, seats: ArrayLike) -> Floats:
+        """Turn seat 0's values into those of `seats`, or theirs into seat 0's."""
+        return np.where(np.equal(seats, 0), values, -values)
 
-    def best_actions(self, states: States, scores: ArrayLike, rng: Generator) -> NDArray[np.int64]:
-        """The legal action with the highest score in each state. Ties are broken at random."""
-        legal = self.fields(states)["legal"]
-        scores = np.where(legal, np.nan_to_num(scores), -np.inf)
-        best = scores == scores.max(axis=1, keepdims=True)
-        return np.where(best, rng.random(legal.shape), -1).argmax(axis=1)
+    def images(self, states: States, numbers: ArrayLike) -> tuple[States, Actions]:
+        """Each state's nth symmetric image, and the action that each action becomes there."""
+        raise NotImplementedError
 
-    def wander(self, lengths: NDArray[np.integer], rng: Generator) -> States:
-        """Unfinished states after up to so many random moves. None that ends a game is made."""
+    def raise_failure(self) -> None:
+        """Raise what went wrong in the compiled `moves`, if they can fail."""
+        return
+
+    # A game with margins of victory, or an exact solver, overrides these.
+
+    table_bytes = 0
+    oracle: Oracle | None = None
+    """The solver that training uses. Its table may be built at its first use."""
+
+    def prepare(self, progress: Callable[[int, int], None]) -> None:
+        """Build the oracle's table, if this machine lacks it."""
+        return
+
+    def oracle_at_hand(self) -> Oracle | None:
+        """A new solver, with as much of its table as this machine has."""
+        return None
+
+    def solves(self, states: States) -> Mask:
+        """Which states self-play gives to the oracle."""
+        return np.zeros(len(states), np.bool_)
+
+    def utility(self, margins: ArrayLike) -> Floats:
+        """What final margins are worth on the network's scale, from -1 to 1."""
+        return np.asarray(np.divide(margins, self.stakes), np.float32)
+
+    def worths(self, finals: States) -> Floats:
+        """What finished games are worth to seat 0 on that scale."""
+        return self.results(finals)
+
+    @property
+    def narrowest_win(self) -> float:
+        return float(self.utility(1))
+
+    # Random play finds varied positions in most games. One that knows better overrides these.
+
+    def wander(self, lengths: NDArray[np.int64], rng: Generator) -> States:
+        """Unfinished states after up to so many moves. None that ends a game is made."""
         states = self.start(len(lengths))
         for made in range(lengths.max(initial=0)):
             rows = np.flatnonzero(lengths > made)
             after = self.play(states[rows], self.best_actions(states[rows], 0, rng))
-            going = after[:, OVER] == 0
+            going = ~self.finished(after)
             states[rows[going]] = after[going]
         return states
 
-    def _each(self, entry: int, states: States, numbers: ArrayLike, size: int) -> States:
-        out = np.zeros((len(states), size), np.uint8)
-        each = np.full(len(states), numbers, np.int64)
-        _call_each(self.calls, entry, np.require(states, np.uint8, ("C", "W", "A")), each, out)
-        self.raise_failure()
-        return out
+    def detours(self, states: States, chosen: Mask, rng: Generator) -> Actions:
+        """Exploring moves for the `chosen` states of self-play."""
+        return self.best_actions(states, 0, rng)[chosen]
 
-    def raise_failure(self) -> None:
-        """If a call has failed, make it again in plain Python to raise its cause."""
-        address, number = self.calls.failed.tolist()
-        if not address:
-            return
-        state, self.calls.failed[:] = self.calls.failed_state.copy(), 0
-        if self._caught and not isinstance(caught := self._caught.pop(), Exception | SystemExit):
-            raise caught
-        which = [entry and entry.address for entry in self._entries].index(address)
-        action = number if which == 0 and number != DESCRIBE else None
-        room = np.zeros(len(state) + 8 * (self.sizes.inputs + self.sizes.actions), np.uint8)
-        with self.rules.about(self.fields(state[None])["position"][0], action):
-            plain = entry_points.entries(self.rules, self.rules.functions)[which]
-            plain(state.ctypes.data, number, room.ctypes.data)
-            hint = f" when compiled; {UNCOMPILED}" if self.compiled else ", and then did not"
-            raise InputError(f"the rules failed{hint}")
+    def openings(self, count: int, rng: Generator) -> States:
+        """Distinct early positions for matches: `count`, or fewer in a small game."""
+        found: dict[bytes, States] = {}
+        for longest in range(OPENING_MOVES, 3 * OPENING_MOVES):
+            states = self.wander(rng.integers(2, longest + 1, size=2 * count), rng)
+            found |= dict(zip(self._keys(states), states, strict=True))
+            if len(found) >= count:
+                break
+        return np.array([*found.values()][:count])
 
+    def _keys(self, states: States) -> list[bytes]:
+        return [state.tobytes() for state in states]
 
-def engine_for(source: Source, compiled: bool = True) -> Engine:
-    """The process's one engine of each kind for these rules."""
-    return _engine(load_rules(source), compiled)
+    # The rest is the same in every game.
 
+    def best_actions(self, states: States, scores: ArrayLike, rng: Generator | None) -> Actions:
+        """The legal action with the highest score in each state. `rng` breaks ties."""
+        scores = np.where(self.legal(states), np.nan_to_num(scores), -np.inf)
+        if rng is None:
+            return np.asarray(scores.argmax(axis=1))
+        best = scores == scores.max(axis=1, keepdims=True)
+        return np.where(best, rng.random(best.shape), -1).argmax(axis=1)
 
-@cache
-def _engine(rules: Rules, compiled: bool) -> Engine:
-    return Engine(rules, compiled=compiled)
+    def search(
+        self,
+        evaluator: Evaluator,
+        oracle: Oracle | None = None,
+        cache_bits: int | None = None,
+        **tuning: float,
+    ) -> TreeSearch:
+        """A search with this network. `tuning` changes fields of the engine's own."""
+        if cache_bits is None:
+            cache_bits = (_CACHED_NUMBERS // (self.sizes.actions + 1)).bit_length() - 1
+        return TreeSearch(
+            self.moves(oracle),
+            self.sizes,
+            evaluator,
+            tuning=self.tuning._replace(**tuning),  # type: ignore[arg-type]
+            cache_bits=cache_bits,
+            after_run=self.raise_failure,
+        )

@@ -1,1 +1,1 @@
-"""The batched tree search that Kalah and every game given by its rules share."""
+"""The batched tree search of every game in the stack."""

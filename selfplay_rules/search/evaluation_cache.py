@@ -48,7 +48,7 @@ def _set_of(cache: Cache, key: np.uint64) -> np.uint64:
 
 
 @helper
-def expect(cache: Cache, key: np.uint64) -> None:
+def prefetch_entry(cache: Cache, key: np.uint64) -> None:
     """Say that `key` is about to be looked up or remembered, which then waits less for memory."""
     prefetch(cache.keys, _set_of(cache, key))
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 _INT32 = ir.IntType(32)
@@ -17,7 +16,7 @@ def call_address(_: Any, function: Any, arguments: Any) -> Any:
     """Call the C function at an address, which takes a tuple's 64-bit integers and gives an int."""
 
     def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        words = cgutils.unpack_tuple(builder, given[1])
+        words = [builder.extract_value(given[1], at) for at in range(len(arguments))]
         kind = ir.FunctionType(_INT32, [word.type for word in words])
         return builder.call(builder.inttoptr(given[0], kind.as_pointer()), words)
 
@@ -31,7 +30,7 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         fields = context.make_array(array)(context, builder, arguments[0])
         size = builder.extract_value(fields.strides, 0)
-        data = builder.bitcast(fields.data, cgutils.voidptr_t)
+        data = builder.bitcast(fields.data, ir.IntType(8).as_pointer())
         first = builder.gep(data, [builder.mul(arguments[1], size)])
         kind = ir.FunctionType(ir.VoidType(), [first.type, *[_INT32] * 3])
         fetch = builder.module.declare_intrinsic("llvm.prefetch", [first.type], kind)
@@ -73,7 +72,7 @@ def best_score(_: Any, means: Any, priors: Any, visits: Any, reach: Any) -> Any:
             other = pick(top, (lane ^ 1 << bit for lane in range(lanes)))
             top = builder.select(builder.fcmp_ordered(">", top, other), top, other)
         best = builder.bitcast(builder.fcmp_ordered("==", scores, top), ir.IntType(lanes))
-        first = builder.cttz(builder.or_(best, best.type(1 << count - 1)), cgutils.true_bit)
+        first = builder.cttz(builder.or_(best, best.type(1 << count - 1)), ir.IntType(1)(1))
         resize = builder.trunc if lanes > 64 else builder.zext
         return resize(first, context.get_value_type(types.uintp))
 

@@ -6,18 +6,25 @@ to have any other one called.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from selfplay_common.arrays import Floats, Routine
+from selfplay_common.arrays import Evaluator, Floats, Routine
 from selfplay_common.errors import InputError
 from selfplay_common.jit import compiled_methods, helper, int64, kernel, source_digest
 from selfplay_common.machine import memory_bytes
-from selfplay_rules.search.evaluation_cache import Cache, expect, find, key_of, new_cache, remember
+from selfplay_rules.search.evaluation_cache import (
+    Cache,
+    find,
+    key_of,
+    new_cache,
+    prefetch_entry,
+    remember,
+)
 from selfplay_rules.search.intrinsics import call_address
 from selfplay_rules.search.tree import (
     CHILD,
@@ -42,8 +49,6 @@ from selfplay_rules.search.tree import (
 
 Boards = NDArray[np.uint8]
 """A position as bytes, or a row for each of several."""
-Network = Callable[[Floats], tuple[Floats, Floats]]
-"""A function from feature rows to logits (n, actions) and values (n,), from -1 to 1."""
 
 BLOCK = 1024
 """The most trees grown together. More would fall out of the processor's cache."""
@@ -74,7 +79,7 @@ class Moves(Protocol):
         """Write each board's row of the network's inputs."""
 
     def adjust_priors(self, priors: Floats, features: Floats, board: Boards) -> None:
-        """Change one board's priors in place. It is called only under `Tuning.tactical`."""
+        """Change one board's priors in place. It is called only under `Tuning.adjusts_priors`."""
 
 
 class Sizes(NamedTuple):
@@ -99,12 +104,37 @@ class _Batch(NamedTuple):
 class Searched:
     """The roots after a search. Arrays are (n, actions)."""
 
+    legal: NDArray[np.bool_]
     priors: Floats
     visits: Floats
     values: Floats
     """Each action's mean result for the mover, or a guess from the root's value if untried."""
-    exact: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
-    """Whether each of `values` is proven."""
+    exact: NDArray[np.bool_]
+    """Whether each of `values` is proven, in a search that keeps proofs."""
+
+    @property
+    def preference(self) -> Floats:
+        """Ranks actions by their visits and then their values, unless a proof says otherwise."""
+        visits, values = self.visits, self.values
+        usual = np.where(self.legal, visits + values / 4, -np.inf)
+        if not self.exact.any():
+            return usual
+        best = np.where(visits > 0, values, -1).max(axis=1, keepdims=True)
+        won = self.exact & (values >= 1)
+        outdone = self.exact & ((values < best) | (values <= -1))
+        decisive = visits.sum(axis=1, keepdims=True) + 1
+        return np.asarray(usual + decisive * won - decisive * outdone)
+
+    @property
+    def best_values(self) -> Floats:
+        """(n,): the value of each root's preferred action."""
+        return self.values[np.arange(len(self.values)), self.preference.argmax(axis=1)]
+
+    @property
+    def proven(self) -> NDArray[np.bool_]:
+        """(n,): whether each root's value is exact."""
+        won = (self.exact & (self.values >= 1)).any(axis=1)
+        return np.asarray(won | (self.exact | ~self.legal).all(axis=1))
 
 
 @helper
@@ -113,7 +143,7 @@ def _play(forest: Forest, index: int, action: int, moves: Moves, tuning: Tuning)
     node = forest.nodes[index]
     tree, child = forest.trees[node.tree], node.child[action]
     if child == WAITING:
-        tree.held += 1
+        tree.in_flight += 1
         return
     if child == UNTRIED:
         new = forest.nodes[np.uint32(tree.first + tree.nodes)]
@@ -151,9 +181,9 @@ def _gather(
         for number in range(descend(forest, ready, roots, tuning.exploration)):
             tip = forest.tips[number]
             _play(forest, int64(tip.node), int64(tip.action), moves, tuning)
-        # With loops to themselves, the trips to the cache overlap.
+        # Prefetching all the entries before reading any lets their cache misses overlap.
         for index in forest.fresh[: tally.fresh]:
-            expect(cache, key_of(forest.nodes[index].words))
+            prefetch_entry(cache, key_of(forest.nodes[index].words))
         for fresh in range(tally.fresh):
             batch.rows[fresh] = find(cache, key_of(forest.nodes[forest.fresh[fresh]].words))
         for fresh in range(tally.fresh):
@@ -162,7 +192,7 @@ def _gather(
                 expand(forest, index, cache.answers[row], roots, tuning)
             else:
                 tree = forest.trees[forest.nodes[index].tree]
-                tree.waiting, tree.held = tree.waiting + 1, tree.held + 1
+                tree.waiting, tree.in_flight = tree.waiting + 1, tree.in_flight + 1
                 forest.waiting[np.uintp(tally.waiting)] = index
                 tally.waiting += 1
 
@@ -202,10 +232,10 @@ def _take(
     actions, tally = len(forest.nodes[0].prior), forest.tally[0]
     for row in range(count):
         node = forest.nodes[forest.waiting[row]]
-        expect(cache, key_of(node.words))
+        prefetch_entry(cache, key_of(node.words))
         answer, value = batch.answers[row], batch.outputs[row, actions]
         _priors(batch.outputs[row], node, moves, answer)
-        if tuning.tactical:
+        if tuning.adjusts_priors:
             moves.adjust_priors(answer, batch.inputs[row], batch.boards[row])
         if squash:  # The C library's tanh takes several times as long as its exp.
             value = np.float32(1) - np.float32(2) / (np.exp(value + value) + np.float32(1))
@@ -217,7 +247,7 @@ def _take(
         index = forest.waiting[row]
         expand(forest, index, batch.answers[row], roots, tuning)
         tree = forest.trees[forest.nodes[index].tree]
-        tree.waiting = tree.held = tree.waiting - 1
+        tree.waiting = tree.in_flight = tree.waiting - 1
     tally.waiting, tally.passes = tally.waiting - count, tally.passes + count
     for row in range(tally.waiting):
         forest.waiting[row] = forest.waiting[row + count]
@@ -269,23 +299,26 @@ def _check_room(simulations: int, node_bytes: int) -> None:
 class TreeSearch:
     """Searches with one network, whose answers it keeps in a cache of 2 ** `cache_bits` boards.
 
-    `routine` is the compiled form of `network`, if it has one. A search keeps its working memory
-    between runs, so it serves one thread at a time.
+    It calls `after_run` at the end of each run. A search keeps its working memory between runs, so
+    it serves one thread at a time.
     """
 
     def __init__(
         self,
         moves: Moves,
         sizes: Sizes,
-        network: Network,
+        evaluator: Evaluator,
         *,
-        routine: Routine | None,
         tuning: Tuning,
         cache_bits: int,
+        after_run: Callable[[], None],
     ) -> None:
-        self._moves, self._sizes, self._network, self._tuning = moves, sizes, network, tuning
-        self._cache = new_cache(cache_bits, sizes.actions + 1)
-        # Python's calls are dear, so it is asked only when no tree can go on.
+        self._moves, self._sizes, self._evaluator, self._tuning = moves, sizes, evaluator, tuning
+        self._cache, self._after_run = new_cache(cache_bits, sizes.actions + 1), after_run
+        routine: Routine | None = getattr(evaluator, "routine", None)
+        if routine and (routine.inputs != sizes.inputs or routine.outputs <= sizes.actions):
+            raise InputError("the network does not fit the game's features and actions")
+        # A call to Python is slow, so an evaluator there is asked only when no tree can go on.
         rows = BLOCK * tuning.width
         self._routine = routine or Routine(0, 0, sizes.inputs, sizes.actions + 1, rows, lanes=1)
         self._nodes = new_nodes(0, node_type(sizes.actions, sizes.board_bytes))
@@ -295,11 +328,19 @@ class TreeSearch:
         self.passes = 0
         """The number of boards sent to the network so far, roots included."""
 
+    @property
+    def usual_limit(self) -> int:
+        """The most simulations that one tree can have in the search's usual share of memory."""
+        return _MOST_NODE_BYTES // self._nodes.itemsize - 1
+
     def run(
-        self, positions: Boards, simulations: NDArray[np.integer], noise: Floats | None = None
+        self, positions: Boards, simulations: ArrayLike, noise: Floats | None = None
     ) -> Searched:
         """Give each unfinished position at least one simulation, with `noise` at its root."""
         shape = len(positions), self._sizes.actions
+        if not len(positions):
+            nothing = np.zeros(shape, np.float32)
+            return Searched(nothing > 0, nothing, nothing, nothing, nothing > 0)
         advance = _kernel_for(type(self._moves), self._sizes)
         roots = Roots(
             np.array(positions[:, : self._sizes.board_bytes], np.uint8, order="C"),
@@ -314,13 +355,17 @@ class TreeSearch:
             if count < 0:
                 raise MemoryError("no memory for a forward pass")
             if not self._routine.function:
-                logits, values = self._network(batch.inputs[:count].copy())
-                batch.outputs[:count, :-1], batch.outputs[:count, -1] = logits, values
+                batch.outputs[:count] = self._evaluator(batch.inputs[:count].copy())[
+                    :, : shape[1] + 1
+                ]
+                np.tanh(batch.outputs[:count, -1], out=batch.outputs[:count, -1])
+        self._after_run()
         self._last_root = forest.trees["first"][forest.trees["root"].argmax()]
         priors, visits, values, exact = roots.found
         self.simulations += int(visits.sum(dtype=np.int64))
         self.passes += int(forest.tally["passes"][0])
-        return Searched(priors, visits, values, exact > 0)
+        exact = (exact > 0) & self._tuning.proofs
+        return Searched(priors != ILLEGAL_PRIOR, priors.clip(min=0), visits, values, exact)
 
     def line(self, action: int) -> list[int]:
         """`action`, and then the most visited ones, in the tree of the last position searched."""

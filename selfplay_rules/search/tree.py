@@ -26,12 +26,14 @@ _LEAST_EXPLORATION = np.float32(1e-20)
 _CACHE_LINE = 64
 _NONE = -1
 
-_TREE = np.dtype([(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "held")])
+_TREE = np.dtype(
+    [(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "in_flight")]
+)
 """The state of one tree.
 
 `root` is its row of the roots. `first` is where its nodes begin, and `nodes` their number. `left`
-counts the simulations still to begin, `waiting` the nodes that wait for the network, and `held` the
-simulations that those hold up.
+counts the simulations still to begin, `waiting` the nodes that wait for the network, and
+`in_flight` the simulations that wait with them.
 """
 _TIP = np.dtype([("node", "u4"), ("action", "u4")])
 _TALLY = np.dtype([(name, "i8") for name in ("planted", "fresh", "waiting", "passes")])
@@ -42,10 +44,10 @@ Indices = NDArray[np.uint32]
 class Tuning(NamedTuple):
     exploration: float
     """The exploration constant of PUCT."""
-    first_play: float
-    """An untried move is taken to be this much worse than its node."""
+    fpu_reduction: float
+    """First-play urgency: an untried move is taken to be this much worse than its node."""
     noise_weight: float = 0.0
-    tactical: bool = False
+    adjusts_priors: bool = False
     """Whether the game's `adjust_priors` is applied."""
     width: int = 1
     """How many simulations of one tree may wait for the network together. More fill a batch from
@@ -128,7 +130,7 @@ def keep_ready(forest: Forest, count: int, width: int) -> int:
     for number in forest.ready[:count]:
         tree = forest.trees[number]
         # A young tree has too few branches to spread many simulations over.
-        free = tree.held < min(width, 1 + (tree.nodes >> 3))
+        free = tree.in_flight < min(width, 1 + (tree.nodes >> 3))
         forest.ready[np.uintp(kept)] = number
         kept += ((tree.left > 0) & free) | ((tree.left == 0) & (tree.waiting == 0))
     return kept
@@ -169,7 +171,8 @@ def _replant(forest: Forest, number: int, roots: Roots) -> None:
 def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int:
     """Begin a round of `count` ready trees, and count its `tips`. New roots are left in `fresh`.
 
-    Visits are counted on the way down, which steers simulations that wait together apart.
+    A visit is counted on the way down, before its result is known. Like a virtual loss, that
+    steers the simulations of one batch onto different lines.
     """
     nodes, walkers, tips = forest.nodes, forest.walkers, forest.tips
     weight = max(np.float32(exploration), _LEAST_EXPLORATION)
@@ -191,7 +194,7 @@ def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int
             action = best_score(node.mean, node.prior, node.visits, weight * np.sqrt(node.total))
             node.visits[action] += np.float32(1)
             node.total += np.float32(1)
-            # Both lists are written and only one grows, which spares a branch that is a toss-up.
+            # Both lists are written and only one grows, which avoids an unpredictable branch.
             child, tip = node.child[action], tips[np.uintp(arrived)]
             walkers[np.uintp(walking)], tip.node, tip.action = child, index, action
             walking, arrived = walking + (child > 0), arrived + (child <= 0)
@@ -245,7 +248,7 @@ def expand(forest: Forest, index: int, answer: Floats, roots: Roots, tuning: Tun
     node = forest.nodes[index]
     actions = len(node.prior)
     value = answer[actions]
-    untried, node.total = np.float32(value - tuning.first_play), 1
+    untried, node.total = np.float32(value - tuning.fpu_reduction), 1
     for action in range(actions):
         node.prior[action], node.mean[action] = answer[action], untried
         node.visits[action], node.child[action] = 0, UNTRIED
@@ -255,7 +258,7 @@ def expand(forest: Forest, index: int, answer: Floats, roots: Roots, tuning: Tun
         for action in range(actions):
             if answer[action] != ILLEGAL_PRIOR:
                 node.prior[action] += tuning.noise_weight * (noise[action] - answer[action])
-            roots.found[PRIOR, root, action] = max(node.prior[action], np.float32(0))
+            roots.found[PRIOR, root, action] = node.prior[action]
     else:
         above = np.uint32(node.parent)
         parent, edge = forest.nodes[above], np.uint32(node.action)

@@ -1,53 +1,101 @@
-"""The fixed opponents, and the names that choose them."""
+"""The fixed opponents, and the names that choose them: `KIND`, then `:NUMBER`, then `:MODEL`."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from selfplay_common import formats
+from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
-from selfplay_common.seam import Decisions
-from selfplay_rules.engine.engine import Engine
-from selfplay_rules.engine.lookahead import minimax, rollouts
-from selfplay_rules.engine.states import States
-from selfplay_rules.training.players import decisions
+from selfplay_rules.engine.engine import States
+from selfplay_rules.training.export import Trained
 
-_LARGEST = {"minimax": 12, "rollouts": 10_000}
+Score = Callable[[States, Generator], ArrayLike]
+_ROOTS_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class Opponent:
-    """Plays the legal action that `score` rates highest."""
-
-    engine: Engine
-    score: Callable[[States, Generator], ArrayLike]
+class Kind(NamedTuple):
     manner: str
+    """How it plays, with a place for its number."""
+    score: Callable[[Any, int], Score]
+    """Given the game's engine, or a `Trained` if it `takes_model`, and its number."""
+    largest: int = 0
+    """The largest number in its name, or 0 if it takes none."""
+    takes_model: bool = False
 
-    def decide(self, positions: States, rng: Generator) -> Decisions:
-        actions = self.engine.best_actions(positions, self.score(positions, rng), rng)
-        return decisions(self.engine, positions, actions)
+    def pattern(self, name: str) -> str:
+        return name + ":N" * bool(self.largest) + ":MODEL" * self.takes_model
 
 
-def is_a_file(name: str) -> bool:
-    return name.lower().endswith(formats.SUFFIXES)
+class OpponentName(NamedTuple):
+    kind: Kind
+    number: int = 0
+    model: str | None = None
+    """A shipped model's name or a weights file's path."""
 
 
-def fixed_opponent(engine: Engine, name: str) -> Opponent:
-    """An opponent that needs no network."""
-    if name == "random":
-        return Opponent(engine, lambda positions, rng: 0, "at random")
-    if not (match := re.fullmatch(r"(minimax|rollouts):([0-9]{1,9})", name)):
+def value_minimax(model: Trained, states: States, depth: int) -> Floats:
+    """(n, actions): each action's minimax value for the mover, or minus infinity if illegal."""
+    engine = model.engine
+    rows, actions = np.nonzero(legal := engine.legal(states))
+    after = engine.play(states[rows], actions)
+    values, going = engine.worths(after).copy(), ~engine.finished(after)
+    if depth > 1:
+        replies = value_minimax(model, after[going], depth - 1).max(axis=1)
+    else:
+        replies = model.network(engine.features(after[going]))[1]
+    values[going] = engine.for_seats(replies, engine.movers(after[going]))
+    scores = np.full(legal.shape, -np.inf, np.float32)
+    scores[rows, actions] = engine.for_seats(values, engine.movers(states)[rows])
+    return scores
+
+
+def _by_value(model: Trained, depth: int) -> Score:
+    def score(states: States, _: Generator) -> Floats:
+        parts = np.array_split(states, -(-len(states) // _ROOTS_AT_ONCE))
+        return np.concatenate([value_minimax(model, part, depth) for part in parts])
+
+    return score
+
+
+def _by_policy(model: Trained, _: int) -> Score:
+    return lambda states, rng: model.network(model.engine.features(states))[0]
+
+
+def _by_search(model: Trained, simulations: int) -> Score:
+    search = model.engine.search(model.evaluator)
+    return lambda states, rng: search.run(states, simulations).preference
+
+
+KINDS = {
+    "random": Kind("at random", lambda engine, _: lambda states, rng: 0),
+    "policy": Kind("its policy's favourite move, with no search", _by_policy, takes_model=True),
+    "value": Kind("by minimax over its network's value, depth {}", _by_value, 4, True),
+    "search": Kind("by our search, {:,} simulations", _by_search, 1_000_000, True),
+}
+"""Those of every game. Each adds `minimax` and `rollouts`, and may have others."""
+
+
+def parse_opponent(
+    name: str, kinds: Mapping[str, Kind], shipped: Collection[str], bare: str
+) -> OpponentName:
+    """A model that is named alone plays as the opponent `bare`."""
+    first, _, rest = (name if name.partition(":")[0] in kinds else f"{bare}:{name}").partition(":")
+    kind, number = kinds[first], 0
+    if kind.largest and (found := re.fullmatch(r"([0-9]{1,9})(?::(.+))?", rest)):
+        number, rest = int(found[1]), found[2] or ""
+        if not 1 <= number <= kind.largest:
+            raise InputError(f"in the opponent {name!r}, the number must be 1 to {kind.largest}")
+    is_a_model = rest in shipped or rest.lower().endswith(formats.SUFFIXES)
+    if bool(number) != bool(kind.largest) or (not is_a_model if kind.takes_model else rest):
+        patterns = ", ".join(kinds[one].pattern(one) for one in kinds)
+        models = "".join(f"{one}, " for one in shipped)
         raise InputError(
-            f"unknown opponent {name!r}: use random, minimax:DEPTH, rollouts:N or a weights file"
+            f"unknown opponent {name!r}: use {patterns} or MODEL, where MODEL is {models}"
+            f"{'or ' * bool(shipped)}a weights file"
         )
-    kind, effort = match[1], int(match[2])
-    if not 1 <= effort <= _LARGEST[kind]:
-        raise InputError(f"in the opponent {name!r}, the number must be 1 to {_LARGEST[kind]}")
-    if kind == "minimax":
-        manner = f"by alpha-beta, depth {effort}"
-        return Opponent(engine, lambda positions, rng: minimax(engine, positions, effort), manner)
-    manner = f"by {effort:,} random playouts"
-    return Opponent(engine, lambda positions, rng: rollouts(engine, positions, effort, rng), manner)
+    return OpponentName(kind, number, rest or None)

@@ -1,122 +1,159 @@
-"""Players that search with a network, and the notes that every player leaves."""
+"""The players of every game, and the notes that they leave."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from selfplay_common.arrays import Evaluator, Floats
-from selfplay_common.errors import InputError
 from selfplay_common.seam import Decisions
-from selfplay_rules.engine.engine import Engine
-from selfplay_rules.engine.states import States
-from selfplay_rules.search.search import Searched, TreeSearch
-from selfplay_rules.search.tree import Tuning
-from selfplay_rules.settings import RulesSettings
+from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, States
+from selfplay_rules.search.search import Searched
+from selfplay_rules.settings import Recipe
 
-FIRST_PLAY = 0.1
-PLAY_TO_WIN = Tuning(exploration=1.5, first_play=FIRST_PLAY, proofs=True)
-_CACHED_NUMBERS = 2**21
-"""The size of an evaluation cache, which holds a number for each action and a value for a board."""
+OUTCOME_BONUS, MARGIN_TEMPERATURE = 3, 1.5
+"""An exact policy's logit is (margin + OUTCOME_BONUS * outcome) / MARGIN_TEMPERATURE."""
 
 
 @cache
-def note_type(actions: int) -> np.dtype:
-    """What the learning side's search found, for the mover. Others leave only their `action`.
+def note_type(actions: int, with_edges: bool) -> np.dtype:
+    """What the learning side found, for the mover. Other players leave only their `action`.
 
-    `policy` is the target for the policy. `value` is the best move's, and `expected` that of the
-    move played, or NaN if that was never tried. `proven` says that `value` is exact.
+    `policy` is the target for the policy, and -1 if illegal. `value` is the best move's, and
+    `expected` that of the move played, or NaN if it was never tried. `proven` says that `value` is
+    exact. A recipe that has further heads also gets every edge's `visits` and `values`.
     """
-    found = ("policy", "f4", (actions,)), ("value", "f4"), ("expected", "f4"), ("proven", "?")
-    return np.dtype([*found, ("action", "i4")])
+    rows = [(name, "f4", (actions,)) for name in ("policy", *("visits", "values") * with_edges)]
+    return np.dtype([*rows, ("value", "f4"), ("expected", "f4"), ("proven", "?"), ("action", "i4")])
 
 
-def decisions(engine: Engine, states: States, actions: NDArray[np.int64]) -> Decisions:
-    notes = np.zeros(len(states), note_type(engine.rules.actions))
-    notes["action"] = actions
-    return Decisions(engine.play(states, actions), notes)
+def exact_logits(margins: Margins) -> Floats:
+    return np.asarray((margins + OUTCOME_BONUS * np.sign(margins)) / MARGIN_TEMPERATURE, np.float32)
 
 
-class Search(TreeSearch):
-    """The shared search, for a game given by its rules."""
-
-    def __init__(self, engine: Engine, evaluator: Evaluator, tuning: Tuning = PLAY_TO_WIN) -> None:
-        self._engine, sizes = engine, engine.sizes
-        routine = getattr(evaluator, "routine", None)
-        if routine and (routine.inputs, routine.outputs) != (sizes.inputs, sizes.actions + 1):
-            raise InputError(f"the network does not fit the rules of {engine.rules.name}")
-
-        def network(features: Floats) -> tuple[Floats, Floats]:
-            outputs = evaluator(features)
-            return outputs[:, :-1], np.tanh(outputs[:, -1])
-
-        bits = (_CACHED_NUMBERS // (sizes.actions + 1)).bit_length() - 1
-        super().__init__(
-            engine.calls, sizes, network, routine=routine, tuning=tuning, cache_bits=bits
-        )
-
-    def search(self, states: States, simulations: int) -> Searched:
-        found = self.run(states, np.full(len(states), simulations))
-        self._engine.raise_failure()
-        return found
+def policy_target(logits: Floats, legal: Mask) -> Floats:
+    """A softmax over the legal actions, and -1 for the others."""
+    logits = np.where(legal, logits, -np.inf)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.where(legal, odds / odds.sum(axis=1, keepdims=True), -1)
 
 
-def preference(found: Searched) -> Floats:
-    """Ranks actions by their visits and then their values, unless a proof says otherwise."""
-    tried = found.visits > 0
-    best = np.where(tried, found.values, -1).max(axis=1, keepdims=True)
-    won = found.exact & (found.values >= 1)
-    outdone = found.exact & ((found.values < best) | (found.values <= -1))
-    decisive = found.visits.sum(axis=1, keepdims=True) + 1
-    return np.asarray(found.visits + found.values / 4 + decisive * won - decisive * outdone)
+class SteadyPlayer(Protocol):
+    """A player that can also move with no luck, so that a position always gets the same answer."""
+
+    @property
+    def manner(self) -> str: ...
+
+    def actions(self, positions: States) -> Actions: ...
+
+    def decide(self, positions: States, rng: Generator) -> Decisions: ...
+
+
+@dataclass(frozen=True)
+class ScoringPlayer:
+    """Plays the legal action that `score` rates highest."""
+
+    engine: Engine
+    recipe: Recipe
+    score: Callable[[States, Generator], ArrayLike]
+    manner: str
+
+    def actions(self, positions: States) -> Actions:
+        scores = self.score(positions, np.random.default_rng(0))
+        return self.engine.best_actions(positions, scores, None)
+
+    def decide(self, positions: States, rng: Generator) -> Decisions:
+        engine = self.engine
+        actions = engine.best_actions(positions, self.score(positions, rng), rng)
+        notes = np.zeros(len(positions), note_type(engine.sizes.actions, self.recipe.notes_edges))
+        notes["action"] = actions
+        return Decisions(engine.play(positions, actions), notes)
+
+
+def searching(
+    engine: Engine, recipe: Recipe, evaluator: Evaluator, simulations: int
+) -> ScoringPlayer:
+    """A network that plays to win. It has no solver or table, so it must know the endings."""
+    search, manner = engine.search(evaluator), f"by our search, {simulations:,} simulations"
+    return ScoringPlayer(
+        engine, recipe, lambda states, _: search.run(states, simulations).preference, manner
+    )
 
 
 class Explorer:
-    """The learning side of self-play."""
+    """The learning side of self-play. It solves what it can, and searches the rest."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, settings: RulesSettings) -> None:
-        self._engine, self._settings = engine, settings
-        tuning = PLAY_TO_WIN._replace(exploration=settings.exploration)
-        self.search = Search(engine, evaluator, tuning)
+    def __init__(self, engine: Engine, recipe: Recipe, evaluator: Evaluator) -> None:
+        self._engine, self._recipe = engine, recipe
+        self.search = engine.search(
+            evaluator,
+            engine.oracle,
+            recipe.cache_bits,
+            exploration=recipe.exploration,
+            noise_weight=recipe.noise_weight,
+            adjusts_priors=recipe.adjusts_priors,
+        )
 
     def decide(self, positions: States, rng: Generator) -> Decisions:
-        engine, settings, rows = self._engine, self._settings, np.arange(len(positions))
-        found = self.search.search(positions, settings.simulations)
-        legal = engine.fields(positions)["legal"]
-        best = engine.best_actions(positions, preference(found), rng)
-        astray = rng.random(len(positions)) < settings.random_moves
-        actions = np.where(astray, engine.best_actions(positions, 0, rng), best)
-        after, notes = decisions(engine, positions, actions)
-        notes["policy"], notes["value"] = self._policy(found, legal), found.values[rows, best]
-        notes["expected"] = np.where(found.visits > 0, found.values, np.nan)[rows, actions]
-        notes["proven"] = (found.exact | ~legal).all(axis=1)
-        notes["proven"] |= (found.exact & (found.values >= 1)).any(axis=1)
-        return Decisions(after, notes)
+        engine, recipe = self._engine, self._recipe
+        notes = np.zeros(len(positions), note_type(engine.sizes.actions, recipe.notes_edges))
+        legal, solved = engine.legal(positions), engine.solves(positions) & recipe.exact_policy
+        # The largest of logits plus Gumbel noise is a draw from their softmax.
+        draws = recipe.temperature or solved.any()
+        luck = rng.gumbel(size=legal.shape) if draws else np.zeros(legal.shape)
+        if engine.oracle and solved.any():
+            logits = exact_logits(margins := engine.oracle.margins(positions[solved]))
+            notes["action"][solved] = (logits + luck[solved]).argmax(axis=1)
+            notes["policy"][solved] = policy_target(logits, legal[solved])
+            notes["value"][solved] = engine.utility(margins.max(axis=1))
 
-    def _policy(self, found: Searched, legal: NDArray[np.bool_]) -> Floats:
-        """The prior improved by the moves' values (Danihelka et al., 2022), and -1 if illegal.
+        roots, legal, rows = positions[~solved], legal[~solved], np.flatnonzero(~solved)
+        found = self.search.run(roots, self._simulations(roots), self._noise(legal, rng))
+        if recipe.temperature:
+            with np.errstate(divide="ignore"):
+                scores = np.log(found.visits) + recipe.temperature * luck[rows]
+            notes["action"][rows], notes["value"][rows] = scores.argmax(axis=1), found.best_values
+        else:
+            notes["action"][rows] = best = engine.best_actions(roots, found.preference, rng)
+            notes["value"][rows] = found.values[np.arange(len(rows)), best]
+        # Strong play keeps to a narrow kind of position, and a model's opponents do not.
+        astray = rng.random(len(positions)) < recipe.random_moves
+        notes["action"][astray] = engine.detours(positions, astray, rng)
 
-        With few simulations that says more than their visits do.
+        played = np.arange(len(rows)), notes["action"][rows]
+        notes["expected"][rows] = np.where(found.visits[played] > 0, found.values[played], np.nan)
+        notes["policy"][rows], notes["proven"][rows] = self._policy(found), found.proven
+        if recipe.notes_edges:
+            notes["visits"][rows], notes["values"][rows] = found.visits, found.values
+        return Decisions(engine.play(positions, notes["action"]), notes)
+
+    def _simulations(self, roots: States) -> ArrayLike:
+        factors = np.ones(len(roots), np.int64)
+        if oracle := self._engine.oracle:
+            for size, factor in sorted(self._recipe.boosts.items(), reverse=True):
+                factors[oracle.sizes(roots) <= size] = factor
+        return factors * self._recipe.simulations
+
+    def _noise(self, legal: Mask, rng: Generator) -> Floats | None:
+        """A Dirichlet draw over each root's legal actions."""
+        if not self._recipe.noise_weight:
+            return None
+        draws = (rng.gamma(self._recipe.noise_alpha, size=legal.shape) + 1e-300) * legal
+        return np.asarray(draws / draws.sum(axis=1, keepdims=True), np.float32)
+
+    def _policy(self, found: Searched) -> Floats:
+        """AlphaZero's shares of the visits, or the prior improved by the moves' values.
+
+        With few simulations the values say more than the visits do (Danihelka et al., 2022).
         """
-        settings, priors = self._settings, np.maximum(found.priors, 1e-12)
-        logits = settings.prior_weight * np.log(priors) + settings.value_weight * found.values
-        logits = np.where(legal, logits, -np.inf)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return np.where(legal, odds / odds.sum(axis=1, keepdims=True), -1)
-
-
-class Contender:
-    """A network under the search, playing to win."""
-
-    def __init__(self, engine: Engine, evaluator: Evaluator, simulations: int) -> None:
-        self._engine, self._simulations = engine, simulations
-        self._search = Search(engine, evaluator)
-        self.manner = f"by our search, {simulations:,} simulations"
-
-    def actions(self, positions: States, rng: Generator) -> NDArray[np.int64]:
-        found = self._search.search(positions, self._simulations)
-        return self._engine.best_actions(positions, preference(found), rng)
-
-    def decide(self, positions: States, rng: Generator) -> Decisions:
-        return decisions(self._engine, positions, self.actions(positions, rng))
+        recipe, legal = self._recipe, found.legal
+        if recipe.policy_target == "visits":
+            return np.where(legal, found.visits / found.visits.sum(axis=1, keepdims=True), -1)
+        priors = np.log(np.maximum(found.priors, 1e-12))
+        return policy_target(
+            recipe.prior_weight * priors + recipe.value_weight * found.values, legal
+        )

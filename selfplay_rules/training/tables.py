@@ -1,4 +1,4 @@
-"""Games and records as columns. A position is the rules' own array, flattened."""
+"""Games and records as columns. A position is the array that `predict` takes, flattened."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from selfplay_rules.training.game import RulesGame
 def move_columns(game: RulesGame, trace: Trace) -> dict[str, np.ndarray]:
     notes = trace.notes
     return {
-        "position": game.engine.fields(trace.positions)["position"],
+        "position": game.notation.arrays(trace.positions),
         "action": notes["action"],
         "policy": notes["policy"].clip(min=0),
         "value": notes["value"],
@@ -17,6 +17,5 @@ def move_columns(game: RulesGame, trace: Trace) -> dict[str, np.ndarray]:
 
 
 def record_columns(game: RulesGame, records: np.ndarray) -> dict[str, np.ndarray]:
-    fields = game.engine.fields(records["state"].copy())
-    columns = {name: fields[name] for name in ("position", "mover", "legal")}
-    return columns | {"policy": records["policy"].clip(min=0), "value": records["value"]}
+    positions = game.notation.arrays(game.positions_of(records))
+    return {"position": positions} | game.labeller.columns(records)

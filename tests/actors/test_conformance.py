@@ -16,9 +16,8 @@ from cluster.registration import registrations
 from cluster.run.config import load_config
 from gate.export import checked_export
 from gate.match import play_pairs
-from mancala.training.positions import distinct
-from mancala.training.starts import encode_starts
 from selfplay_common.errors import InputError
+from selfplay_rules.engine.position_files import encode_starts
 
 GAMES = {game.name: game.make for game in registrations() if not game.trained_by}
 
@@ -110,8 +109,8 @@ def start_file(game, rng):
     if game.name == "connect4":
         lines = ["4444 3333 2", "1234567 7654321", "77 66 11 22 44"]
         return game.read_starts(data := "\n".join(lines).encode()), data
-    late = distinct(late, game.variant, rng)
-    return late, encode_starts(late, game.variant)
+    late = game.engine.distinct(late, rng)
+    return late, encode_starts(game.notation, late)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

@@ -42,7 +42,7 @@ def test_a_wide_adversary_finds_every_ending_that_the_victim_does_not_win(seat):
     game = game_of("smoke", "kalah.pits=4", "kalah.stones=2")
 
     def first_pit(positions):
-        return rules.play(positions, rules.legal(positions).argmax(axis=1), game.variant)
+        return rules.play(positions, rules.legal(positions).argmax(axis=1), game.engine.variant)
 
     adversary = Adversary(game, first_pit, lambda rows, _: np.zeros(len(rows)), floor=-2)
     fronts = list(adversary.attack(start := game.first_position(), np.array([seat]), 10**6))

@@ -13,20 +13,20 @@ from hypothesis import strategies as st
 from plain_backgammon import board_of
 
 from actors.loop import play_games
-from backgammon.cube.analyst import Analyst
+from backgammon.cube.analyst import CubeAnalyst
 from backgammon.cube.stakes import CUBELESS
 from backgammon.engine import bearoff, ranking, rules
 from backgammon.engine.features import features, trait
 from backgammon.engine.outcomes import equities
 from backgammon.engine.plays import Plays
 from backgammon.engine.positions import advanced, openings, positions_of
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.loading import load_model
-from backgammon.model import SHIPPED, Model
 from backgammon.settings import BackgammonSettings
 from backgammon.training import records
 from backgammon.training.game import Backgammon
 from backgammon.training.players import NOTE
+from backgammon.weights import SHIPPED, BackgammonWeights
 from cluster.games import make_compiler
 from gate.match import play_pairs
 from learner.training import option_scores
@@ -118,7 +118,7 @@ def test_large_bear_offs_and_gammons_agree_with_playing_them_out(network, own, o
 def test_gammons_and_backgammons(network, loser, points):
     final = positions_of(board_of(loser, {})[None], np.ones(1, np.uint64))
     assert 6 * GAME.points(final, np.ones(1))[0] - 3 == pytest.approx(points)
-    assert equities(Engine(network).outcomes(final["board"]))[0] == -points
+    assert equities(Expectimax(network).outcomes(final["board"]))[0] == -points
 
 
 def test_the_dice_are_fair_and_do_not_depend_on_the_plays():
@@ -160,7 +160,7 @@ def test_a_plays_score_is_the_worth_of_its_result_in_search_and_in_training(boar
 
 
 def test_expectimax_agrees_with_a_plain_version(network, trace):
-    engine = Engine(network)
+    engine = Expectimax(network)
 
     def best(board, dice, value):
         return max(-value(flipped(end)) for end in plain.ways(board, dice))
@@ -185,7 +185,7 @@ def test_expectimax_agrees_with_a_plain_version(network, trace):
 
 def test_pruning_values_fewer_boards_and_loses_little(network, trace):
     rows, some = [], trace.positions[::25]
-    engine = Engine(lambda inputs: rows.append(len(inputs)) or network(inputs))
+    engine = Expectimax(lambda inputs: rows.append(len(inputs)) or network(inputs))
     pruned, few = engine.choose(some["board"], some["dice"], 1, 10), sum(rows)
     full = engine.choose(some["board"], some["dice"], 1, 0)
     assert sum(rows) - few > 3 * few
@@ -195,13 +195,13 @@ def test_pruning_values_fewer_boards_and_loses_little(network, trace):
 def test_two_plies_value_a_tenth_of_the_boards_and_lose_little(network, trace):
     counts = rules.legal_plays(trace.positions["board"], trace.positions["dice"]).counts
     rows, some = [], trace.positions[(counts > 3) & (counts < 12)][::30]
-    engine = Engine(lambda inputs: rows.append(len(inputs)) or network(inputs))
+    engine = Expectimax(lambda inputs: rows.append(len(inputs)) or network(inputs))
     pruned, few = engine.choose(some["board"], some["dice"], 2), sum(rows)
     full = engine.choose(some["board"], some["dice"], 2, keep=0)
     assert len(some) > 4 and sum(rows) - few > 10 * few
     assert pruned.outcomes.sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert np.abs(equities(full.outcomes) - equities(pruned.outcomes)).mean() < 0.01
-    one_by_one = [Analyst(engine, 2).plays(one["board"], one["dice"], CUBELESS) for one in some]
+    one_by_one = [CubeAnalyst(engine, 2).plays(one["board"], one["dice"], CUBELESS) for one in some]
     found = [ranked.scores[0] for ranked in one_by_one]
     assert found == pytest.approx(equities(pruned.outcomes), abs=1e-4)
 
@@ -221,7 +221,7 @@ def test_pruned_labels_are_on_average_those_of_the_full_search(network, trace):
     positions["dice"] = THROWS
     explorer = Backgammon(BackgammonSettings(label_keep=1)).explorer(network)
     found = explorer.decide(positions, rng).notes["expected"].mean(axis=0)
-    assert found == pytest.approx(Engine(network).outcomes(board[None], 1, 0)[0], abs=1e-4)
+    assert found == pytest.approx(Expectimax(network).outcomes(board[None], 1, 0)[0], abs=1e-4)
 
 
 def test_no_probe_is_ever_recorded():
@@ -257,5 +257,5 @@ def test_self_play_can_begin_with_the_plays_of_the_shipped_policy(trace):
     weights, rng = GAME.adopt(SHIPPED["policy"].read_bytes()), np.random.default_rng(0)
     far_from_the_table = trace.positions["board"][:, 7:26].clip(min=0).sum(axis=1) > 4
     some = trace.positions[far_from_the_table][:300]
-    ours = GAME.contender(Model("value", weights).layers).decide(some, rng).positions
+    ours = GAME.contender(BackgammonWeights("value", weights).layers).decide(some, rng).positions
     assert (ours == GAME.opponent("policy", {}, None).decide(some, rng).positions).mean() > 0.99

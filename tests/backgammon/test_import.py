@@ -16,13 +16,13 @@ from backgammon_data import reference, rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backgammon.cli.importing import import_
 from backgammon.engine.lines import Turns
 from backgammon.engine.notation import LABELS
 from backgammon.engine.rules import legal_plays, played, steps_of
 from backgammon.importing import import_dataset, importer, read_sources, sources, tables
 from backgammon.importing.labels import steps_named
 from backgammon.training.dataset import Dataset
-from selfplay.cli.backgammon.importing import import_
 from selfplay_common.errors import InputError
 
 START = tuple(plain.board_of(*[{24: 2, 13: 5, 8: 3, 6: 5}] * 2).tolist())

@@ -14,12 +14,12 @@ from backgammon.engine import rules
 from backgammon.engine.lines import Turns, to_lines
 from backgammon.engine.notation import LABEL_OF, LABELS
 from backgammon.loading import decode_model, load_model
-from backgammon.model import SHIPPED, Model
 from backgammon.moves import load_policy, rank_moves, rank_plays
 from backgammon.policies import StepPolicy, policy_from
 from backgammon.training.dataset import Dataset
 from backgammon.training.imitation import Examples, Imitation
 from backgammon.training.scoring import score
+from backgammon.weights import SHIPPED, BackgammonWeights
 from learner.learner import as_tensors
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Trainer
@@ -162,7 +162,7 @@ def test_lessons_go_on_where_they_stopped():
 @pytest.mark.parametrize("name", ["champion", "policy"])
 def test_a_model_is_the_same_in_every_format(name, suffix):
     data = load_model(SHIPPED[name]).to_bytes(suffix)
-    assert Model.from_bytes(data, suffix).to_bytes(".bin") == SHIPPED[name].read_bytes()
+    assert BackgammonWeights.from_bytes(data, suffix).to_bytes(".bin") == SHIPPED[name].read_bytes()
     assert len(data) < 4e6
 
 

@@ -9,10 +9,10 @@ from test_import import csv, game, mat, read, table
 
 from backgammon.engine.rules import played
 from backgammon.loading import load_model
-from backgammon.model import SHIPPED
 from backgammon.training.dataset import Dataset
 from backgammon.training.evaluation import on_dataset
 from backgammon.training.seen import KEY, SeenBoards
+from backgammon.weights import SHIPPED
 from selfplay_common.errors import InputError
 
 __all__ = ["read"]

@@ -6,12 +6,13 @@ from cluster.games import make_compiler
 from gate.export import checked_export
 from gate.gate import Gate, GateSettings
 from gate.statistics import SequentialTest
-from mancala.client.forward import network_from
+from mancala.client.scores import score
 from mancala.engine import rules
+from mancala.engine.held_out import held_out
 from mancala.engine.solver import Solver
-from mancala.training.positions import held_out
-from mancala.training.suite import Suite, score
+from selfplay_common.arrays import network_from
 from selfplay_common.errors import RunError
+from selfplay_rules.engine.suite import Suite
 
 SETTINGS = GateSettings(
     battery=["random", "greedy"], battery_pairs=8, probes=600, round_pairs=32, most_pairs=96
@@ -88,14 +89,14 @@ def test_agreement_by_stones_left_is_that_of_those_positions_and_costs_no_pass(k
         [],
     )
     found = probes.measure(lambda features: rows.append(len(features)) or evaluator(features))
-    assert sum(rows) == len(probes.suite) + sum(map(len, probes.tactics.values()))
+    assert sum(rows) == len(probes.suite)
 
     def agreement(first, last):
-        positions, outcomes = probes.suite.positions, probes.suite.outcomes
+        positions, outcomes = probes.suite.states, probes.suite.outcomes
         stones = positions[:, :6].sum(axis=1) + positions[:, 7:13].sum(axis=1)
         kept = (first <= stones) & (stones <= last)
-        part = Suite(positions[kept], outcomes[kept], outcomes[kept])
-        scores = score(network_from(evaluator), part, kalah.variant, simulations=0)
+        part = Suite(positions[kept], outcomes[kept])
+        scores = score(network_from(evaluator), part, kalah.engine.variant, simulations=0)
         return pytest.approx((scores.value, scores.policy))
 
     assert (found["agreement/value"], found["agreement/policy"]) == agreement(0, 48)
@@ -137,8 +138,8 @@ def test_an_export_that_differs_from_the_trained_network_is_stopped(kalah, stron
 
 def test_the_gate_uses_no_position_of_the_suites(kalah):
     rng = np.random.default_rng(0)
-    for positions in (kalah.probes(500, rng).suite.positions, kalah.openings(500, rng)):
-        assert len(positions) > 200 and not held_out(positions, kalah.variant).any()
+    for positions in (kalah.probes(500, rng).suite.states, kalah.openings(500, rng)):
+        assert len(positions) > 200 and not held_out(positions, kalah.engine.variant).any()
 
 
 def test_openings_are_closer_to_level_than_starts(kalah, table):

@@ -27,7 +27,7 @@ from learner.network import Network
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import REFRESH_STEPS, StackedSoap
 from learner.training import Tensors, Trainer
-from mancala.training.game import Kalah
+from mancala.training.game import kalah_game
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.layers import read_layers
 from selfplay_common.seam import Candidate, Head, Layout
@@ -324,7 +324,7 @@ def test_training_and_the_export_check_survive_tf32_that_cannot_be_turned_off(as
 def test_the_gpu_presets_network_passes_the_export_check_under_tf32():
     torch.manual_seed(0)
     config = load_config("gpu")
-    game = Kalah(config.kalah)
+    game = kalah_game(config.kalah)
     features = game.features(game.starts(256, np.random.default_rng(0)))
     network = Network(game.layout, config.network)
     with ForcedTF32(), torch.no_grad():

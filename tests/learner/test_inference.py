@@ -14,21 +14,17 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cluster.games import worker_precision
-from cluster.run.config import load_config
 from learner.inference import choose_path, evaluator
 from selfplay_common.errors import InputError
 
 ROOT = Path(__file__).parents[2]
 HEADS = {"policy": (64, 6), "value": (40, 1)}
-TOLERANCE = {"float32": 1e-4, "bfloat16": 0.06, "int8": 0.06, "int7": 0.06}
+TOLERANCE = {"float32": 1e-4, "bfloat16": 0.06, "int8": 0.06}
 """Of the root-mean-square error, on outputs of about unit size."""
 
 NO_COMPILER = {"CC": "no-such-compiler"}
 AVX2 = {"SELFPLAY_CFLAGS": "-march=haswell"}
 AVX512 = {"SELFPLAY_CFLAGS": "-march=skylake-avx512"}
-ZEN4 = {"SELFPLAY_CFLAGS": "-march=cascadelake -D__znver4__"}
-"""Any processor with VNNI can run what is meant for Zen 4."""
 PORTABLE = {"SELFPLAY_CFLAGS": "-march=x86-64"}
 
 
@@ -41,7 +37,6 @@ needs_cc = needs(shutil.which("cc"), "a C compiler")
 needs_x86 = needs(platform.machine() == "x86_64", "an x86 processor")
 needs_avx2 = needs(CAPABILITIES.get("avx2"), "AVX2")
 needs_avx512 = needs(CAPABILITIES.get("avx512_bw"), "AVX-512")
-needs_vnni = needs(CAPABILITIES.get("avx512_vnni"), "AVX-512 VNNI")
 needs_int8 = needs(CAPABILITIES.get("avx2") or CAPABILITIES.get("dot"), "int8 instructions")
 needs_bfloat16 = needs(CAPABILITIES.get("avx512_bf16"), "bfloat16 instructions")
 needs_gpu = needs(torch.cuda.is_available(), "a CUDA GPU")
@@ -49,7 +44,6 @@ needs_gpu = needs(torch.cuda.is_available(), "a CUDA GPU")
 PATHS = {
     "float32": ({}, "float32", "cpu", [needs_cc]),
     "int8": ({}, "int8", "cpu", [needs_cc, needs_int8]),
-    "int7": (ZEN4, "int7", "cpu", [needs_cc, needs_vnni]),
     "bfloat16": ({}, "bfloat16", "cpu", [needs_cc, needs_bfloat16]),
     "avx2-float32": (AVX2, "float32", "cpu", [needs_cc, needs_avx2]),
     "avx2-int8": (AVX2, "int8", "cpu", [needs_cc, needs_avx2]),
@@ -227,20 +221,7 @@ def test_threads_can_share_an_evaluator():
 )
 def test_auto_takes_int8_only_where_there_are_instructions(monkeypatch, variables, expected):
     set_environment(monkeypatch, variables)
-    assert str(choose_path()) == str(choose_path(precision="fastest")) == expected
-
-
-@needs_cc
-@needs_vnni
-@pytest.mark.parametrize(
-    ("preset", "setting", "expected"),
-    [("smoke", "auto", "int7"), ("smoke", "int8", "int8"), ("backgammon", "auto", "int8")],
-)
-def test_only_kalahs_workers_take_int7_unasked(monkeypatch, preset, setting, expected):
-    set_environment(monkeypatch, ZEN4)
-    config = load_config(preset, [f"cluster.precision={setting}"])
-    assert choose_path(precision=worker_precision(config)).precision == expected
-    assert choose_path(precision=config.cluster.precision).precision == "int8"
+    assert str(choose_path()) == expected
 
 
 @pytest.mark.parametrize(("present", "expected"), [(False, "float32"), (True, "bfloat16")])
@@ -271,7 +252,6 @@ def test_a_compiler_that_fails_leaves_torch_and_a_warning(monkeypatch, caplog):
         ({}, {"device": "cuda:99"}, "no such GPU"),
         (NO_COMPILER, {"precision": "int8"}, "C compiler"),
         pytest.param(PORTABLE, {"precision": "int8"}, "AVX2", marks=[needs_cc, needs_x86]),
-        pytest.param(PORTABLE, {"precision": "int7"}, "Zen 4", marks=[needs_cc, needs_x86]),
     ],
 )
 def test_a_path_that_cannot_be_had_is_refused_in_one_line(monkeypatch, variables, choice, cause):

@@ -13,9 +13,9 @@ from cluster.games import make_compiler, make_game
 from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
 from gate.match import stored_player
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.lookup import find_model
-from mancala.training.game import game_of
+from mancala.model import game_of
 from selfplay.kalah import KalahModel
 from selfplay_common import formats
 
@@ -53,12 +53,12 @@ def test_a_file_that_records_none_has_the_scale_of_whoever_made_it():
 
 def test_a_setting_names_the_scale_only_of_a_file_that_records_none(config):
     older, newer = find_model("champion"), find_model("ppo")
-    weights = [game_of(one, config.kalah).settings.labels.margin_weight for one in (older, newer)]
-    assert weights == [0, 0.5]
+    worths = [game_of(one, config.kalah).engine.utility(2) for one in (older, newer)]
+    assert worths == [worth(0), worth(0.5)]
 
 
 def test_a_promotion_that_records_none_has_the_scale_of_its_run(config, classic, tmp_path):
-    model = Model.from_bytes(classic["mancala_weights.bin"], ".bin")
+    model = KalahWeights.from_bytes(classic["mancala_weights.bin"], ".bin")
     older = replace(model, strings={"format_version": "1", "variant": "kalah-6-4"})
     (run := RunDirectory(tmp_path)).begin(config)
     run.promote({"mancala_weights.bin": older.to_bytes(".bin")}, {"steps": 0, "score": 0})
@@ -66,7 +66,7 @@ def test_a_promotion_that_records_none_has_the_scale_of_its_run(config, classic,
 
 
 def test_each_model_of_a_match_has_its_own_scale_whichever_is_named_first(classic):
-    model = Model.from_bytes(classic["mancala_weights.bin"], ".bin")
+    model = KalahWeights.from_bytes(classic["mancala_weights.bin"], ".bin")
     pair = KalahModel(model), KalahModel(model.on_scale(1))
     # On one scale the two would play the same games from both seats, and split every pair.
     one, other = (selfplay.match(*order, pairs=64) for order in (pair, pair[::-1]))

@@ -9,14 +9,14 @@ import pytest
 from backgammon_data import games_of
 from command import SELFPLAY, answers, environment, refusal, selfplay, wait_for
 
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.loading import load_model
-from backgammon.model import SHIPPED
+from backgammon.playing.terminal import BackgammonSession
+from backgammon.weights import SHIPPED
 from cluster.report.page import render
 from cluster.run.checkpoints import load_checkpoint
 from cluster.run.directory import RunDirectory
 from cluster.tracking.store import connect
-from selfplay.backgammon.terminal_game import TerminalSession
 
 POINTS = [2, 0, 0, 0, 0, -5, 0, -3, 0, 0, 0, 5, -5, 0, 0, 0, 3, 0, 5, 0, 0, 0, 0, -2]
 OPENING = [*POINTS, 0, 0, 0, 0, 3, 1, 1]
@@ -119,10 +119,10 @@ def test_the_general_commands_know_a_backgammon_model(tmp_path):
 
 def sitting(reply):
     """All that is said in a game in which `reply` makes the person's lines from it."""
-    said, engine = [], Engine(load_model(SHIPPED["champion"]).layers)
-    TerminalSession(engine, 0, np.random.default_rng(1), said.append).run(
-        lambda prompt: reply(said, prompt)
-    )
+    said, engine = [], Expectimax(load_model(SHIPPED["champion"]).layers)
+    session = BackgammonSession(engine, 0, np.random.default_rng(1))
+    session.say = said.append
+    session.run(lambda prompt: reply(said, prompt))
     return said
 
 
@@ -142,7 +142,7 @@ def test_bad_plays_change_nothing_and_undo_keeps_the_dice():
     boards = [text for text in said if "pips" in text]
     assert len(boards) == 3 and boards[0] == boards[2] != boards[1]
     assert len({*prompts[:6], prompts[-1]}) == 1
-    for cause in ("not a legal play", "not there", "neither a play", "no play of yours"):
+    for cause in ("not a legal play", "not there", "neither a play", "no move of yours"):
         assert cause in "\n".join(said)
 
 

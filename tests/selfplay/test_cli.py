@@ -8,7 +8,7 @@ import plain
 import pytest
 from command import SELFPLAY, SMALL_TABLE, answers, refusal, selfplay
 
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from selfplay.cli.main import main
 from selfplay.cli.models import evaluate
 from selfplay_common.signals import handlers_restored
@@ -113,7 +113,7 @@ def test_evaluate_scores_a_suite_and_a_match(tmp_path):
 def test_a_model_with_no_value_head_is_scored_on_its_policy_alone(tmp_path, capsys):
     model = client_data.model("v1_32_shared")
     arrays = {name: array for name, array in model.arrays.items() if "value" not in name}
-    Model(arrays, model.strings).save(tmp_path / "policy.bin")
+    KalahWeights(arrays, model.strings).save(tmp_path / "policy.bin")
     row = {"pockets": [4, 4, 4, 4, 4, 4, 0] * 2, "outcomes": [-1, -1, 1, -1, -1, -1]}
     (tmp_path / "one.jsonl").write_text(json.dumps(row))
     evaluate(str(tmp_path / "policy.bin"), str(tmp_path / "one.jsonl"), as_json=True)
@@ -177,7 +177,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing_behind(
     tmp_path, monkeypatch, capfd, arguments, cause
 ):
     (tmp_path / "cut.bin").write_bytes(V2.read_bytes()[:5000])
-    np.savez(tmp_path / "nan.npz", **{**Model.load(V2).arrays, "proj_b": np.full(32, np.nan)})
+    np.savez(
+        tmp_path / "nan.npz", **{**KalahWeights.load(V2).arrays, "proj_b": np.full(32, np.nan)}
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr("sys.argv", ["selfplay", *arguments])

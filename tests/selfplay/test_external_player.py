@@ -16,15 +16,15 @@ from command import SELFPLAY, environment, refusal
 import selfplay
 from backgammon.cube.stakes import Stakes
 from backgammon.engine.rules import legal_plays
-from backgammon.engine.search import Engine
+from backgammon.engine.search import Expectimax
 from backgammon.importing import read_sources
 from backgammon.importing.mat import read_mat
 from backgammon.loading import load_model
-from backgammon.model import FILE_STEM, SHIPPED
 from backgammon.playing.external import Server
 from backgammon.playing.ids import read_situation
+from backgammon.playing.terminal import BackgammonSession
+from backgammon.weights import FILE_STEM, SHIPPED
 from cluster.tracking.store import connect
-from selfplay.backgammon.terminal_game import TerminalSession
 
 START = "0:-2:0:0:0:0:5:0:3:0:0:0:-5:5:0:0:0:-3:0:-5:0:0:0:0:2:0"
 CLOSED_OUT = "-2:2:2:2:2:2:2:3:0:0:0:0:0:0:0:0:0:0:0:-2:-3:-3:-3:-2:0:0"
@@ -192,10 +192,9 @@ def test_an_alias_is_followed_between_games_and_kept_while_it_is_gone(tmp_path):
 
 @pytest.mark.parametrize("length", [0, 5])
 def test_gnubg_imports_the_games_that_play_saves(length, tmp_path):
-    said, engine = [], Engine(load_model(SHIPPED["champion"]).layers)
-    session = TerminalSession(
-        engine, 0, np.random.default_rng(2), said.append, cube=True, length=length
-    )
+    said, engine = [], Expectimax(load_model(SHIPPED["champion"]).layers)
+    session = BackgammonSession(engine, 0, np.random.default_rng(2), cube=True, length=length)
+    session.say = said.append
     session.save_as(tmp_path / "ours.mat")
 
     def reply(prompt):
@@ -221,8 +220,8 @@ def test_gnubg_imports_the_games_that_play_saves(length, tmp_path):
 
 @pytest.mark.parametrize("length", [0, 5])
 def test_an_abandoned_game_stays_in_the_saved_file(length, tmp_path):
-    engine, file = Engine(load_model(SHIPPED["champion"]).layers), tmp_path / "ours.mat"
-    session = TerminalSession(engine, 0, np.random.default_rng(2), print, cube=True, length=length)
+    engine, file = Expectimax(load_model(SHIPPED["champion"]).layers), tmp_path / "ours.mat"
+    session = BackgammonSession(engine, 0, np.random.default_rng(2), cube=True, length=length)
     session.save_as(file)
     typed, saved = [*"11111n111n11q"], []
     session.run(lambda _: saved.append(file.read_text()) or typed.pop(0))

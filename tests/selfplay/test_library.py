@@ -16,7 +16,7 @@ from command import selfplay as command
 import selfplay
 from cluster.run.config import load_config
 from selfplay import InputError
-from selfplay._arguments import as_settings
+from selfplay_rules.arguments import as_settings
 
 START = [4, 4, 4, 4, 4, 4, 0, 4, 4, 4, 4, 4, 4, 0]
 ENDING = [0, 2, 0, 1, 2, 1, 18, 1, 0, 3, 0, 0, 1, 19]
@@ -145,7 +145,7 @@ def test_publishing_off_the_main_thread_leaves_the_environment(tmp_path, monkeyp
         (lambda model: model.predict([[1, 2, 3]]), "a row has 3 numbers"),
         (lambda model: model.predict([[1], [2, 3]]), "expected rows of numbers"),
         (lambda model: model.analyse(START, simulations=0), "simulations is 0"),
-        (lambda model: model.analyse([*START, 2]), "the side to move is 2"),
+        (lambda model: model.analyse([*START, 2]), "the side is 2"),
         (lambda model: selfplay.match(model, "minimx:2"), "unknown opponent"),
         (lambda model: selfplay.match(model, "kalah66"), "plays kalah-6-6, not kalah-6-4"),
         (lambda model: selfplay.match(model, "random", pairs=0.5), "pairs is 0.5"),

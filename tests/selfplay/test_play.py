@@ -3,7 +3,7 @@ import pty
 import re
 import signal
 import subprocess
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import client_data
 import numpy as np
@@ -13,29 +13,34 @@ from command import SELFPLAY, environment
 from hypothesis import given
 from training import new_trainer
 
-from cluster.games import make_compiler
-from mancala.client.forward import forward, network_of
-from mancala.client.model import Model
+import selfplay
+from gate.tournament import meet
+from mancala.client.forward import forward
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
-from mancala.engine.endgames import open_table
 from mancala.engine.features import features
+from mancala.engine.notation import draw
 from mancala.engine.variant import Variant
-from mancala.lookup import find_model
-from mancala.playing.levels import LEVELS, Engine, valuing_by_stores
+from mancala.model import KalahModel
 from mancala.settings import KalahSettings
-from mancala.training.game import Kalah, runnable
+from mancala.training.game import kalah_game
 from selfplay.cli.play import play
-from selfplay.kalah import terminal_game as playing
-from selfplay.kalah.terminal_game import TerminalSession, describe_hint, describe_move, draw
 from selfplay_common.errors import InputError
+from selfplay_rules.playing.levels import USUAL, at_level
+from selfplay_rules.playing.terminal import RulesSession
 
 KALAH = Variant()
 OPENING = [4, 4, 4, 4, 4, 4, 0] * 2
 
 
-def new_engine(model=None):
-    network = runnable(model or client_data.model(), make_compiler(Kalah(KalahSettings())))
-    return Engine(network, KALAH, open_table(Variant(), 0), np.random.default_rng(0), seconds=0.05)
+WEAK = KalahModel(client_data.model())
+
+
+def new_session(side=0, level=3):
+    parts = WEAK._game, WEAK._trained, WEAK._analyst, USUAL, np.random.default_rng(0)
+    session = RulesSession(*parts, side=side, level=level)
+    session.seconds = 0.05
+    return session
 
 
 def transcript(lines, side=0, level=3):
@@ -45,7 +50,9 @@ def transcript(lines, side=0, level=3):
         said.append(prompt)
         return next((f"{line}\n" for line in lines), "")
 
-    TerminalSession(new_engine(), KALAH, side, level, said.append).run(ask)
+    session = new_session(side, level)
+    session.say = said.append
+    session.run(ask)
     return "\n".join(said)
 
 
@@ -96,7 +103,9 @@ def test_a_whole_game_follows_the_rules_from_either_seat(side, level):
 def test_a_move_is_told_with_its_capture_or_extra_turn(board):
     position, pits = np.array([[*board, 0]], np.uint8), plain.pits_of(board)
     for action in plain.actions(board):
-        told = describe_move(position, action, rules.play(position, np.array([action]), KALAH))
+        told = WEAK._game.notation.tell(
+            position, action, rules.play(position, np.array([action]), KALAH)
+        )
         (after, follows), last = plain.sow(board, action), plain.last_pocket(board, action)
         assert ("another move" in told, "ended" in told) == (follows == 1, follows == 2)
         sown = [(action + stone + 1) % (2 * pits + 1) for stone in range(board[action])]
@@ -122,8 +131,8 @@ def test_a_finished_game_can_be_taken_back():
 
 def test_bad_input_is_explained_and_changes_nothing():
     text = transcript(["", "0", "7", "\x1b[2J", "l 9", "3", "3", "?", "q", "1"])
-    assert text.count("is not a pit from 1 to 6") == 3 and "\x1b" not in text
-    assert "Pit 3 is empty." in text and "This is level 3" in text and "anticlockwise" in text
+    assert text.count("is not an action: they are 1 to 6") == 3 and "\x1b" not in text
+    assert "3 is not legal there" in text and "This is level 3" in text and "anticlockwise" in text
     assert re.findall("sowed pit ([0-9])", text) == ["3"]
 
 
@@ -135,57 +144,57 @@ def test_the_level_and_seat_can_change_between_games():
 
 def test_a_hint_gives_the_outcomes_that_brute_force_does():
     board = [0, 2, 0, 1, 2, 1, 19, 1, 0, 0, 2, 0, 0, 20]
-    engine = Engine(
-        network_of(client_data.model()), KALAH, open_table(Variant(), 12), None, seconds=0.5
-    )
-    hint = describe_hint(engine.advise(np.array([[*board, 1]], np.uint8)))
+    session = new_session()
+    session.state, session.seconds = np.array([[*board, 1]], np.uint8), 5
+    hint = session.hint()
     outcomes = {pit + 1: np.sign(plain.margins(board)[pit]) for pit in plain.actions(board)}
     assert len(set(outcomes.values())) > 1
-    assert outcomes[int(re.match("Hint: sow pit ([0-9])", hint)[1])] == max(outcomes.values())
-    assert re.findall("pit ([0-9]): a proven ([a-z]+)", hint) == [
+    assert outcomes[int(re.match("Hint: ([0-9])", hint)[1])] == max(outcomes.values())
+    assert re.findall("([0-9]): .*proven ([a-z]+)", hint) == [
         (str(pit), ("draw", "win", "loss")[outcome]) for pit, outcome in outcomes.items()
     ]
 
 
 def test_a_low_level_draws_from_a_softmax_of_one_look_at_each_move():
-    model, level = find_model(None), LEVELS[2]
-    engine, after = new_engine(model), rules.play(KALAH.start(6), np.arange(6), KALAH)
-    values = forward(model, features(after, Variant()))[1] * np.where(after[:, -1], -1, 1)
+    model, level = selfplay.load_model(), USUAL[1]
+    player, after = (
+        at_level(model._game, model._trained, level),
+        rules.play(KALAH.start(6), np.arange(6), KALAH),
+    )
+    values = forward(model.weights, features(after, Variant()))[1] * np.where(after[:, -1], -1, 1)
     weights = np.exp(values / level.temperature)
-    counts = np.bincount([engine.move(KALAH.start(), level) for _ in range(1000)], minlength=6)
+    notes = player.decide(KALAH.start(1000), np.random.default_rng(0)).notes
+    counts = np.bincount(notes["action"], minlength=6)
     np.testing.assert_allclose(counts / 1000, weights / weights.sum(), atol=0.04)
 
 
 def test_without_a_value_head_the_stores_give_the_value():
     boards = np.array([[4] * 6 + [own] + [3] * 6 + [6 - own, 0] for own in (1, 3, 5)], np.uint8)
-    _, values = valuing_by_stores(network_of(client_data.model()), KALAH)(
-        features(boards, Variant())
-    )
+    whole = client_data.model("v1_32_shared")
+    arrays = {name: array for name, array in whole.arrays.items() if "value" not in name}
+    model = KalahModel(KalahWeights(arrays, whole.strings))
+    values = model._trained.evaluator(features(boards, KALAH))[:, -1]
     assert np.sign(values).tolist() == [-1, 0, 1]
 
 
 def test_a_higher_level_beats_a_lower_one():
-    engine, wins = new_engine(find_model(None)), 0
-    for game in range(20):
-        position = KALAH.start()
-        while not rules.finished(position)[0]:
-            level = LEVELS[3 if position[0, -1] == game % 2 else 1]
-            position = rules.play(position, np.array([engine.move(position, level)]), KALAH)
-        wins += rules.to_absolute(position)[0, 6 + 7 * (game % 2)] > 24
-    assert wins >= 15
+    model = selfplay.load_model()
+    players = [at_level(model._game, model._trained, level) for level in USUAL]
+    for lower, higher in pairwise(players):
+        assert meet(model._game, higher, lower, 100, 0).score > 0.6
 
 
 def test_a_piped_game_follows_the_models_variant_and_builds_no_table(tmp_path, monkeypatch, capsys):
-    game = Kalah(KalahSettings(pits=4, stones=3, empty_capture=True))
-    model = Model.from_weights(new_trainer(game).network.weights(), game.variant)
+    game = kalah_game(KalahSettings(pits=4, stones=3, empty_capture=True))
+    model = KalahWeights.from_weights(new_trainer(game).network.weights(), game.engine.variant)
     monkeypatch.setattr("mancala.engine.endgames.cache_dir", lambda: tmp_path / "cache")
     (tmp_path / "moves").write_bytes(b"\xef\xbb\xbf5\r\n\xff\r\n" + b"1\r\n2\r\n3\r\n4\r\n" * 50)
     with (tmp_path / "moves").open() as moves:
         monkeypatch.setattr("sys.stdin", moves)
-        playing.play(model, side=1, level=4, seed=0)
+        KalahModel(model).play(side=1, level=4, seed=0)
     text = capsys.readouterr().out
-    check_game(text, game.variant, side=1)
-    assert "'5' is not a pit from 1 to 4" in text and not (tmp_path / "cache").exists()
+    check_game(text, game.engine.variant, side=1)
+    assert "'5' is not an action: they are 1 to 4" in text and not (tmp_path / "cache").exists()
 
 
 @pytest.mark.parametrize(("ending", "status"), [("end of input", 0), ("Ctrl-C", 130)])

@@ -23,7 +23,7 @@ from mirroring import mlflow_serving
 
 from cluster.run.directory import RunDirectory
 from cluster.scratch import private_folder
-from cluster.sweep.plan import Plan
+from cluster.sweep.plan import SweepPlan
 from cluster.tracking.store import connect
 from selfplay.cli.experiments import read_values
 from selfplay_common.errors import InputError
@@ -280,7 +280,7 @@ def test_values_with_commas_of_their_own_are_read_whole(values):
 )
 def test_a_bad_grid_is_refused_before_anything_runs(vary, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
-        Plan("smoke", dict([read_values(vary)]), 1, [], tmp_path, pytest.fail)
+        SweepPlan("smoke", dict([read_values(vary)]), 1, [], tmp_path, pytest.fail)
 
 
 def test_lockstep_needs_a_budget_of_work(tmp_path):

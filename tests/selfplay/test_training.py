@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from command import environment
+from command import answers, environment, selfplay
 from live import SHRUNK
 from nbclient import NotebookClient
 
@@ -41,6 +41,25 @@ def script(folder, program, **variables):
     done = subprocess.run([sys.executable, "mine.py"], env=environment(**variables), **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_an_entry_point_gives_the_command_line_a_registered_game(tmp_path):
+    (info := tmp_path / "site" / "pigs-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: pigs\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[selfplay.games]\npig = pigs:PIG\nlost = pigs:NONE\n")
+    (info.parent / "pigs.py").write_text("""
+import selfplay, toy
+from selfplay_common.settings import Settings
+
+PIG = selfplay.Registration(
+    name="pig", section="pig", settings=Settings, weights_file="pig.npz", make=lambda _: toy.Pig()
+)
+""")
+    (tmp_path / "pig.toml").write_text("game = 'pig'\nrecords = 5000\n[learner]\nbatch = 64")
+    options = {"cwd": tmp_path, "PYTHONPATH": f"{info.parent}:{TESTS / 'support'}:{TESTS.parent}"}
+    done = selfplay("train", "pig.toml", "--run-dir", "run", **options)
+    assert done.returncode == 0 and "the installed game lost is left out" in done.stderr
+    assert answers("match", "run", "random", "--pairs", 9, **options)[0]["games"] == 18
 
 
 @pytest.mark.long

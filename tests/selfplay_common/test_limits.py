@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 from test_import import game, mat, pack
-from test_review import DESKTOP
+from test_review import DESKTOP, WEAK, parse_log
 from test_suite import CRITICAL, SMALL
 from training import new_trainer, new_worker
 
 from actors.worker import Job
 from backgammon.importing import matches, read_sources, sources, transcript
 from cluster.run.config import load_config
-from mancala.client.logs import parse_log, read_log
+from mancala.client.scores import find_suite
 from mancala.engine.variant import Variant
-from mancala.training.suite import read_suite
+from selfplay.reviews import games_and_judge
 from selfplay_common.console import conversation
 from selfplay_common.errors import InputError
 from selfplay_common.reading import gunzip
@@ -53,7 +53,7 @@ def test_a_line_of_standard_input(written, monkeypatch, ending):
 @each_ending
 def test_a_line_of_a_suite(written, ending):
     row = json.dumps(CRITICAL)
-    check_limit(lambda length: read_suite(written(row.ljust(length) + ending), SMALL), 65_536)
+    check_limit(lambda length: find_suite(written(row.ljust(length) + ending), SMALL), 65_536)
 
 
 def test_an_entry_of_a_log():
@@ -68,7 +68,7 @@ def test_the_entries_of_a_log_that_are_not_games():
 
 
 def test_the_size_of_a_log(written):
-    check_limit(lambda size: read_log(written(DESKTOP.ljust(size)), Variant()), 32 * 2**20)
+    check_limit(lambda size: games_and_judge(written(DESKTOP.ljust(size)), WEAK), 32 * 2**20)
 
 
 def test_the_size_of_a_config(written):
@@ -107,7 +107,7 @@ def test_the_content_of_an_archive(tmp_path, monkeypatch):
 
 
 def test_the_rolls_of_a_game():
-    long = transcript.Game()
+    long = transcript.RecordedGame()
     for line in range(1, 5002):
         assert long.fault is None
         long.add(transcript.Roll(line, line % 2, (1, 2), b""))

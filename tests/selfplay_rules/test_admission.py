@@ -16,11 +16,11 @@ from cluster.run.directory import RunDirectory
 from selfplay_common import formats
 from selfplay_common.errors import InputError
 from selfplay_rules.admission import with_playthroughs
-from selfplay_rules.engine import engine as engines
-from selfplay_rules.engine import loops, playthroughs
-from selfplay_rules.engine.check import check_rules
-from selfplay_rules.engine.rules import load_rules
-from selfplay_rules.sizing import JOB_BYTES
+from selfplay_rules.rules_file import engine as engines
+from selfplay_rules.rules_file import loops, playthroughs
+from selfplay_rules.rules_file.check import check_rules
+from selfplay_rules.rules_file.rules import load_rules
+from selfplay_rules.rules_file.sizing import JOB_BYTES
 
 PLAIN = [*SMALL, "rules.compile=false"]
 FILLING = """\

@@ -10,10 +10,10 @@ from mancala.engine import rules as kalah_rules
 from mancala.engine.variant import Variant
 from selfplay_common.errors import InputError
 from selfplay_common.user_files import UserFile, imported
-from selfplay_rules.engine.check import check_rules
-from selfplay_rules.engine.engine import Engine, engine_for
-from selfplay_rules.engine.notation import parse_position, states_from
-from selfplay_rules.engine.rules import Rules
+from selfplay_rules.rules_file.check import check_rules
+from selfplay_rules.rules_file.engine import FileEngine, engine_for
+from selfplay_rules.rules_file.notation import FileNotation
+from selfplay_rules.rules_file.rules import Rules
 
 choices = st.lists(st.integers(0, 419), min_size=100, max_size=100)
 
@@ -158,10 +158,10 @@ def features(at): return [taken(at, cell) for cell in range(CELLS)]"""
     for cells in (64, 5):
         monkeypatch.setenv("CELLS", str(cells))
         file = UserFile(name="bits.py", text=text)
-        engine = Engine(Rules("bits", file, imported.__wrapped__(file)), compiled=True)
+        engine = FileEngine(Rules("bits", file, imported.__wrapped__(file)), compiled=True)
         assert check_rules(engine) == [] and engine.rules.actions == cells + 1
     position = [2**63 + 1, 0, 1]
-    assert engine.fields(states_from(engine, position))["position"].tolist() == [position]
+    assert engine.fields(FileNotation(engine).read(position))["position"].tolist() == [position]
 
 
 def test_a_fault_in_compiled_rules_is_explained_by_the_plain_ones():
@@ -181,7 +181,7 @@ def test_an_interrupt_passes_through_uncompiled_rules():
 def test_a_position_is_the_moves_played_however_they_are_typed(cells, separator, shouted):
     engine = engine_of(NOUGHTS)
     text = separator.join(engine.rules.action_names[cell] for cell in cells[:4]) + separator
-    board = engine.fields(parse_position(engine, text.upper() if shouted else text))["position"]
+    board = engine.fields(FileNotation(engine).parse(text.upper() if shouted else text))["position"]
     assert board[0, cells[:4]].tolist() == [1, -1, 1, -1] and np.count_nonzero(board) == 4
 
 
@@ -198,15 +198,15 @@ def test_a_position_is_the_moves_played_however_they_are_typed(cells, separator,
 )
 def test_a_bad_position_is_refused(given, cause):
     with pytest.raises(InputError, match=cause):
-        states_from(engine_for("connect4"), given)
+        FileNotation(engine_for("connect4")).read(given)
 
 
 def test_the_rules_own_parse_is_used_and_its_errors_name_its_line():
     engine = engine_of(KALAH, compiled=False)
-    state = parse_position(engine, "4,4,0,5,5,5,1, 4,4,4,4,4,4,0, 0")
+    state = FileNotation(engine).parse("4,4,0,5,5,5,1, 4,4,4,4,4,4,0, 0")
     assert (engine.features(state) == engine.features(engine.play(engine.start(), 2))).all()
     with pytest.raises(InputError, match=f"line {line_of(KALAH, 'int(word)')}: ValueError"):
-        parse_position(engine, "four")
+        FileNotation(engine).parse("four")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from actors.worker import Job
 from cluster.games import check_game, make_compiler, make_game
 from cluster.run.config import checked, load_config
 from cluster.run.directory import RunDirectory
-from cluster.run.warm_start import warm_start
+from cluster.warm_start import warm_start
 from gate.export import checked_export
 from learner.learner import as_tensors
 from learner.training import Trainer

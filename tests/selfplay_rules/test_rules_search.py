@@ -8,10 +8,9 @@ from training import new_trainer, new_worker
 from actors.worker import Job
 from cluster.games import make_compiler
 from selfplay_common.user_files import UserFile
-from selfplay_rules.engine.lookahead import minimax, rollouts
+from selfplay_rules.rules_file.game import file_game
+from selfplay_rules.rules_file.lookahead import minimax, rollouts
 from selfplay_rules.settings import RulesSettings
-from selfplay_rules.training.game import RulesGame
-from selfplay_rules.training.players import PLAY_TO_WIN, Search, preference
 
 NOUGHTS_FILE = UserFile(name="game.py", text=NOUGHTS)
 
@@ -42,23 +41,25 @@ def misleading(engine):
 @pytest.mark.parametrize("width", [1, 8])
 def test_whatever_the_search_proves_is_true_and_with_time_it_plays_perfectly(endings, width, rng):
     engine, states = endings
-    truth, tuning = exact(engine, states), PLAY_TO_WIN._replace(exploration=30.0, width=width)
+    truth = exact(engine, states)
     for simulations in (20, 30_000):
-        found = Search(engine, misleading(engine), tuning).search(states, simulations)
+        found = engine.search(misleading(engine), exploration=30.0, width=width).run(
+            states, simulations
+        )
         np.testing.assert_allclose(found.values[found.exact], truth[found.exact], atol=1e-6)
         assert found.exact.any() and not found.visits[np.isnan(truth)].any()
-    chosen = truth[np.arange(len(states)), engine.best_actions(states, preference(found), rng)]
+    chosen = truth[np.arange(len(states)), engine.best_actions(states, found.preference, rng)]
     np.testing.assert_allclose(chosen, np.nanmax(truth, axis=1))
     assert (found.visits.sum(axis=1) < simulations).mean() > 0.9  # A proof ends a search.
 
 
 def test_neither_other_rows_nor_the_cache_change_a_search(endings):
     engine, states = endings
-    warm = Search(engine, misleading(engine))
-    together = warm.search(states, 50).visits
-    passes, alone = warm.passes, warm.search(states[-1:], 50).visits
+    warm = engine.search(misleading(engine))
+    together = warm.run(states, 50).visits
+    passes, alone = warm.passes, warm.run(states[-1:], 50).visits
     assert (alone == together[-1]).all() and warm.passes == passes
-    assert (Search(engine, misleading(engine)).search(states[-1:], 50).visits == alone).all()
+    assert (engine.search(misleading(engine)).run(states[-1:], 50).visits == alone).all()
 
 
 @pytest.mark.parametrize(
@@ -70,14 +71,14 @@ start, mover, features = lambda: np.zeros(1, int), lambda at: 0, lambda at: at
 legal, move = lambda at: np.ones({actions}, bool), lambda at, action: at + action + 1
 result = lambda at: None if at[0] == 0 else 1 if at[0] == {actions} else -1"""
     engine = engine_of(text, compiled=False)
-    found = Search(engine, misleading(engine)).search(engine.start(), 2000)
-    assert engine.best_actions(engine.start(), preference(found), rng) == actions - 1
+    found = engine.search(misleading(engine)).run(engine.start(), 2000)
+    assert engine.best_actions(engine.start(), found.preference, rng) == actions - 1
 
 
 def test_compiled_and_plain_rules_search_alike(rng):
     engines = engine_of(NOUGHTS), engine_of(NOUGHTS, compiled=False)
     states = engines[0].wander(np.arange(5), rng)
-    first, second = (Search(one, misleading(one)).search(states, 100) for one in engines)
+    first, second = (one.search(misleading(one)).run(states, 100) for one in engines)
     assert (first.visits == second.visits).all() and (first.values == second.values).all()
 
 
@@ -96,7 +97,7 @@ def test_rollouts_give_the_known_odds_of_random_noughts_and_crosses(rng):
 
 
 def self_play(**settings):
-    game = RulesGame(RulesSettings(source=NOUGHTS_FILE, **settings))
+    game = file_game(RulesSettings(source=NOUGHTS_FILE, **settings))
     weights = new_trainer(game).network.weights()
     return game, new_worker(game, 100, {"self": 3, "random": 1}).play(Job((0,), 0), weights).records
 
@@ -132,8 +133,16 @@ def test_held_out_positions_and_their_images_are_never_recorded():
 
 
 def test_the_compiled_pass_searches_as_the_plain_one_does(rng):
-    game = RulesGame(RulesSettings())
+    game = file_game(RulesSettings())
     network, states = new_trainer(game).network, game.starts(50, rng)
     evaluators = make_compiler(game, "float32")(network.weights()), network.evaluate
-    first, second = (Search(game.engine, one).search(states, 30).visits for one in evaluators)
+    first, second = (game.engine.search(one).run(states, 30).visits for one in evaluators)
     assert evaluators[0].routine and (first == second).all(axis=1).mean() > 0.9
+
+
+def test_where_every_move_is_proven_to_lose_the_favourite_is_still_legal():
+    engine = engine_of(NOUGHTS)
+    lost = engine.states_of([[1, -1, 0, 1, 1, 0, -1, 0, 0]])
+    found = engine.search(misleading(engine)).run(lost, 500)
+    assert found.proven and found.best_values == -1
+    assert engine.legal(lost)[0, found.preference.argmax()]

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-import mancala
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
+from mancala.engine.engine import KalahEngine
+from mancala.engine.held_out import suite_path
+from mancala.engine.notation import KalahNotation
 from mancala.engine.rules import from_absolute
 from mancala.engine.variant import Variant
-from mancala.training.suite import read_suite
+from selfplay_rules.engine.position_files import read_suite
 
 FOLDER = Path(__file__).parents[1] / "data" / "client"
 MODELS = ("v1_14_split", "v1_32_shared", "v2_32x2")
@@ -38,9 +40,20 @@ def model_path(name, suffix=".bin"):
 
 @cache
 def model(name="v2_32x2"):
-    return Model.load(model_path(name))
+    return KalahWeights.load(model_path(name))
+
+
+def notation(variant=None):
+    return KalahNotation(KalahEngine(variant or Variant()))
 
 
 def whole_suite():
     """`solved` with the small endgames that scores leave out."""
-    return read_suite(Path(mancala.__file__).with_name("suites") / "solved.jsonl.gz", Variant())
+    return read_suite(notation(), suite_path("solved"))
+
+
+@cache
+def suite_margins():
+    """Those of each row of `whole_suite`, or NaN where an action is illegal or the row has none."""
+    with gzip.open(suite_path("solved")) as file:
+        return np.array([json.loads(line).get("margins") or [None] * 6 for line in file], float)

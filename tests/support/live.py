@@ -8,6 +8,7 @@ import psutil
 from command import SELFPLAY, SMALL_TABLE, environment, wait_for
 
 from cluster.games import make_game
+from cluster.registration import registration_of
 from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
 
@@ -59,7 +60,7 @@ def actors(processes, role):
 
 def exports_load(run):
     """Whether each promotion is four files of one model."""
-    find = run.config().registration.find_initial
+    find = registration_of(run.config()).find_initial
     models = [
         [find(str(path)).to_bytes(".bin") for path in folder.glob("*_weights.*")]
         for folder in map(run.promotion, run.promotions())

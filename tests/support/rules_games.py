@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from selfplay_common.user_files import UserFile
-from selfplay_rules.engine.engine import engine_for
+from selfplay_rules.rules_file.engine import engine_for
 
 ROOT = Path(__file__).parents[2]
 KALAH = (ROOT / "examples" / "kalah.py").read_text()

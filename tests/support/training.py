@@ -7,7 +7,9 @@ from cluster.games import make_compiler
 from learner.learner import as_tensors
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Trainer
+from selfplay_common.arrays import network_from
 from selfplay_common.seam import Candidate
+from selfplay_rules.training.export import Trained
 
 SMALL = NetworkSettings(width=32, blocks=1, head_width=32)
 
@@ -39,3 +41,8 @@ def train(game, rounds):
                 trainer.network.adapt_to(batch.features)
             trainer.step(batch, number / rounds)
     return trainer
+
+
+def playing_by(evaluator, engine):
+    """A model with no file, ready for an analysis, a level or a review."""
+    return Trained(None, engine, evaluator, network_from(evaluator))

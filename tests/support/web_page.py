@@ -13,8 +13,8 @@ from browser import run_script
 from selenium.webdriver import ActionChains
 
 from mancala.client import layout
-from mancala.client.model import Model
-from mancala.training.opponents import shipped_path
+from mancala.client.weights import KalahWeights
+from mancala.settings import shipped_path
 from mancala.web.site import site_files
 
 START = (4, 4, 4, 4, 4, 4, 0) * 2
@@ -28,7 +28,7 @@ HURRY = """{
 
 @cache
 def champion_files():
-    return site_files(Model.load(shipped_path("champion")))
+    return site_files(KalahWeights.load(shipped_path("champion")))
 
 
 @cache
@@ -43,7 +43,9 @@ def random_model(variant):
     """Its width is odd, so that rows need padding."""
     rng = np.random.default_rng(0)
     shapes = layout.v2_shapes(variant.pits, 13, 1)
-    return Model.from_weights({name: rng.normal(0, 0.3, shape) for name, shape in shapes}, variant)
+    return KalahWeights.from_weights(
+        {name: rng.normal(0, 0.3, shape) for name, shape in shapes}, variant
+    )
 
 
 def random_game(seed):

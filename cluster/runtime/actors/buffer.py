@@ -5,7 +5,7 @@ import numpy as np
 from actors.buffer import ReplayBuffer
 from cluster.run.config import Config
 from cluster.runtime.actors.storage import SavedState, State
-from cluster.runtime.parcels import Parcel, opened
+from cluster.runtime.handles import ObjectHandle, opened
 
 BUFFER_SECONDS = 10
 """How long a worker or the learner waits for the buffer before going on without it."""
@@ -23,7 +23,7 @@ class BufferRole:
     def sample(self, count: int) -> np.ndarray | None:
         return self._buffer.sample(count)
 
-    def collect(self, job: tuple[int, ...], records: Parcel[np.ndarray], most: int) -> None:
+    def collect(self, job: tuple[int, ...], records: ObjectHandle[np.ndarray], most: int) -> None:
         """In lockstep, add up to `most` of the records that a worker has left."""
         self._buffer.add(job, records.open()[:most])
 

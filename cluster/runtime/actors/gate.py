@@ -9,7 +9,7 @@ from cluster.games import make_compiler
 from cluster.run.config import Config
 from cluster.runtime.actors.setup import Files, warmed_up
 from cluster.runtime.actors.storage import Judgement, Rivals
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 from gate.gate import Gate
 
 
@@ -23,8 +23,8 @@ class GateRole:
 
     def send_judgement(
         self,
-        offered: Parcel[Any],
-        rivals: Parcel[Rivals],
+        offered: ObjectHandle[Any],
+        rivals: ObjectHandle[Rivals],
         provenance: Mapping[str, str],
         seconds: float,
     ) -> tuple[float, Judgement]:

@@ -17,7 +17,7 @@ from cluster.run.config import Config
 from cluster.runtime.actors.buffer import BUFFER_SECONDS
 from cluster.runtime.actors.setup import warmed_up
 from cluster.runtime.actors.storage import SavedState, State
-from cluster.runtime.parcels import Parcel, opened
+from cluster.runtime.handles import ObjectHandle, opened
 from selfplay_common.arrays import Weights
 from selfplay_common.seam import Batch, Candidate
 
@@ -167,7 +167,7 @@ class LearnerRole:
         from learner.learner import seeded_steps
 
         def draw(count: int, seeds: list[list[int]]) -> list[np.ndarray]:
-            return Parcel(buffer.draw.remote(count, seeds), BUFFER_SECONDS).open()
+            return ObjectHandle(buffer.draw.remote(count, seeds), BUFFER_SECONDS).open()
 
         steps = range(self._trainer.steps, last)
         self._unreported += seeded_steps(
@@ -209,7 +209,7 @@ class LearnerRole:
     def _train(self) -> None:
         if not self._halted:
             self._unreported += self._learner.train(BURST_SECONDS, lambda: self._progress())
-            self._burst = self._thread.submit(self._train)  # Behind whatever is wanted meanwhile.
+            self._burst = self._thread.submit(self._train)  # Queued requests run before this.
 
     def _report(self, with_weights: bool) -> tuple[LearnerReport, Weights | None]:
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()

@@ -21,7 +21,7 @@ from cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.runtime.calls import Message, Method, P, Result
-from cluster.runtime.parcels import Parcel, Undelivered
+from cluster.runtime.handles import ObjectHandle, Undelivered
 from cluster.runtime.supervision import Lost
 from gate.gate import LadderEntry, Verdict
 from gate.ratings import Pairing
@@ -30,8 +30,8 @@ from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
 
 State = dict[str, np.ndarray]
-SavedState = Parcel[State | None] | State | None
-"""A saved state, in a parcel or not, or None if there is no checkpoint."""
+SavedState = ObjectHandle[State | None] | State | None
+"""A saved state, behind a handle or not, or None if there is no checkpoint."""
 Part = Literal["learner", "buffer"]
 
 
@@ -69,7 +69,11 @@ class StorageRole:
         return os.getuid() == user and os.access(path / "run.json", os.W_OK)
 
     def save(
-        self, folder: Path, learner: Parcel[Any], buffer: Parcel[State], counters: dict[str, Any]
+        self,
+        folder: Path,
+        learner: ObjectHandle[Any],
+        buffer: ObjectHandle[State],
+        counters: dict[str, Any],
     ) -> int:
         checkpoint = Checkpoint(learner.open(), buffer.open(), counters)
         with _writing(RunDirectory(folder.parent)):
@@ -99,7 +103,7 @@ class StorageRole:
         return None, Rivals(self._read(files[numbers[-1]])[0] if numbers else None, rung)
 
     def record(
-        self, path: Path, judgement: Parcel[Judgement], facts: dict[str, int]
+        self, path: Path, judgement: ObjectHandle[Judgement], facts: dict[str, int]
     ) -> tuple[Verdict, int]:
         """Write a judgement to the run at `path`, and promote the candidate if it passed.
 
@@ -148,9 +152,9 @@ class StorageInDriver:
 
     async def hand_over(
         self, method: Method[P, tuple[Message, Result]], *arguments: P.args, **named: P.kwargs
-    ) -> tuple[Message, Parcel[Result]]:
+    ) -> tuple[Message, ObjectHandle[Result]]:
         message, contents = await self.call(method, *arguments, **named)
-        return message, Parcel(ray.put(contents), self._delivery_seconds)
+        return message, ObjectHandle(ray.put(contents), self._delivery_seconds)
 
 
 @contextmanager

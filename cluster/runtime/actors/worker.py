@@ -14,7 +14,7 @@ from cluster.games import make_compiler, worker_path, worker_precision
 from cluster.run.config import Config
 from cluster.runtime.actors.buffer import BUFFER_SECONDS
 from cluster.runtime.actors.setup import Files, warmed_up
-from cluster.runtime.parcels import Parcel, opened
+from cluster.runtime.handles import ObjectHandle
 from selfplay_common.arrays import Weights
 
 
@@ -40,12 +40,12 @@ class WorkerRole:
     def play(
         self,
         job: Job,
-        weights: Parcel[Weights],
-        champion: Parcel[Weights] | None,
+        weights: ObjectHandle[Weights],
+        champion: ObjectHandle[Weights] | None,
         buffer: Any,
     ) -> Delivery:
         began = time.process_time()
-        played = self._worker.play(job, weights.open(), opened(champion))
+        played = self._worker.play(job, weights.open(), champion.open() if champion else None)
         delivery = Delivery(played.games, len(played.records), time.process_time() - began)
         try:
             if ray.get(buffer.add.remote(job.id, played.records), timeout=BUFFER_SECONDS):
@@ -57,7 +57,7 @@ class WorkerRole:
         return replace(delivery, games={}, records=0)
 
     def send_records(
-        self, job: Job, weights: Parcel[Weights], champion: Parcel[Weights] | None
+        self, job: Job, weights: ObjectHandle[Weights], champion: ObjectHandle[Weights] | None
     ) -> tuple[Delivery, np.ndarray]:
         """In lockstep, play a job with new players: what old ones remember could sway a move."""
         began = time.process_time()

@@ -48,7 +48,7 @@ class Checkpointing:
         """Halt the learner, and save it as it then is."""
         with suppress(TimeoutError):
             if await within(seconds, self.save(halt=True)):
-                self._counters.steps = self._saved.steps  # It has gone on since its last report.
+                self._counters.steps = self._saved.steps  # The last report is out of date.
                 return
         if self._counters.steps > self._saved.steps:
             self._warn("no last checkpoint could be taken; the one before it stands")

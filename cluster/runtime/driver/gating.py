@@ -17,7 +17,7 @@ from cluster.runtime.actors.gate import GateRole
 from cluster.runtime.actors.learner import LearnerRole
 from cluster.runtime.actors.storage import StorageRole
 from cluster.runtime.driver.run_actors import RunActors
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.supervision import persist
 from selfplay_common.arrays import Weights
 
@@ -42,8 +42,8 @@ class Gating:
         self._progress, self._schedule, self._display = progress, schedule, display
         self._longest_match = math.inf if config.lockstep else config.cluster.timeout_seconds / 2
         self._plays_champions = bool(config.selfplay.opponents.get(PAST_CHAMPION))
-        self._in_mix: dict[int, Parcel[Weights]] = {}
-        self.past: list[Parcel[Weights]] = []
+        self._in_mix: dict[int, ObjectHandle[Weights]] = {}
+        self.past: list[ObjectHandle[Weights]] = []
         """The latest champions' weights, if workers play them."""
         self._note_champion()
 
@@ -63,7 +63,9 @@ class Gating:
             self._schedule.note_gate(time.monotonic() - began)
             await persist(self.follow_promotions)
 
-    async def decide(self, steps: int, candidate: Parcel[Any], seconds: float = math.inf) -> None:
+    async def decide(
+        self, steps: int, candidate: ObjectHandle[Any], seconds: float = math.inf
+    ) -> None:
         """Have the gate judge a candidate, and record the verdict."""
         began, counters, actors = time.monotonic(), self._progress.counters, self._actors
         _, rivals = await actors.storage.hand_over(StorageRole.send_rivals, self._run.path)
@@ -94,7 +96,7 @@ class Gating:
             mix[number] = self._in_mix.get(number) or await self._weights_of(number)
         self._in_mix, self.past[:] = mix, mix.values()
 
-    async def _weights_of(self, number: int) -> Parcel[Weights]:
+    async def _weights_of(self, number: int) -> ObjectHandle[Weights]:
         path = self._run.promotion(number) / self._weights_file
         return (await self._actors.storage.hand_over(StorageRole.send_champion, path))[1]
 

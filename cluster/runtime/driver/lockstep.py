@@ -25,7 +25,7 @@ from cluster.runtime.actors.worker import Delivery, WorkerRole
 from cluster.runtime.driver.checkpointing import MOST_LOSSES
 from cluster.runtime.driver.main import Driver
 from cluster.runtime.driver.worker_pool import WorkerPool
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.supervision import Lost, SupervisedActor, persist
 from cluster.runtime.tasks import all_of
 from selfplay_common.arrays import Weights
@@ -33,13 +33,13 @@ from selfplay_common.errors import RunError
 
 MOST_ATTEMPTS = 3
 """A job that fails this often has probably lost its weights, so the round begins again."""
-Played = tuple[Delivery, Parcel[np.ndarray]]
+Played = tuple[Delivery, ObjectHandle[np.ndarray]]
 
 
 class _Order(NamedTuple):
     job: Job
-    weights: Parcel[Weights]
-    champion: Parcel[Weights] | None
+    weights: ObjectHandle[Weights]
+    champion: ObjectHandle[Weights] | None
     answer: asyncio.Future[Played | None]
 
 
@@ -51,7 +51,7 @@ class JobQueue(WorkerPool):
         self._orders = asyncio.Queue[_Order]()
 
     async def play(
-        self, job: Job, weights: Parcel[Weights], champion: Parcel[Weights] | None
+        self, job: Job, weights: ObjectHandle[Weights], champion: ObjectHandle[Weights] | None
     ) -> Played:
         for _ in range(MOST_ATTEMPTS):
             order = _Order(job, weights, champion, asyncio.Future())
@@ -146,7 +146,7 @@ class LockstepDriver(Driver):
         count = self._config.selfplay.round_jobs if counters.records < self._budget else 0
         # No other job's id begins with 0, and no two rounds begin after the same number of games.
         jobs = [Job((0, 3, counters.games, number), counters.steps) for number in range(count)]
-        past: list[Parcel[Weights] | None] = [*self._gating.past] or [None]
+        past: list[ObjectHandle[Weights] | None] = [*self._gating.past] or [None]
         playing = (
             self._workers.play(job, weights, random.Random(str(job.id)).choice(past))
             for job in jobs
@@ -170,7 +170,7 @@ class LockstepDriver(Driver):
             report = await self._actors.learner.call(
                 LearnerRole.take_steps, self._actors.buffer.ready, last, whole
             )
-            if report.diverged:  # It would do the same again.
+            if report.diverged:  # Lockstep is deterministic, so a retry would diverge too.
                 raise RunError(
                     f"the loss became NaN by step {report.steps:,}: lower learner.learning_rate"
                 )
@@ -183,14 +183,14 @@ class LockstepDriver(Driver):
         reached = counters.steps * config.gate.candidates // self._steps_for(self._budget)
         return counters.candidates < reached + bool(config.init)
 
-    async def _candidate(self) -> tuple[int, Parcel[Any]]:
+    async def _candidate(self) -> tuple[int, ObjectHandle[Any]]:
         steps, candidate = await self._actors.learner.hand_over(LearnerRole.send_candidate)
         self._check_whole()
         if steps is None:
             raise RunError("the weights became NaN: lower learner.learning_rate")
         return steps, candidate
 
-    async def _judge_once(self, candidate: tuple[int, Parcel[Any]] | None) -> None:
+    async def _judge_once(self, candidate: tuple[int, ObjectHandle[Any]] | None) -> None:
         """A run that has gone back may have promoted this candidate, or a later one, already."""
         if candidate is None:
             return

@@ -1,7 +1,7 @@
 """The driver: one coroutine for each thing that goes on in a run.
 
 Only small messages pass through here. Workers push records straight to the buffer, the learner
-pulls from it, and weights, candidates and checkpoints go between the actors as parcels.
+pulls from it, and weights, candidates and checkpoints go between the actors by handle.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from typing import Any
 
 from actors.game import Game
 from cluster.display import Display
+from cluster.registration import registration_of
 from cluster.run.checkpoints import Checkpoint
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
@@ -26,7 +27,7 @@ from cluster.runtime.driver.checkpointing import Checkpointing
 from cluster.runtime.driver.gating import Gating
 from cluster.runtime.driver.run_actors import RunActors
 from cluster.runtime.driver.worker_pool import WorkerPool
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.placement import Node
 from cluster.runtime.reservations import Reservations
 from cluster.runtime.supervision import Lost, persist
@@ -96,7 +97,7 @@ class Driver:
         self._checkpointing = Checkpointing(
             run.checkpoints, actors, progress.counters, display.warn
         )
-        self._follower = config.registration.on_promotion(config, run, progress, display)
+        self._follower = registration_of(config).on_promotion(config, run, progress, display)
 
     def take_up(self, checkpoint: Checkpoint | None, initial: Weights | None) -> None:
         """Begin from `initial`, unless the run has a `checkpoint`, which the storage will read."""
@@ -211,7 +212,7 @@ class Driver:
                 self._take([report for report, _ in answers], answers[0][1] if due else None)
                 await asyncio.sleep(STRETCH_SECONDS)
 
-    def _take(self, reports: list[LearnerReport], weights: Parcel[Any] | None) -> None:
+    def _take(self, reports: list[LearnerReport], weights: ObjectHandle[Any] | None) -> None:
         if (first := reports[0]).diverged:
             self._checkpointing.roll_back(first.steps)
             self._workers.withdraw_weights()

@@ -22,8 +22,8 @@ from cluster.runtime.actors.learner import LearnerRole, Rank
 from cluster.runtime.actors.storage import Part, Restored, State, StorageInDriver, StorageRole
 from cluster.runtime.actors.worker import WorkerRole
 from cluster.runtime.calls import remote
+from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.nodes import Nodes, ask_head, pinned
-from cluster.runtime.parcels import Parcel
 from cluster.runtime.placement import Node, Plan
 from cluster.runtime.reservations import Reservations
 from cluster.runtime.sizes import state_bytes
@@ -42,7 +42,7 @@ PATIENCE_SECONDS = 15.0
 STORAGE_SECONDS = 60.0
 """The shortest timeout, in seconds, of a call on the storage. It may wait behind a long write."""
 SLOWEST_LINK = 10e6
-"""The slowest transfer, in bytes a second, that is waited for before a parcel is given up."""
+"""The slowest transfer, in bytes a second, that is waited for before a value is given up."""
 LOCKSTEP_PATIENCE = 10
 """In lockstep no clock cuts a match short, so the gate gets this many timeouts."""
 MOST_BLAMED = 2
@@ -53,7 +53,7 @@ A failure on one more is taken to be the run's own fault, and ends it.
 _actor_class = cache(ray.remote)
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     node: Node | None
     """The node for the actor, or None while no suitable node is available."""
     gpu: int | None = None
@@ -144,7 +144,7 @@ class RunActors:
         # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
         least_timeout = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
         name = f"worker {next(self._names)}"
-        place = Place(node, card)
+        place = Slot(node, card)
         worker = self._supervised(
             name, WorkerRole, lambda: [place], self._start_worker, least_timeout
         )
@@ -165,7 +165,7 @@ class RunActors:
         self,
         name: str,
         role: type,
-        places: Callable[[], Sequence[Place]],
+        places: Callable[[], Sequence[Slot]],
         start: Callable[[Any], Awaitable[None]],
         least_timeout: float | None = None,
         most_timeout: float | None = None,
@@ -197,7 +197,7 @@ class RunActors:
         )
         return supervised
 
-    async def _options(self, places: Sequence[Place]) -> list[tuple[dict[str, Any], Node]]:
+    async def _options(self, places: Sequence[Slot]) -> list[tuple[dict[str, Any], Node]]:
         """Ray's options for an actor in each place, or nothing unless all can be had."""
         found = []
         for node, gpu in places:
@@ -213,23 +213,23 @@ class RunActors:
             found.append((options, node))
         return found
 
-    def _own_place(self) -> list[Place]:
-        return [Place(node) for node in self.nodes.present[:1]]
+    def _own_place(self) -> list[Slot]:
+        return [Slot(node) for node in self.nodes.present[:1]]
 
-    def _learners_places(self) -> list[Place]:
+    def _learners_places(self) -> list[Slot]:
         plan = self._learners_plan = self.plan
-        if self._plan_is_early:  # Placing it again in a moment would take longer.
-            return [Place(None)]
+        if self._plan_is_early:  # The plan is about to change, and moving a learner is slow.
+            return [Slot(None)]
         fit = set(self.nodes.usable) - (self.nodes.without_gpus if plan.learner_gpus else set())
         return [
-            Place(node if node in fit else None, card if plan.learner_gpus else None)
+            Slot(node if node in fit else None, card if plan.learner_gpus else None)
             for node, count in Counter(plan.replicas).items()
             for card in range(count)
         ]
 
-    def _gates_place(self) -> list[Place]:
+    def _gates_place(self) -> list[Slot]:
         """Place the gate on a node where the run has cores, since it reserves none of its own."""
-        return [Place(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
+        return [Slot(node) for node in self.nodes.usable if node in self.plan.cpus][:1]
 
     def _lose_node(self, node: Node) -> None:
         if node in self.plan.cpus or node in [*self.learner.nodes, *self.gate.nodes]:
@@ -238,7 +238,7 @@ class RunActors:
             if node in supervised.nodes:
                 supervised.dismiss()
 
-    async def _restore(self, part: Part) -> tuple[Restored, Parcel[State | None] | None]:
+    async def _restore(self, part: Part) -> tuple[Restored, ObjectHandle[State | None] | None]:
         if (folder := self.checkpoints) is None:
             return Restored([]), None
         restored, state = await persist(

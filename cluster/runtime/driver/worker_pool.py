@@ -13,7 +13,7 @@ from cluster.run.progress import Progress
 from cluster.runtime.actors.learner import LearnerReport
 from cluster.runtime.actors.worker import Delivery, WorkerRole
 from cluster.runtime.driver.run_actors import RunActors
-from cluster.runtime.parcels import Parcel
+from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.placement import Node
 from cluster.runtime.supervision import Lost, SupervisedActor, persist
 from cluster.runtime.tasks import race
@@ -32,7 +32,7 @@ class WorkerPool:
         invocation: int,
         actors: RunActors,
         progress: Progress,
-        past: list[Parcel[Weights]],
+        past: list[ObjectHandle[Weights]],
     ) -> None:
         """`past` holds the past champions that workers play, and changes as the run goes on."""
         self._actors, self._progress, self._past = actors, progress, past
@@ -42,8 +42,10 @@ class WorkerPool:
         self._least_samples = config.buffer.least_samples_per_record
         self._backlog = 0.0
         """Records delivered that the learner has not yet drawn its share of samples for."""
+        self._new_records = 0
+        """Records delivered since the learner's last report."""
         self._used_lately, self._job_records = 0.0, 0
-        self._weights: Parcel[Weights] | None = None
+        self._weights: ObjectHandle[Weights] | None = None
         self._version, self._published = 0, -math.inf
         self._weights_seconds = config.cluster.weights_seconds
         self._reported = asyncio.Event()
@@ -66,15 +68,17 @@ class WorkerPool:
         ready = [worker for running in self._running.values() for worker in running if worker.ready]
         return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
 
-    def hear(self, report: LearnerReport, weights: Parcel[Weights] | None) -> None:
+    def hear(self, report: LearnerReport, weights: ObjectHandle[Weights] | None) -> None:
         """Take a learner's report and any new `weights`, and let workers replace used records."""
         if weights:
             self._weights, self._published = weights, time.monotonic()
             self._version += 1
         self._used_lately = report.samples / (self._least_samples or 1)
         self._backlog = max(self._backlog - self._used_lately, 0)
-        if report.waited > report.seconds / 2:  # It is short of records, whatever the count says.
-            self._backlog = 0
+        if report.waited > report.seconds / 2:
+            # The learner lacks records, so only those that came during its wait are still ahead.
+            self._backlog = min(self._backlog, self._new_records)
+        self._new_records = 0
         self._reported.set()
         self._reported.clear()
 
@@ -122,13 +126,14 @@ class WorkerPool:
                     WorkerRole.play, job, self._weights, champion, buffer
                 )
             except Lost:  # A lost job is not run again: another id does as well.
-                await self._reported.wait()  # It may be the weights that were lost.
+                await self._reported.wait()  # The failure may be that of the weights' node.
                 continue
             finally:
                 self._jobs[worker] -= 1
             counters.add_games(delivery.games, delivery.records)
             counters.add_cpu("selfplay", delivery.cpu_seconds)
             self._backlog += delivery.records
+            self._new_records += delivery.records
             self._job_records = delivery.records or self._job_records
 
     def _held_back(self) -> bool:

@@ -87,3 +87,7 @@ def test_any_override_is_taken_or_refused_in_one_line(key, text):
         assert isinstance(load_config("smoke", [f"{key}={text}"]), Config)
     except InputError as error:
         assert "\n" not in str(error) and key.split(".")[0] in str(error)
+
+
+def test_a_stored_run_that_names_int7_takes_int8():
+    assert checked({"cluster": {"precision": "int7"}}).cluster.precision == "int8"

@@ -12,11 +12,11 @@ from cluster.games import make_game
 from cluster.run import ladder
 from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
-from cluster.run.warm_start import warm_start
 from cluster.tracking.store import connect
+from cluster.warm_start import warm_start
 from learner.settings import settings_of
 from mancala.client.forward import forward
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.features import features
 from mancala.engine.variant import Variant
 from mancala.training.transfer import transferred
@@ -37,8 +37,8 @@ def check_same_view(small, large):
 
 @pytest.mark.parametrize("stones", [4, 5, 8])
 def test_a_transferred_model_sees_the_same_pits_and_margin_alike(stones):
-    model, variant = Model.load(V2), Variant(6, stones)
-    check_same_view(model, Model.from_weights(transferred(model, variant), variant))
+    model, variant = KalahWeights.load(V2), Variant(6, stones)
+    check_same_view(model, KalahWeights.from_weights(transferred(model, variant), variant))
 
 
 def started(*overrides):
@@ -48,7 +48,7 @@ def started(*overrides):
 
 def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_path, kalah):
     weights = new_trainer(kalah).network.weights()
-    Model.from_weights(weights, kalah.variant).save(own := tmp_path / "own.npz")
+    KalahWeights.from_weights(weights, kalah.engine.variant).save(own := tmp_path / "own.npz")
     for model, shape in ((V2, (32, 2, 256)), (own, (32, 1, 32))):
         config, found = started(f"init={json.dumps(str(model))}")
         assert (config.network.width, config.network.blocks, config.network.head_width) == shape
@@ -59,8 +59,8 @@ def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_
 def test_a_grown_model_begins_alike_and_its_copies_can_part(width, blocks):
     sizes = f"network.width={width}", f"network.blocks={blocks}"
     config, weights = started(f"init={json.dumps(str(V2))}", *sizes)
-    small = Model.load(V2)
-    large = Model.from_weights(weights, small.variant)
+    small = KalahWeights.load(V2)
+    large = KalahWeights.from_weights(weights, small.variant)
     assert config.network == settings_of(weights, make_game(config).layout)
     assert (config.network.width, config.network.blocks) == (width, blocks)
     check_same_view(small, large)
@@ -101,8 +101,8 @@ def test_a_variant_trains_from_the_clients_model_keeps_a_ladder_and_resumes(tmp_
     with training(tmp_path, "kalah66", "--init", model, *options) as live:
         steps = live.reach(lambda status: status["promotions"] > 1)["steps"]
         live.interrupt()
-    first = Model.load(live.run.promotion(1) / "mancala_weights.bin")
-    expected = transferred(Model.load(V2), first.variant)
+    first = KalahWeights.load(live.run.promotion(1) / "mancala_weights.bin")
+    expected = transferred(KalahWeights.load(V2), first.variant)
     assert first.variant.name == "kalah-6-6-empty" and live.run.promotion_facts(1)["steps"] == 0
     assert all(np.array_equal(first.arrays[name], expected[name]) for name in expected)
 

@@ -1,6 +1,6 @@
 """What befalls a run on one machine, done to real processes.
 
-The slowest faults are in benchmarks/test_long_faults.py. SELFPLAY_TEST_GAME=backgammon runs
+The slowest faults are in test_long_faults.py. SELFPLAY_TEST_GAME=backgammon runs
 both, and test_cluster.py, on that game.
 """
 

@@ -19,10 +19,10 @@ from cluster.run.progress import Counters, Progress
 from cluster.runtime.recording import recorded
 from cluster.tracking.store import connect
 from mancala.client.forward import network_of
-from mancala.client.model import Model
-from mancala.training.starts import encode_starts
-from mancala.training.suite import read_suite, score
+from mancala.client.scores import find_suite, score
+from mancala.client.weights import KalahWeights
 from selfplay_common.signals import Stopped
+from selfplay_rules.engine.position_files import encode_starts
 
 ROOT = Path(__file__).parents[3]
 
@@ -38,10 +38,10 @@ def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
     judged = [event for event, _ in run.journal.read() if event["kind"] == "gate"]
     assert judged[-1]["steps"] == status["steps"]
 
-    models = [Model.load(path) for path in run.champion.glob("mancala_weights.*")]
+    models = [KalahWeights.load(path) for path in run.champion.glob("mancala_weights.*")]
     assert len(models) == 4 and len({model.to_bytes(".bin") for model in models}) == 1
     variant = models[0].variant
-    assert score(network_of(models[0]), read_suite("solved", variant), variant, 0).value > 0.8
+    assert score(network_of(models[0]), find_suite("solved", variant), variant, 0).value > 0.8
 
     client = connect(f"sqlite:///{tmp_path}/mlflow.db")
     version = client.get_model_version_by_alias("kalah-6-4", "champion")
@@ -110,7 +110,7 @@ def test_a_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
         live.interrupt()
     assert status["restarts"] == 0 and (not lean or status["inference"].startswith("torch"))
     assert set(status["games_by_opponent"]) >= set(live.run.config().selfplay.fixed_opponents)
-    assert Model.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
+    assert KalahWeights.load(live.run.champion / "mancala_weights.bin").arrays["hidden_dim"] == 32
 
 
 @pytest.mark.long
@@ -135,7 +135,7 @@ def test_a_run_starts_from_given_positions_and_publishes_its_champions(tmp_path,
     """It is the `champion` preset, shrunk."""
     client, starts = tmp_path / "client", tmp_path / "starts.jsonl"
     start = np.array([[0, 6, 0, 5, 0, 10, 2, 9, 0, 8, 0, 7, 0, 1, 1]], np.uint8)
-    starts.write_bytes(encode_starts(start, kalah.variant))
+    starts.write_bytes(encode_starts(kalah.notation, start))
     options = shrunk({"publish_to": client, "selfplay.start_file": starts})
     assert str(client) in refusal("train", "champion", *options, cwd=tmp_path)
     (files := client / "src/commonMain/composeResources/files").mkdir(parents=True)

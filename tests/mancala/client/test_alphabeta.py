@@ -11,10 +11,10 @@ from mancala.client import layout
 from mancala.client.alphabeta import client_alphabeta
 from mancala.client.clock import pass_milliseconds, timed_moves
 from mancala.client.forward import network_of
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.variant import Variant
-from mancala.training.opponents import shipped_path
+from mancala.settings import shipped_path
 
 KALAH = Variant()
 
@@ -118,7 +118,7 @@ def test_the_shipped_model_keeps_a_win_that_ends_the_game():
             if min(margins[action] for action in plain.actions(board)) <= 0:
                 critical[board] = margins
     positions = rules.from_absolute(np.array(list(critical)), np.zeros(len(critical), int))
-    chosen = search(positions, 1, network_of(Model.load(shipped_path("champion")))).actions
+    chosen = search(positions, 1, network_of(KalahWeights.load(shipped_path("champion")))).actions
     assert all(row[action] > 0 for row, action in zip(critical.values(), chosen, strict=True))
 
 
@@ -146,7 +146,7 @@ def test_the_cost_of_a_pass_follows_the_sizes_timed_in_the_client():
     def cost(width, blocks):
         shapes = layout.v2_shapes(6, width, blocks)
         weights = {name: np.zeros(shape, np.float32) for name, shape in shapes}
-        return pass_milliseconds(Model.from_weights(weights, KALAH))
+        return pass_milliseconds(KalahWeights.from_weights(weights, KALAH))
 
     assert math.isclose(cost(256, 2), 0.55, rel_tol=1e-3)
     assert cost(32, 2) < 0.037 < cost(96, 2) < 0.13 < 0.55 < cost(224, 6) < 12.1

@@ -13,11 +13,9 @@ from command import selfplay as command
 import selfplay
 from mancala.client.forward import network_of
 from mancala.client.player import ClientPlayer
-from mancala.engine.variant import Variant
-from mancala.playing.audit import LOSING_FIRST_MOVES
+from mancala.model import LOSING_FIRST_MOVES
 from mancala.settings import ClientSearch
-from mancala.training.starts import decode_starts
-from selfplay.kalah import difficulties
+from selfplay import difficulties
 
 SMALL_TABLE = "kalah.table_megabytes=3"
 WEAK = str(client_data.model_path("v2_32x2"))
@@ -67,7 +65,7 @@ def test_match_and_evaluate_say_which_search_was_used():
         ((WEAK, WEAK), {"search": "MCTS", "depth": 2}, "^a depth is for"),
         ((WEAK, WEAK), {"depth": 2, "simulations": 9}, "a depth is for"),
         ((WEAK, WEAK), {"search": "none", "milliseconds": 9}, "a time is for"),
-        (("connect4", "random"), {"depth": 2}, "are for Kalah"),
+        (("connect4", "random"), {"depth": 2}, "connect4 has none"),
         (("greedy", "random"), {"depth": 2}, "none of these players"),
     ],
 )
@@ -76,7 +74,7 @@ def test_a_search_that_makes_no_sense_is_refused(players, options, cause):
         selfplay.match(*players, **options)
 
 
-def test_an_audits_lines_are_the_clients_own_games_and_replay_in_play(tmp_path):
+def test_an_audits_lines_are_the_clients_own_games_and_replay_in_play(tmp_path, kalah):
     options = "--model", WEAK, "--depth", 1, "--lines", 3, "--set", SMALL_TABLE
     (found,) = answers("audit", *options, "--save-starts", starts := tmp_path / "starts.jsonl")
     assert [line["model_side"] for line in found["lines"]] == [0, 0, 0, 1, 1, 1]
@@ -94,12 +92,12 @@ def test_an_audits_lines_are_the_clients_own_games_and_replay_in_play(tmp_path):
         own, other = (board[6], board[13])[:: 1 if side == line["model_side"] else -1]
         assert follows == plain.OVER and line["model_stones"] == own <= other
         assert not line["model_side"] or line["moves"][0] in LOSING_FIRST_MOVES
-    assert {*map(tuple, decode_starts(starts.read_bytes(), Variant()).tolist())} <= met
+    assert {*map(tuple, kalah.read_starts(starts.read_bytes()).tolist())} <= met
 
     shown = command(*shlex.split(line["replay"])[1:], stdin="u\nq\n").stdout
     assert f"You win, {other} to {own}." in shown and "Took back your last move." in shown
     assert "plays by the client's alpha-beta, depth 1" in shown
-    assert "move 2 of those given is illegal" in refusal("play", "--moves", "3,3")
+    assert "move 2: 3 is not legal there" in refusal("play", "--moves", "3,3")
 
 
 def test_an_audit_that_finds_nothing_says_how_far_it_looked():

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 from client_data import MODELS, model_path
 
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.variant import Variant
 from selfplay_common import formats
 from selfplay_common.errors import InputError
@@ -20,7 +20,7 @@ from selfplay_common.formats import SUFFIXES
 
 def refusal(path):
     with pytest.raises(InputError) as caught:
-        Model.load(path)
+        KalahWeights.load(path)
     message = str(caught.value)
     assert message.startswith(f"{path}: ") and len(message.splitlines()) == 1
     return message.removeprefix(f"{path}: ")
@@ -42,10 +42,10 @@ def changed(path, name="v2_32x2", strings=None, **changes):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_npz_converts_to_the_clients_bytes_by_way_of_any_format(name, suffix, tmp_path):
-    original = Model.load(model_path(name, ".npz"))
+    original = KalahWeights.load(model_path(name, ".npz"))
     path = tmp_path / f"weights.v1{suffix.upper()}"
     original.save(path)
-    model = Model.load(path)
+    model = KalahWeights.load(path)
     assert model.to_bytes(".bin") == model_path(name).read_bytes()
     assert [a.shape for a in model.arrays.values()] == [a.shape for a in original.arrays.values()]
     assert list(tmp_path.iterdir()) == [path]
@@ -57,13 +57,15 @@ def test_other_memory_layouts_convert_to_the_same_bytes(name, dtype, order, tmp_
     with np.load(model_path(name, ".npz")) as source:
         copy = {k: a if a.dtype.kind == "U" else a.astype(dtype, order) for k, a in source.items()}
     np.savez_compressed(tmp_path / "copy.npz", **copy)
-    assert Model.load(tmp_path / "copy.npz").to_bytes(".bin") == model_path(name).read_bytes()
+    assert (
+        KalahWeights.load(tmp_path / "copy.npz").to_bytes(".bin") == model_path(name).read_bytes()
+    )
 
 
 def test_written_npz_is_what_the_clients_reader_takes():
     model = client_data.model("v1_14_split")
     fortran = {name: np.array(a, np.float64, order="F") for name, a in model.arrays.items()}
-    archive = zipfile.ZipFile(io.BytesIO(Model(fortran, model.strings).to_bytes(".npz")))
+    archive = zipfile.ZipFile(io.BytesIO(KalahWeights(fortran, model.strings).to_bytes(".npz")))
     has_data_descriptor = 0x08
     assert not any(member.flag_bits & has_data_descriptor for member in archive.infolist())
     for name, array in model.arrays.items():
@@ -83,20 +85,20 @@ def test_gzip_holds_the_bin_with_no_time_or_name():
 def test_unknown_arrays_and_strings_travel_in_order(suffix):
     arrays = {"file": np.arange(3.0), **client_data.model().arrays}
     strings = {"zeta": "größer ✓", "empty": "", "alpha": "two\nlines"}
-    model = Model.from_bytes(Model(arrays, strings).to_bytes(suffix), suffix)
+    model = KalahWeights.from_bytes(KalahWeights(arrays, strings).to_bytes(suffix), suffix)
     assert list(model.arrays) == list(arrays)
     assert list(model.strings.items()) == list(strings.items())
 
 
 def test_safetensors_from_another_writer_loads():
     model = client_data.model()
-    loaded = Model.from_bytes(safetensors.numpy.save(dict(model.arrays)), ".safetensors")
+    loaded = KalahWeights.from_bytes(safetensors.numpy.save(dict(model.arrays)), ".safetensors")
     assert list(loaded.arrays) == sorted(model.arrays)
 
 
 def test_trailing_bytes_are_ignored_as_the_client_ignores_them():
     data = model_path("v2_32x2").read_bytes()
-    assert Model.from_bytes(data + b"signature", ".bin").to_bytes(".bin") == data
+    assert KalahWeights.from_bytes(data + b"signature", ".bin").to_bytes(".bin") == data
 
 
 def test_a_model_describes_itself_and_cannot_be_changed():
@@ -124,7 +126,7 @@ def test_a_damaged_byte_gives_a_model_or_one_line(suffix):
         damaged = bytearray(data)
         damaged[place] ^= random.integers(1, 256)
         try:
-            Model.from_bytes(bytes(damaged), suffix)
+            KalahWeights.from_bytes(bytes(damaged), suffix)
         except InputError as error:
             assert len(str(error).splitlines()) == 1
 
@@ -157,7 +159,7 @@ def test_a_damaged_byte_gives_a_model_or_one_line(suffix):
 )
 def test_a_bad_network_is_refused_by_its_cause(changes, cause, suffix, tmp_path):
     with pytest.raises(InputError, match=f"bad.*{cause}"):
-        Model.load(changed(tmp_path / f"bad{suffix}", **changes))
+        KalahWeights.load(changed(tmp_path / f"bad{suffix}", **changes))
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])

@@ -2,11 +2,12 @@ import client_data
 import numpy as np
 import pytest
 
-from mancala.client.forward import forward, network_from, network_of
+from mancala.client.forward import forward, network_of
 from mancala.client.layout import HEAD_WIDTH, v2_shapes
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.features import features
 from mancala.engine.variant import Variant
+from selfplay_common.arrays import network_from
 from selfplay_common.errors import InputError
 
 ROWS = client_data.column("vectors", "features", np.float32)
@@ -47,14 +48,14 @@ def test_outputs_are_the_clients(name):
 def test_any_activation_but_exactly_relu_is_tanh(strings):
     model = client_data.model("v1_14_split")
     assert model.strings["activation"] == "tanh"
-    logits, _ = forward(Model(model.arrays, strings), ROWS)
+    logits, _ = forward(KalahWeights(model.arrays, strings), ROWS)
     np.testing.assert_array_equal(logits, forward(model, ROWS)[0])
 
 
 def test_a_v1_model_without_a_value_head_gives_zeros():
     whole = client_data.model("v1_32_shared")
     arrays = {name: a for name, a in whole.arrays.items() if not name.startswith("value")}
-    model = Model(arrays, whole.strings)
+    model = KalahWeights(arrays, whole.strings)
     logits, values = forward(model, ROWS)
     assert not model.has_value and values.tolist() == [0] * len(ROWS)
     np.testing.assert_array_equal(logits, forward(whole, ROWS)[0])
@@ -63,7 +64,7 @@ def test_a_v1_model_without_a_value_head_gives_zeros():
 @pytest.mark.parametrize("head_width", [16, 64, 256])
 def test_a_narrow_head_is_widened_to_the_same_function(head_width):
     weights = learner_weights(6, head_width, blocks=0)
-    model = Model.from_weights(weights, Variant())
+    model = KalahWeights.from_weights(weights, Variant())
     assert model.arrays["value_w2"].shape == (256, 1)
     wrapped = network_from(lambda rows: plain_outputs(weights, rows))
     for ours, theirs in zip(forward(model, ROWS), wrapped(ROWS), strict=True):
@@ -73,21 +74,15 @@ def test_a_narrow_head_is_widened_to_the_same_function(head_width):
 @pytest.mark.parametrize("head_width", [48, 512])
 def test_a_head_that_cannot_be_widened_is_refused(head_width):
     with pytest.raises(InputError, match=f"{head_width}, does not divide 256"):
-        Model.from_weights(learner_weights(6, head_width), Variant())
+        KalahWeights.from_weights(learner_weights(6, head_width), Variant())
 
 
 def test_a_learners_weights_become_a_labelled_model_of_any_variant():
     variant = Variant(4, 3)
     weights = learner_weights(4, 64, blocks=3) | {"margin_w1": np.ones((16, 64), np.float32)}
-    data = Model.from_weights(weights, variant, {"steps": "7"}).to_bytes(".bin")
-    model = Model.from_bytes(data, ".bin")
+    data = KalahWeights.from_weights(weights, variant, {"steps": "7"}).to_bytes(".bin")
+    model = KalahWeights.from_bytes(data, ".bin")
     assert model.strings == {"steps": "7", "variant": "kalah-4-3", "format_version": "1"}
     assert [model.arrays[name] for name in ("version", "hidden_dim", "num_blocks")] == [2, 16, 3]
     assert model.variant == variant and "margin_w1" not in model.arrays
     assert forward(model, features(variant.start(2), variant))[0].shape == (2, 4)
-
-
-def test_an_evaluators_further_heads_are_ignored():
-    network = network_from(lambda rows: np.arange(7, dtype=np.float32)[None])
-    logits, values = network(features(Variant(4, 3).start(), Variant(4, 3)))
-    assert logits.tolist() == [[0, 1, 2, 3]] and values == pytest.approx(np.tanh(4))

@@ -25,16 +25,16 @@ from cluster.run.progress import Counters, Progress
 from cluster.tracking.store import connect
 from learner.settings import LearnerSettings, settings_of
 from learner.training import Trainer
-from mancala.client import checks
-from mancala.client.auto_publish import AutoPublisher
-from mancala.client.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
-from mancala.client.checks import check_regression, client_files, compare
-from mancala.client.install import check_client, publish_model, roll_back
-from mancala.client.model import Model
-from mancala.client.registry_tags import record_in_store
+from mancala.client.weights import KalahWeights
 from mancala.lookup import find_model
-from mancala.training.opponents import shipped_path
-from selfplay.cli.kalah.publish import publish
+from mancala.publishing import checks
+from mancala.publishing.auto_publish import AutoPublisher
+from mancala.publishing.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
+from mancala.publishing.checks import check_regression, client_files, compare
+from mancala.publishing.command import publish
+from mancala.publishing.install import check_client, publish_model, roll_back
+from mancala.publishing.registry_tags import record_in_store
+from mancala.settings import shipped_path
 from selfplay_common import formats
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.signals import handlers_restored
@@ -51,7 +51,7 @@ def linear(bias, gain=0):
     weights[16::3] = 48 * gain * np.eye(6)
     arrays = {"n_layers": np.array(1), "fe_w0": np.eye(32), "fe_b0": np.zeros(32)}
     arrays |= {"action_w": weights, "action_b": np.array(bias)}
-    return Model(arrays, {"activation": "relu"})
+    return KalahWeights(arrays, {"activation": "relu"})
 
 
 GREEDY = linear([0, 0, 0, 0.2, 0, 0.1], gain=1)
@@ -88,7 +88,7 @@ def installed(root):
     """The `.bin`, after checking that the other two files are the same model and the only ones."""
     files = visible(root)
     assert files.keys() == {NPZ, BIN, GZ} and gzip.decompress(files[GZ]) == files[BIN]
-    model = Model.load(root / BIN)
+    model = KalahWeights.load(root / BIN)
     with np.load(root / NPZ) as archive:
         for name, array in model.arrays.items():
             assert archive[name].dtype == "<f4" and archive[name].tobytes("A") == array.tobytes()
@@ -220,7 +220,9 @@ def test_a_runs_untrained_copy_of_the_installed_model_keeps_its_version(client, 
     network = Trainer(kalah.layout, shape, LearnerSettings(), 0).network
     network.load(weights)
     network.adapt_to(torch.tensor(kalah.features(kalah.starts(500, np.random.default_rng(0)))))
-    copy = Model.from_weights(network.weights(), kalah.variant, {"training_steps": "0"})
+    copy = KalahWeights.from_weights(
+        network.weights(), kalah.engine.variant, {"training_steps": "0"}
+    )
     for force in (False, True):
         done = publish_model(copy, client, force=force)
         assert version_of(copy) != first.version == done.version and done.action == "none"
@@ -236,7 +238,7 @@ def test_publish_plays_its_match_under_the_search_that_is_asked_for(client, caps
 
 
 def test_under_the_clients_search_random_weights_are_weaker_than_trained_ones():
-    match = compare(client_data.model(), Model.load(shipped_path("ppo")))
+    match = compare(client_data.model(), KalahWeights.load(shipped_path("ppo")))
     assert match.passed is False and match.pairs < 128
 
 
@@ -248,15 +250,21 @@ def test_the_regression_position_is_searched_to_the_depth_that_the_time_allows()
     for block, part in itertools.product(range(2, 1800), parts):
         arrays[f"res{block}{part}"] = np.zeros_like(model.arrays[f"res0{part}"])
     with pytest.raises(InputError, match="at depth 2 it plays action 2"):
-        check_regression(Model(arrays | {"num_blocks": np.array(1800)}))
+        check_regression(KalahWeights(arrays | {"num_blocks": np.array(1800)}))
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
         (BLUNDERER, "regression position: having no value head it plays action 2"),
-        (Model(GREEDY.arrays, {"variant": "kalah-6-4-empty"}), "plays kalah-6-4-empty; the client"),
-        (Model(GREEDY.arrays, {"variant": "kalah-6-6"}), "plays kalah-6-6; the client plays"),
+        (
+            KalahWeights(GREEDY.arrays, {"variant": "kalah-6-4-empty"}),
+            "plays kalah-6-4-empty; the client",
+        ),
+        (
+            KalahWeights(GREEDY.arrays, {"variant": "kalah-6-6"}),
+            "plays kalah-6-6; the client plays",
+        ),
     ],
 )
 def test_force_does_not_install_a_model_that_the_client_cannot_use(client, model, cause):
@@ -267,7 +275,7 @@ def test_force_does_not_install_a_model_that_the_client_cannot_use(client, model
 
 
 def test_no_command_gets_a_model_whose_outputs_overflow(tmp_path):
-    huge = Model(GREEDY.arrays | {"fe_w0": np.full((32, 32), 3e38)}, GREEDY.strings)
+    huge = KalahWeights(GREEDY.arrays | {"fe_w0": np.full((32, 32), 3e38)}, GREEDY.strings)
     huge.save(tmp_path / "huge.bin")
     with pytest.raises(InputError, match=r"huge\.bin: the model's outputs overflow float32"):
         find_model(str(tmp_path / "huge.bin"))
@@ -361,7 +369,7 @@ def test_a_resume_tries_again_what_was_not_published_and_waits_only_so_long(tmp_
 KILLER = """
 import itertools, os, shutil, signal, sys
 from pathlib import Path
-from mancala.client.checkout import Checkout
+from mancala.publishing.checkout import Checkout
 
 template, source, rollback = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "True"
 files = {one: Path(f"{source}{one}").read_bytes() for one in (".npz", ".bin", ".bin.gz")}

@@ -11,26 +11,26 @@ import pytest
 from command import answers
 from hypothesis import given
 from hypothesis import strategies as st
-from training import new_trainer
+from training import new_trainer, playing_by
 
 from actors.worker import Job, Worker
 from cluster.games import make_compiler, read_run_files
 from cluster.run.config import load_config
-from mancala.client import logs
-from mancala.client.log_files import log_files
-from mancala.client.logs import parse_log, read_log
-from mancala.client.review import Reviewer
+from mancala.client.logs import ClientLogReader
+from mancala.client.scores import find_suite
 from mancala.engine import rules
-from mancala.engine.endgames import open_table
+from mancala.engine.engine import KalahEngine
+from mancala.engine.held_out import held_out
 from mancala.engine.variant import Variant
 from mancala.lookup import find_model
-from mancala.training.game import runnable
-from mancala.training.positions import held_out
-from mancala.training.starts import decode_starts, encode_starts
-from mancala.training.suite import read_suite
-from selfplay.cli.kalah import findings as reviewing
-from selfplay.kalah.reviews import games_and_judge
+from selfplay.cli import review as reviewing
+from selfplay.reviews import games_and_judge
 from selfplay_common.errors import InputError
+from selfplay_rules.engine.position_files import encode_starts
+from selfplay_rules.playing import log_files as reading
+from selfplay_rules.playing import logs
+from selfplay_rules.playing.log_files import log_files
+from selfplay_rules.playing.review import Reviewer
 
 KALAH, SMALL = Variant(), Variant(4, 1)
 DESKTOP = (
@@ -39,6 +39,18 @@ DESKTOP = (
     '"timestamp":"2026-12-25T10:26:13.549592571Z","game_id":"2026-12-25T10:26:11.761696120Z"}'
 )
 """Written by the client's own logger."""
+
+
+WEAK = str(client_data.model_path("v2_32x2"))
+
+
+def parse_log(data, variant):
+    return ClientLogReader(variant).read({"log": data})
+
+
+def reviewer(evaluator, variant, table_stones=0, solve_stones=None):
+    engine = KalahEngine(variant, table_stones=table_stones)
+    return Reviewer(playing_by(evaluator, engine), solve_stones)
 
 
 def replayed(variant, choose):
@@ -72,7 +84,7 @@ def log_of(seeds, variant=KALAH):
 def blank(inputs):
     """A network that knows nothing."""
     pits = 6 if inputs.shape[1] == 56 else SMALL.pits
-    return np.zeros((len(inputs), pits), np.float32), np.zeros(len(inputs), np.float32)
+    return np.zeros((len(inputs), pits + 1), np.float32)
 
 
 def true_mistakes(seeds, variant, stones):
@@ -111,12 +123,12 @@ def test_a_game_of_another_variant_is_named_and_gets_the_model_that_fits(tmp_pat
     six, path = Variant(6, 6), tmp_path / "game.jsonl"
     path.write_text(json.dumps(entry(0, six) | {"variant": "kalah-6-6"}))
     log, model = games_and_judge(path, None)
-    assert len(log.games) == 1 and model.variant == six
+    assert len(log.games) == 1 and model.game == six.name
     with pytest.raises(InputError, match="a game of kalah-6-6, so review it with --model kalah66"):
-        games_and_judge(path, find_model("champion"))
+        games_and_judge(path, "champion")
 
     path.write_bytes(2 * path.read_bytes() + log_of([0]))
-    assert games_and_judge(path, None)[1].variant == six
+    assert games_and_judge(path, None)[1].game == six.name
     assert parse_log(json.dumps(entry(0) | {"variant": "standard"}).encode(), KALAH).games
 
     path.write_bytes(log_of([0], six))
@@ -168,8 +180,8 @@ def test_a_game_cut_anywhere_is_named_and_its_neighbours_are_read(between):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (entry(3, moves=[2, 2]), "move 2, action 2, is illegal: that pit is empty"),
-        (entry(3, moves=[*entry(3)["moves"], 0]), "is illegal: the game is over"),
+        (entry(3, moves=[2, 2]), "move 2, 3 (action 2), is not legal there"),
+        (entry(3, moves=[*entry(3)["moves"], 0]), "comes after the end of the game"),
         (entry(3, moves=[2, 9]), "move 2 is 9, expected a number from 0 to 5"),
         (entry(3, moves=[-1]), "move 1 is -1"),
         (entry(3, moves=[True]), "move 1 is true"),
@@ -216,17 +228,18 @@ def test_no_junk_hides_a_game_or_reaches_the_terminal(junk):
     ids=["empty", "telemetry", "utf-16", "variant", "junk", "large"],
 )
 def test_a_file_that_is_no_log_is_refused(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(logs, "SIZE_LIMIT", 2**20)
+    monkeypatch.setattr(reading, "SIZE_LIMIT", 2**20)
     monkeypatch.setattr(logs, "MOST_PROBLEMS", 100)
     (tmp_path / "log").write_bytes(data)
     with pytest.raises(InputError, match=re.escape(cause)):
-        read_log(tmp_path / "log", KALAH)
+        games_and_judge(tmp_path / "log", WEAK)
 
 
 @pytest.mark.parametrize(("variant", "games", "stones"), [(SMALL, 300, 8), (KALAH, 150, 9)])
 def test_the_proven_mistakes_are_those_that_brute_force_finds(variant, games, stones):
-    reviewer = Reviewer(blank, variant, open_table(variant, 0), stones)
-    found = reviewer.review(parse_log(log_of(range(games), variant), variant))
+    found = reviewer(blank, variant, 0, stones).review(
+        parse_log(log_of(range(games), variant), variant)
+    )
     proven = [mistake for mistake in found.mistakes if mistake.proven]
     expected = true_mistakes(range(games), variant, stones)
     assert len(expected) > 10
@@ -239,11 +252,11 @@ def test_the_proven_mistakes_are_those_that_brute_force_finds(variant, games, st
 
 def test_estimates_are_marked_as_such_and_mostly_agree_with_the_solver(kalah, table):
     log = parse_log(log_of(range(40)), KALAH)
-    network = runnable(find_model(None), make_compiler(kalah))
+    network = make_compiler(kalah)(dict(find_model(None).arrays))
     guessed, solved = (
         {
             (mistake.game, mistake.move): mistake.proven
-            for mistake in Reviewer(network, KALAH, table, stones).review(log).mistakes
+            for mistake in reviewer(network, KALAH, table.stones, stones).review(log).mistakes
             if 12 < 48 - mistake.position[6] - mistake.position[13] <= 24
         }
         for stones in (12, 24)
@@ -254,9 +267,7 @@ def test_estimates_are_marked_as_such_and_mostly_agree_with_the_solver(kalah, ta
 
 def test_results_are_by_seat_and_losses_are_the_models_mistakes_in_lost_games():
     seeds = range(200)
-    found = Reviewer(blank, SMALL, open_table(Variant(4), 0)).review(
-        parse_log(log_of(seeds, SMALL), SMALL)
-    )
+    found = reviewer(blank, SMALL).review(parse_log(log_of(seeds, SMALL), SMALL))
     for seat in (0, 1):
         winners = [random_game(seed, SMALL)[1] for seed in seeds if seed % 2 != seat]
         assert found.seats[seat] == tuple(map(winners.count, (seat, -1, 1 - seat)))
@@ -274,8 +285,8 @@ def test_results_are_by_seat_and_losses_are_the_models_mistakes_in_lost_games():
 def test_repeated_games_cost_no_more_passes_and_progress_counts_them(table):
     def reviewed(copies):
         sizes, done = [], []
-        reviewer = Reviewer(lambda rows: sizes.append(len(rows)) or blank(rows), KALAH, table)
-        found = reviewer.review(parse_log(log_of(range(5)) * copies, KALAH), done.append)
+        judge = reviewer(lambda rows: sizes.append(len(rows)) or blank(rows), KALAH, table.stones)
+        found = judge.review(parse_log(log_of(range(5)) * copies, KALAH), done.append)
         return sum(sizes), len(found.mistakes), done
 
     (passes, mistakes, _), (more_passes, more_mistakes, done) = reviewed(1), reviewed(60)
@@ -287,10 +298,9 @@ def test_the_text_shows_progress_and_nothing_from_the_log(tmp_path, capsys):
     hostile = "\x1b]0;x\x07[bold red]"
     lines = [entry(seed % 4, game_id=hostile) for seed in range(600)] + [entry(1, winner=hostile)]
     (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
-    reviewing.review(tmp_path / "log", client_data.model(), 14, None, 3, as_json=False)
+    reviewing.review([tmp_path / "log"], WEAK, 14, None, 3)
     out, err = capsys.readouterr()
     assert "Games read: 600. Entries skipped: 1." in out and "Mistakes, the first 3 of" in out
-    assert "actions count from 0" in out
     assert "bold" not in out and re.fullmatch("[ -~\n]+", out + err)
     assert "skipped line 601: 'winner' is" in err and "100% 600/600" in err
 
@@ -319,15 +329,17 @@ def test_only_a_start_file_is_overwritten_with_starts(tmp_path, name, cause):
     (log := tmp_path / "games.jsonl").write_text(DESKTOP)
     before = (tmp_path / name).read_text()
     with pytest.raises(InputError, match=cause):
-        reviewing.review(log, client_data.model(), 14, tmp_path / name, 3, as_json=False)
+        reviewing.review([log], WEAK, 14, tmp_path / name, 3)
     assert (tmp_path / name).read_text() == before
 
 
 def test_with_no_lost_position_an_earlier_start_file_stays(tmp_path, capsys):
     won = entry(0, human_player=int(entry(0)["winner"] == 0))
     (log := tmp_path / "games.jsonl").write_text(json.dumps(won))
-    (starts := tmp_path / "starts.jsonl").write_bytes(old := encode_starts(KALAH.start(), KALAH))
-    reviewing.review(log, client_data.model(), 14, starts, 3, as_json=False)
+    (starts := tmp_path / "starts.jsonl").write_bytes(
+        old := encode_starts(client_data.notation(), KALAH.start())
+    )
+    reviewing.review([log], WEAK, 14, starts, 3)
     assert starts.read_bytes() == old and "nothing was written" in capsys.readouterr().err
 
 
@@ -340,7 +352,7 @@ def test_ctrl_c_does_not_wait_for_the_solver(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Reviewer, "review", watched)
     (tmp_path / "log").write_text(DESKTOP)
-    reviewing.review(tmp_path / "log", client_data.model(), 14, None, 3, as_json=True)
+    reviewing.review([tmp_path / "log"], WEAK, 14, None, 3, as_json=True)
     assert handlers == [signal.getsignal(signal.SIGINT), signal.SIG_DFL]
 
 
@@ -353,17 +365,17 @@ START["pockets"] = [9, 0, 8, 0, 7, 0, 1, 0, 6, 0, 5, 0, 10, 2]
     [
         (None, "No such file"),
         ("", "holds no positions"),
-        (DESKTOP, "line 1: not a start position (format_version: Field required); `selfplay rev"),
-        (json.dumps(START) + "\r\n\r\n{", "line 3: not a start position (Invalid JSON"),
+        (DESKTOP, "line 1: expected 'pockets', a list of 14 counts"),
+        (json.dumps(START) + "\r\n\r\n{", "line 3: not one JSON object"),
         ({"format_version": 2}, "format_version is 2"),
         (START | {"variant": "kalah-4-3"}, "is for 'kalah-4-3', not kalah-6-4"),
-        (START | {"side": 2}, "side: Input should be 0 or 1"),
-        (START | {"pockets": [10**400] * 14}, "not a start position"),
+        (START | {"side": 2}, "the side is 2"),
+        (START | {"pockets": [10**400] * 14}, "count 1 of the board"),
         (START | {"pockets": [4] * 14}, "holds 56 stones"),
         (START | {"pockets": [0, 0, 0, 0, 0, 0, 24] * 2}, "the game is over"),
         (
             START | {"side": 0, "pockets": [1, 6, 6, 6, 6, 5, 0, 4, 4, 0, 1, 6, 0, 3]},
-            "belongs to a built-in suite",
+            "held out for tests",
         ),
     ],
     ids=lambda value: str(value)[-30:],
@@ -377,10 +389,10 @@ def test_a_bad_start_file_is_refused_before_a_run(tmp_path, kalah, line, cause):
 
 
 def test_a_start_is_trained_on_and_a_suites_position_is_not(kalah):
-    suite = read_suite("openings", KALAH).positions[:20]
-    data = ("\ufeff" + json.dumps(START) + "\r\n").encode() + encode_starts(suite, KALAH)
+    suite = find_suite("openings", KALAH).states[:20]
+    data = ("\ufeff" + json.dumps(START) + "\r\n").encode() + encode_starts(kalah.notation, suite)
     start = [0, 6, 0, 5, 0, 10, 2, 9, 0, 8, 0, 7, 0, 1, 1]
-    assert decode_starts(data, KALAH).tolist() == [start]
+    assert kalah.read_starts(data).tolist() == [start]
     changes = {"games": 16, "start_file": "lost", "start_share": 1.0, "opponents": {"random": 1}}
     settings = load_config("smoke").selfplay.model_copy(update=changes)
     worker = Worker(kalah, settings, 0, {"lost": data}, make_compiler(kalah))

@@ -2,33 +2,37 @@ import client_data
 import numpy as np
 import plain
 import pytest
+from training import playing_by
 
 from learner.inference import evaluator
-from mancala.client.forward import network_from, network_of, routine_of
+from mancala.client.forward import evaluator_of, network_of
 from mancala.engine import rules
 from mancala.engine.endgames import open_table
-from mancala.engine.search import Search, Tuning
+from mancala.engine.engine import KalahEngine
 from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
-from mancala.playing.analysis import Analyst
 from mancala.settings import KalahSettings, SearchSettings
-from mancala.training.players import Explorer, utilities
-from mancala.training.positions import distinct, wander
+from mancala.training.game import kalah_game
+from selfplay_rules.playing.analysis import Analyst
 
-VARIANT, PLAIN = Variant(), Tuning(exploration=1.5, first_play=0.0)
-NETWORK = network_of(client_data.model())
+VARIANT, PLAIN = Variant(), {"exploration": 1.5, "fpu_reduction": 0.0}
+ENGINE, NETWORK = KalahEngine(VARIANT, margin_weight=0), evaluator_of(client_data.model())
 
 
-def search(network=NETWORK, stones=0, tuning=PLAIN, **options):
-    return Search(
-        network, VARIANT, open_table(Variant(), stones), utilities(VARIANT, 0), tuning, **options
-    )
+def search(network=NETWORK, stones=0, engine=ENGINE, **options):
+    solver = Solver(open_table(engine.variant, stones), bits=4)
+    return engine.search(network, solver, **PLAIN | options)
 
 
 def positions_with(stones, count=3000):
     rng = np.random.default_rng(0)
-    positions = distinct(wander(VARIANT, rng.integers(1, 50, count), rng), VARIANT, rng)
+    positions = ENGINE.distinct(ENGINE.wander(rng.integers(1, 50, count), rng), rng)
     return positions[np.isin(rules.stones_left(positions), stones)]
+
+
+def outputs(logits, values):
+    with np.errstate(divide="ignore"):
+        return np.column_stack([logits, np.arctanh(values)]).astype(np.float32)
 
 
 def perfect_network(solver):
@@ -37,8 +41,7 @@ def perfect_network(solver):
     def network(features):
         boards = np.rint(features[:, :15] * 48).astype(np.uint8)
         boards[:, -1] = 0
-        values = solver.outcomes(boards).max(axis=1).astype(np.float32)
-        return np.zeros((len(boards), 6), np.float32), values
+        return outputs(np.zeros((len(boards), 6)), solver.outcomes(boards).max(axis=1))
 
     return network
 
@@ -51,7 +54,7 @@ def test_search_finds_the_wins_that_need_an_extra_turn_chain(table, table_stones
     chains = client_features(positions)[:, 32:38] > 1.5 / 6
     needed = (outcomes == 1).any(axis=1) & ((outcomes < 1) | chains).all(axis=1)
     positions, outcomes = positions[needed], outcomes[needed]
-    found = search(perfect_network(solver), table_stones, PLAIN._replace(width=width)).run(
+    found = search(perfect_network(solver), table_stones, width=width).run(
         positions, np.full(len(positions), 400)
     )
     best = found.visits.argmax(axis=1)
@@ -110,12 +113,12 @@ def test_visits_agree_with_a_plain_recursive_search(variant):
         lead = np.rint(
             (features[:, variant.pits] - features[:, variant.pockets - 1]) * variant.total
         )
-        return np.zeros((len(features), variant.pits), np.float32), lead / 64
+        return outputs(np.zeros((len(features), variant.pits)), lead / 64)
 
     rng = np.random.default_rng(0)
-    positions = wander(variant, rng.integers(1, 50, 40), rng)
-    searcher = Search(network, variant, open_table(variant, 0), utilities(variant, 0), PLAIN)
-    found = searcher.run(positions, np.full(40, 50)).visits
+    engine = KalahEngine(variant, margin_weight=0)
+    positions = engine.wander(rng.integers(1, 50, 40), rng)
+    found = search(network, engine=engine).run(positions, np.full(40, 50)).visits
     expected = [
         plain_puct(tuple(row[:-1].tolist()), 50, variant.empty_capture) for row in positions
     ]
@@ -125,8 +128,8 @@ def test_visits_agree_with_a_plain_recursive_search(variant):
 @pytest.mark.parametrize(("count", "simulations"), [(500, 40), (3, 700)])
 def test_a_network_called_from_compiled_code_searches_as_one_called_from_python(count, simulations):
     """The first case has more roots than trees, and the second pauses for signals."""
-    compiled = network_from(evaluator(dict(client_data.model().arrays), ["policy", "value"]))
-    if routine_of(compiled, VARIANT.pits) is None:
+    compiled = evaluator(dict(client_data.model().arrays), ["policy", "value"])
+    if not getattr(compiled, "routine", None):
         pytest.skip("needs a C compiler")
     positions = positions_with(range(30, 49))[:count]
     direct, through_python = (
@@ -142,7 +145,7 @@ def test_a_network_called_from_compiled_code_searches_as_one_called_from_python(
 def test_with_no_exploration_an_optimist_tries_each_legal_move_once():
     positions = positions_with(range(49), 300)
     legal = rules.legal(positions)
-    found = search(tuning=Tuning(exploration=0.0, first_play=-100.0)).run(positions, legal.sum(1))
+    found = search(exploration=0.0, fpu_reduction=-100.0).run(positions, legal.sum(1))
     assert (found.visits == legal).all() and not legal.all()
 
 
@@ -159,7 +162,7 @@ def test_the_line_is_that_of_the_last_position():
 
 def by_counts(features):
     """A network whose last bits, unlike a matrix product's, do not depend on the batch."""
-    return features[:, :6] * 9, features[:, 6] - features[:, 13]
+    return np.column_stack([features[:, :6] * 9, features[:, 6] - features[:, 13]])
 
 
 def test_neither_other_rows_nor_the_cache_change_a_search(monkeypatch):
@@ -185,7 +188,7 @@ def test_neither_other_rows_nor_the_cache_change_a_search(monkeypatch):
 def test_noise_changes_the_roots_priors_and_is_not_cached():
     start, noise = VARIANT.start(), np.eye(6, dtype=np.float32)[[3]]
     clean = search().run(start, np.array([8])).priors
-    noisy = search(tuning=PLAIN._replace(noise_weight=0.4))
+    noisy = search(noise_weight=0.4)
     for _ in range(2):
         np.testing.assert_allclose(
             noisy.run(start, np.array([8]), noise).priors, 0.6 * clean + 0.4 * noise, atol=1e-6
@@ -196,15 +199,14 @@ def test_tactical_priors_are_the_clients():
     positions = client_data.positions("vectors")
     going = ~rules.finished(positions)
     expected = np.array([row["models"]["v2_32x2"]["priors"] for row in client_data.rows("vectors")])
-    found = search(tuning=PLAIN._replace(tactical=True)).run(
-        positions[going], np.ones(going.sum(), int)
-    )
+    found = search(adjusts_priors=True).run(positions[going], np.ones(going.sum(), int))
     np.testing.assert_allclose(found.priors, expected[going], atol=5e-3)
 
 
 def explorer(**settings):
-    whole = KalahSettings(search=SearchSettings(detours=0, **settings), labels={"solve_stones": 0})
-    return Explorer(NETWORK, whole, Solver(open_table(Variant(), 0), bits=4))
+    search = SearchSettings(detours=0, **settings)
+    whole = KalahSettings(search=search, labels={"solve_stones": 0}, table_megabytes=0)
+    return kalah_game(whole).explorer(NETWORK)
 
 
 def test_endgames_get_extra_simulations():
@@ -227,9 +229,10 @@ def test_moves_are_drawn_by_visits_and_temperature(temperature):
 
 
 def test_analysis_plays_a_proven_best_move_even_with_an_untrained_network(table):
-    analyst, positions = Analyst(NETWORK, VARIANT, table), positions_with(range(8, 12))[:15]
-    for position in positions:
+    model = playing_by(NETWORK, KalahEngine(VARIANT, table_stones=table.stones))
+    analyst = Analyst(model, network_of(client_data.model()))
+    for position in positions_with(range(8, 12))[:15]:
         outcomes = [margin and np.sign(margin) for margin in plain.margins(position[:-1])]
-        found = analyst.analyse(position[None], 0.01)
+        found = analyst.timed(position[None], 0.01)
         assert found.outcomes == outcomes
         assert outcomes[found.action] == max(one for one in outcomes if one is not None)

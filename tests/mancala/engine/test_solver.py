@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mancala.client.scores import find_suite
 from mancala.engine import rules
 from mancala.engine.endgames import built_table, entries, open_table, stones_within, table_path
-from mancala.engine.solver import ILLEGAL, UNKNOWN, Solver
+from mancala.engine.solver import Solver
 from mancala.engine.variant import Variant
 from mancala.settings import KalahSettings
-from mancala.training.suite import read_suite
 from selfplay_common.errors import RunError
+from selfplay_rules.engine.engine import ILLEGAL, UNKNOWN
 
 
 def position(board):
@@ -63,16 +64,16 @@ def test_minimax_agrees_with_a_plain_version(board, empty, depth):
 
 def test_every_margin_of_the_solved_suite():
     suite = client_data.whole_suite()
-    rows = ~np.isnan(suite.margins).all(axis=1)
-    found = Solver(open_table(Variant(), 16), bits=22).margins(suite.positions[rows])
+    rows = ~np.isnan(client_data.suite_margins()).all(axis=1)
+    found = Solver(open_table(Variant(), 16), bits=22).margins(suite.states[rows])
     assert rows.sum() == 4000
-    assert (found == np.nan_to_num(suite.margins[rows], nan=ILLEGAL)).all()
+    assert (found == np.nan_to_num(client_data.suite_margins()[rows], nan=ILLEGAL)).all()
 
 
 def test_every_outcome_of_the_six_stone_suite_up_to_24_stones():
-    suite = read_suite("solved_6_6", Variant(6, 6))
-    rows = rules.stones_left(suite.positions) <= 24
-    found = Solver(open_table(Variant(6, 6), 16), bits=22).outcomes(suite.positions[rows])
+    suite = find_suite("solved_6_6", Variant(6, 6))
+    rows = rules.stones_left(suite.states) <= 24
+    found = Solver(open_table(Variant(6, 6), 16), bits=22).outcomes(suite.states[rows])
     assert rows.sum() > 300 and (found == np.nan_to_num(suite.outcomes[rows], nan=ILLEGAL)).all()
 
 

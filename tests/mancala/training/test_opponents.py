@@ -2,15 +2,17 @@ import client_data
 import numpy as np
 import plain
 import pytest
+from training import playing_by
 
 from cluster.games import make_compiler, read_opponents
 from gate.match import play_pairs
-from mancala.client.forward import forward, network_of
+from mancala.client.forward import evaluator_of, forward
 from mancala.engine import rules
+from mancala.engine.engine import KalahEngine
 from mancala.engine.variant import Variant
-from mancala.training.opponents import value_minimax
 from mancala.training.probes import tactical_moves
 from selfplay_common.errors import InputError
+from selfplay_rules.training.opponents import value_minimax
 
 V1, V2 = (str(client_data.model_path(name)) for name in ("v1_14_split", "v2_32x2"))
 
@@ -30,6 +32,7 @@ def actions(kalah, name, positions):
         ("minimax:4", "greedy"),
         ("rollouts:200", "greedy"),
         ("value:3:ppo", "minimax:1"),
+        ("search:32:ppo", "policy:ppo"),
     ],
 )
 def test_opponents_rank_as_expected(kalah, stronger, weaker):
@@ -67,6 +70,8 @@ def test_a_v1_file_plays_its_top_legal_logit(kalah):
 def test_minimax_over_a_value_agrees_with_a_plain_version():
     model, positions = client_data.model(), client_data.positions("moves")[:25]
 
+    engine = KalahEngine(Variant(), margin_weight=0)
+
     def value(board, action, depth):
         after, follows = plain.sow(board, action)
         if follows == plain.OVER:
@@ -76,7 +81,7 @@ def test_minimax_over_a_value_agrees_with_a_plain_version():
             return sign * forward(model, np.array([plain.features(after)]))[1][0]
         return sign * max(value(after, reply, depth - 1) for reply in plain.actions(after))
 
-    found = value_minimax(network_of(model), positions, Variant(), 2)
+    found = value_minimax(playing_by(evaluator_of(model), engine), positions, 2)
     for scores, position in zip(found, positions, strict=True):
         for action in plain.actions(position[:-1]):
             assert scores[action] == pytest.approx(value(position[:-1], action, 2), abs=1e-4)

@@ -6,24 +6,24 @@ import numpy as np
 import pytest
 
 from mancala.client.forward import forward
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine import rules
 from mancala.engine.features import features
 from mancala.engine.variant import Variant
 
 
 @pytest.fixture(scope="module")
-def model() -> Model:
+def model() -> KalahWeights:
     data = (resources.files("mancala") / "models" / "ppo.bin").read_bytes()
-    return Model.from_bytes(data, ".bin")
+    return KalahWeights.from_bytes(data, ".bin")
 
 
-def test_it_is_a_v1_network_with_a_value_head(model: Model) -> None:
+def test_it_is_a_v1_network_with_a_value_head(model: KalahWeights) -> None:
     assert (model.version, model.has_value, model.variant) == (1, True, Variant())
 
 
 @pytest.mark.parametrize("seat", [0, 1])
-def test_it_beats_random_play_from_either_seat(model: Model, seat: int) -> None:
+def test_it_beats_random_play_from_either_seat(model: KalahWeights, seat: int) -> None:
     positions, rng = model.variant.start(200), np.random.default_rng(seat)
     while (live := ~rules.finished(positions)).any():
         now = positions[live]

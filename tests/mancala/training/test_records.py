@@ -9,11 +9,10 @@ from actors.loop import play_games
 from actors.worker import Job
 from cluster.games import make_compiler
 from cluster.run.config import load_config
+from mancala.client.scores import find_suite
 from mancala.engine import rules
-from mancala.training.game import Kalah
-from mancala.training.positions import held_out
-from mancala.training.records import with_hindsight
-from mancala.training.suite import read_suite
+from mancala.engine.held_out import held_out
+from mancala.training.game import kalah_game
 
 PLAIN_LABELS = [
     "kalah.labels.margin_weight=0",
@@ -24,7 +23,7 @@ PLAIN_LABELS = [
 
 @pytest.fixture(scope="module")
 def game():
-    return Kalah(load_config("smoke", PLAIN_LABELS).kalah)
+    return kalah_game(load_config("smoke", PLAIN_LABELS).kalah)
 
 
 def against_random(game, count):
@@ -79,8 +78,8 @@ def test_other_labels_blend_the_search_with_the_first_proven_result(game):
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_batch_is_its_records_in_plain_numpy(game, exact):
     records = against_random(game, 30)[1][::-2]
-    labels = game.settings.labels.model_copy(update={"exact_policy": exact})
-    batch = Kalah(game.settings.model_copy(update={"labels": labels})).batch(records, None)
+    config = load_config("smoke", [*PLAIN_LABELS, f"kalah.labels.exact_policy={exact}".lower()])
+    batch = kalah_game(config.kalah).batch(records, None)
     boards, margins = records["position"][:, :-1].astype(int), records["margins"].astype(float)
     odds, legal = np.exp((margins + 3 * np.sign(margins)) / 1.5), boards[:, :6] > 0
     solved = exact & records["proven"][:, None]
@@ -130,18 +129,19 @@ def test_no_record_is_a_position_of_the_suites(game):
         return {row.tobytes() for row in np.delete(positions, [6, 13, 14], axis=1)}
 
     suites = np.concatenate(
-        [read_suite(name, game.variant).positions for name in ("solved", "openings")]
+        [find_suite(name, game.engine.variant).states for name in ("solved", "openings")]
     )
     trace, records = against_random(game, 300)
     assert pits(trace.positions) & pits(suites) and not pits(records["position"]) & pits(suites)
-    assert held_out(trace.positions, game.variant).mean() < 0.05
+    assert held_out(trace.positions, game.engine.variant).mean() < 0.05
 
 
-def test_hindsight_adds_later_surprises_as_a_plain_recursion_does(game):
+def test_td_lambda_adds_later_surprises_as_a_plain_recursion_does():
+    game = kalah_game(load_config("smoke", [*PLAIN_LABELS, "kalah.labels.hindsight=0.8"]).kalah)
     trace = against_random(game, 40)[0]
-    notes, sides = trace.notes, trace.positions[:, -1]
-    value = np.random.default_rng(0).uniform(-0.2, 0.2, len(notes)).astype(np.float32)
+    notes, sides, value = trace.notes, trace.positions[:, -1], trace.notes["value"].copy()
     proven = rules.stones_left(trace.positions) <= 8
+    value[proven] = [np.sign(plain.margin(board)) for board in trace.positions[proven, :-1]]
 
     def expected(row):
         action, after = notes["action"][row], row + 1
@@ -152,8 +152,19 @@ def test_hindsight_adds_later_surprises_as_a_plain_recursion_does(game):
         sign = 1 if sides[after] == sides[row] else -1
         return value[row] + 0.8 * (sign * expected(after) - notes["values"][row, action])
 
-    found = with_hindsight(trace, value, proven, 0.8)
+    found = game.labeller.labels(trace).values
     np.testing.assert_allclose(
         found, np.clip([*map(expected, range(len(notes)))], -1, 1), atol=1e-5
     )
     assert (found != value).sum() > 50 and (found == value)[proven].all()
+
+
+@pytest.mark.parametrize("target", ["visits", "values"])
+def test_the_policys_target_is_either_recipes(target):
+    overrides = [f"kalah.labels.policy_target={target}", "kalah.search.noise_weight=0"]
+    game = kalah_game(load_config("smoke", overrides).kalah)
+    rng, evaluator = np.random.default_rng(0), new_trainer(game).network.evaluate
+    notes = game.explorer(evaluator).decide(start := game.first_position(), rng).notes[0]
+    logits = evaluator(game.features(start))[0, :6]
+    odds = notes["visits"] if target == "visits" else np.exp(logits / 2 + 5 * notes["values"])
+    np.testing.assert_allclose(notes["policy"], odds / odds.sum(), atol=0.01)

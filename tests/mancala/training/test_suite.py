@@ -7,12 +7,13 @@ import plain
 import pytest
 
 from mancala.client.forward import network_of
+from mancala.client.scores import Scores, alphabeta_score, find_suite, score
+from mancala.engine.held_out import held_out
 from mancala.engine.rules import stones_left
 from mancala.engine.variant import Variant
-from mancala.training import suite as suites
-from mancala.training.positions import held_out
-from mancala.training.suite import Scores, Suite, alphabeta_score, read_suite, score
 from selfplay_common.errors import InputError
+from selfplay_rules.engine import position_files
+from selfplay_rules.engine.suite import Suite
 
 SMALL = Variant(2, 2)
 
@@ -32,7 +33,7 @@ TEXT = "".join(json.dumps(row) + "\n" for row in (CRITICAL, LOST, DRAWN))
 
 def read(tmp_path, data, name="suite.jsonl"):
     (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return read_suite(tmp_path / name, SMALL)
+    return find_suite(tmp_path / name, SMALL)
 
 
 def constant(logits, value):
@@ -41,15 +42,15 @@ def constant(logits, value):
 
 def test_the_built_in_suites_agree_with_brute_force_on_small_endgames():
     suite = client_data.whole_suite()
-    small = np.flatnonzero(stones_left(suite.positions) <= 6)
+    small = np.flatnonzero(stones_left(suite.states) <= 6)
     assert len(small) > 20
-    exact = [plain.margins(position[:-1]) for position in suite.positions[small]]
-    np.testing.assert_array_equal(suite.margins[small], np.array(exact, float))
+    exact = [plain.margins(position[:-1]) for position in suite.states[small]]
+    np.testing.assert_array_equal(client_data.suite_margins()[small], np.array(exact, float))
 
 
 def test_a_built_in_suite_scores_every_row_that_is_held_out_of_training_and_no_other():
-    solved, openings = (read_suite(name, Variant()).positions for name in ("solved", "openings"))
-    whole = client_data.whole_suite().positions
+    solved, openings = (find_suite(name, Variant()).states for name in ("solved", "openings"))
+    whole = client_data.whole_suite().states
     assert (len(whole), len(solved), len(openings)) == (5538, 5538 - 504, 693)
     np.testing.assert_array_equal(solved, whole[held_out(whole, Variant())])
 
@@ -60,7 +61,7 @@ def test_the_start_and_the_positions_after_a_first_move_are_trained_on(kalah):
 
 
 def test_an_untrained_network_scores_near_chance_on_the_openings():
-    scores = score(network_of(client_data.model()), read_suite("openings", Variant()), Variant())
+    scores = score(network_of(client_data.model()), find_suite("openings", Variant()), Variant())
     assert (scores.value_rows, scores.policy_rows, scores.puct_rows) == (633, 412, 412)
     assert [scores.value, scores.policy, scores.puct] == pytest.approx([0.46, 0.47, 0.51], abs=0.03)
 
@@ -80,7 +81,7 @@ def test_alphabeta_is_scored_on_critical_rows_by_the_move_that_the_client_makes(
     outcomes[np.arange(len(rows)), [row["policy"] for row in rows]] = 1
     searches = [(row["alphabeta"][str(depth)], row["policy"]) for row in rows]
     agreed = [one["action"] == best for one, best in searches if one["scores"].count(None) < 5]
-    suite, network = Suite(positions, outcomes, outcomes), network_of(client_data.model())
+    suite, network = Suite(positions, outcomes), network_of(client_data.model())
     assert alphabeta_score(network, suite, Variant(), depth) == np.mean(agreed)
 
 
@@ -108,7 +109,7 @@ def test_a_score_with_no_rows_is_none(tmp_path):
 )
 def test_how_a_file_was_saved_makes_no_difference(data, name, tmp_path):
     suite, reference = read(tmp_path, data, name), read(tmp_path, TEXT)
-    for field in ("positions", "outcomes", "margins"):
+    for field in ("states", "outcomes"):
         np.testing.assert_array_equal(getattr(suite, field), getattr(reference, field))
 
 
@@ -119,20 +120,19 @@ def test_how_a_file_was_saved_makes_no_difference(data, name, tmp_path):
         ("[1, 2]", "expected a JSON object"),
         pytest.param("[" * 50_000, "JSON", id="deep"),
         pytest.param("1" * 70_000, "longer than the limit", id="long"),
-        ('{"pockets": [1, 1, 2, 1, 0, 3]}', "'outcomes' is missing"),
-        ({"pockets": [1, 1, 6]}, "list of 6"),
+        ('{"pockets": [1, 1, 2, 1, 0, 3]}', "'outcomes' must be a list"),
+        ({"pockets": [1, 1, 6]}, "3 counts"),
         ({"pockets": [1, 1, 2, 1, 0, 4]}, "9 stones"),
         ({"pockets": [1, 1, 6, 1, 0, -1]}, "negative"),
-        ({"pockets": [True, 1, 2, 1, 0, 3]}, "true, expected a whole number"),
-        ({"pockets": [1.5, 1, 2, 1, 0, 2.5]}, "1.5, expected a whole number"),
-        ({"pockets": [1e308, 1e308, 2, 1, 0, 3]}, "expected a whole number"),
+        ({"pockets": [True, 1, 2, 1, 0, 3]}, "true.* a whole number"),
+        ({"pockets": [1.5, 1, 2, 1, 0, 2.5]}, "1.5.* a whole number"),
+        ({"pockets": [1e308, 1e308, 2, 1, 0, 3]}, "a whole number"),
         ({"pockets": [1, 1, 3, 0, 0, 3]}, "one row is empty"),
         ({"pockets": [0, 0, 4, 0, 0, 4]}, "game is over"),
-        ({"pockets": [0, 2, 2, 1, 0, 3]}, "action 0 .* must be null"),
-        ({"outcomes": [None, 1]}, "null, but legal"),
-        ({"outcomes": [2, 1]}, "expected -1 to 1"),
-        ({"outcomes": [float("nan"), 1]}, "NaN"),
-        ({"margins": [2, 2]}, "contradict"),
+        ({"pockets": [0, 2, 2, 1, 0, 3]}, "action 0 must be null"),
+        ({"outcomes": [None, 1]}, "action 0 must be a number"),
+        ({"outcomes": [2, 1]}, "a number from -1 to 1"),
+        ({"outcomes": [float("nan"), 1]}, "a number from -1 to 1"),
         ({"side": 1}, "mover's view"),
     ],
 )
@@ -143,10 +143,10 @@ def test_a_bad_row_is_named_by_its_line(row, cause, tmp_path):
 
 
 def test_what_is_not_a_suite_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(suites, "SIZE_LIMIT", 2**20)
+    monkeypatch.setattr(position_files, "SIZE_LIMIT", 2**20)
     for data, name, cause in [
         ("\n\n", "a.jsonl", "no positions"),
-        (TEXT.encode("utf-16"), "a.jsonl", "line 1: not UTF-8"),
+        (TEXT.encode("utf-16"), "a.jsonl", "line 1: not one JSON object in UTF-8"),
         (TEXT, "a.jsonl.gz", "not gzip"),
         (bytes(2**20 + 1), "a.jsonl", "limit of 1 MiB"),
         (gzip.compress(bytes(2**22)), "a.jsonl.gz", "limit of 1 MiB"),
@@ -159,4 +159,4 @@ def test_what_is_not_a_suite_is_refused(tmp_path, monkeypatch):
         ("solved", "6-4"),
     ]:
         with pytest.raises(InputError, match=cause):
-            read_suite(source, SMALL)
+            find_suite(source, SMALL)

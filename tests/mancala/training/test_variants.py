@@ -5,29 +5,28 @@ import json
 import numpy as np
 import plain
 import pytest
-from training import candidate_of, new_trainer, new_worker
+from training import candidate_of, new_trainer, new_worker, playing_by
 
 from actors.loop import play_games
 from actors.worker import Job
 from cluster.games import for_variant, make_compiler, make_game, read_run_files
 from cluster.run.config import checked, load_config
 from gate.gate import Gate, GateSettings
-from mancala.client.forward import network_from
-from mancala.client.logs import parse_log
-from mancala.client.model import Model
-from mancala.client.review import Reviewer
-from mancala.engine.endgames import entries, open_table
+from mancala.client.logs import ClientLogReader
+from mancala.client.weights import KalahWeights
+from mancala.engine.endgames import entries
+from mancala.engine.engine import KalahEngine
 from mancala.engine.variant import Variant
-from mancala.settings import KalahSettings, SearchSettings
-from mancala.training.game import Kalah
-from mancala.training.opponents import shipped_path
+from mancala.settings import KalahSettings, SearchSettings, shipped_path
+from mancala.training.game import kalah_game
 from selfplay_common.errors import InputError
+from selfplay_rules.playing.review import Reviewer
 
 
 def small(pits, stones, empty=False):
     search = SearchSettings(simulations=4, gate_simulations=2)
     settings = {"pits": pits, "stones": stones, "empty_capture": empty, "search": search}
-    return Kalah(KalahSettings(**settings, table_megabytes=0.1))
+    return kalah_game(KalahSettings(**settings, table_megabytes=0.1))
 
 
 @pytest.mark.parametrize("name", ["kalah-4-1", "kalah-5-3-empty", "kalah-8-8"])
@@ -41,7 +40,7 @@ def test_other_boards_play_pass_through_the_gate_and_export(name):
     settings = GateSettings(battery_pairs=2, probes=20, most_pairs=4)
     gate = Gate(game, settings, 0, {}, make_compiler(game))
     champion = gate.judge(candidate, None, {}).files[game.weights_file]
-    assert Model.from_bytes(champion, ".bin").variant.name == name
+    assert KalahWeights.from_bytes(champion, ".bin").variant.name == name
     assert not gate.judge(candidate, champion, {}).promoted
 
 
@@ -58,7 +57,7 @@ def network(game):
 def players(game, network):
     files = {"own.bin": game.export(network.weights(), {})[game.weights_file]}
     names = ["random", "greedy", "minimax:2", "rollouts:9", "own.bin"]
-    names += [f"{search}:own.bin" for search in ("value:2", "alphabeta:2", "puct:9")]
+    names += [f"{search}:own.bin" for search in ("value:2", "search:9", "alphabeta:2", "puct:9")]
     fixed = [game.opponent(name, files, make_compiler(game)) for name in names]
     return [game.explorer(network.evaluate), game.contender(network.evaluate), *fixed]
 
@@ -107,8 +106,8 @@ def test_a_review_replays_and_proves_by_the_variants_capture_rule(network):
                 board, side = plain.turned(board), 1 - side
         winner = -1 if board[4] == board[-1] else side ^ (board[4] < board[-1])
         lines.append(json.dumps({"moves": moves, "human_player": 0, "winner": winner}))
-    log = parse_log("\n".join(lines).encode(), variant)
-    found = Reviewer(network_from(network.evaluate), variant, open_table(variant, 4)).review(log)
+    log = ClientLogReader(variant).read({"log": "\n".join(lines).encode()})
+    found = Reviewer(playing_by(network.evaluate, KalahEngine(variant))).review(log)
     assert not log.problems and len(found.mistakes) == blunders > 0
 
 
@@ -127,7 +126,7 @@ def test_the_match_decides_alone_where_the_solver_cannot_reach(monkeypatch):
 
 @pytest.mark.parametrize("pits", [4, 5, 6, 7, 8])
 def test_the_table_is_the_largest_within_its_budget(pits):
-    stones = Kalah(KalahSettings(pits=pits, stones=8, table_megabytes=50)).table_stones
+    stones = kalah_game(KalahSettings(pits=pits, stones=8, table_megabytes=50)).engine.table_stones
     assert entries(pits, stones) <= 50e6 < entries(pits, stones + 1)
 
 

@@ -5,9 +5,9 @@ import pytest
 from browser import chromium, console_errors
 from web_page import CHAMPION, ChromiumPage, champion_files, random_model, running, small_files
 
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.variant import Variant
-from mancala.training.opponents import shipped_path
+from mancala.settings import shipped_path
 from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS
 
@@ -31,10 +31,10 @@ def url():
     """A small model's site, with other weights beside it for the scripts to load."""
     models = {name: client_data.model(name) for name in client_data.MODELS}
     models["kalah-8-8"] = random_model(Variant(8, 8, True))
-    models["ppo"] = Model.load(shipped_path("ppo"))
+    models["ppo"] = KalahWeights.load(shipped_path("ppo"))
     shared = client_data.model("v1_32_shared")
     arrays = {name: array for name, array in shared.arrays.items() if "value" not in name}
-    models["no_value"] = Model(arrays, shared.strings)
+    models["no_value"] = KalahWeights(arrays, shared.strings)
     files = {f"{name}.gz": model.to_bytes(".bin.gz") for name, model in models.items()}
     files[CHAMPION] = champion_files()[WEIGHTS]
     files["blank.html"] = b'<!doctype html><link rel="icon" href="icon.svg">'

@@ -9,10 +9,10 @@ import pytest
 from web_page import CHAMPION, START, random_model
 
 from mancala.client.forward import forward
-from mancala.client.model import Model
+from mancala.client.weights import KalahWeights
 from mancala.engine.rules import stones_left
 from mancala.engine.variant import Variant
-from mancala.training.opponents import shipped_path
+from mancala.settings import shipped_path
 
 IMPORTS = """
     const rules = await import("./rules.js");
@@ -87,7 +87,7 @@ def test_outputs_match_every_row_of_the_clients_vectors(script, simd):
 
 def test_the_champion_and_another_variant_match_numpy(script):
     rng = np.random.default_rng(0)
-    champion = Model.load(shipped_path("champion"))
+    champion = KalahWeights.load(shipped_path("champion"))
     for file, model in ((CHAMPION, champion), ("kalah-8-8.gz", random_model(Variant(8, 8, True)))):
         total, pockets = model.variant.total, model.variant.pockets
         boards = rng.multinomial(total, rng.dirichlet(np.full(pockets, 0.7), 100)).tolist()
@@ -114,7 +114,7 @@ def solved():
 
 def solved_rows(least, most, count):
     """Indices of critical rows with that many stones in play."""
-    stones, outcomes = stones_left(solved().positions), solved().outcomes
+    stones, outcomes = stones_left(solved().states), solved().outcomes
     critical = np.nanmin(outcomes, axis=1) < np.nanmax(outcomes, axis=1)
     return np.flatnonzero(critical & (least <= stones) & (stones <= most))[:count]
 
@@ -122,10 +122,10 @@ def solved_rows(least, most, count):
 @pytest.mark.parametrize("file", ["v2_32x2.gz", "no_value.gz"])
 def test_endgames_are_played_exactly_whatever_the_network(script, file):
     rows = solved_rows(4, 13, 40)
-    boards = solved().positions[rows, :-1].tolist()
+    boards = solved().states[rows, :-1].tolist()
     results = think(script, file, boards, {"milliseconds": 60_000})
     assert len(results) == 40
-    for result, margins in zip(results, solved().margins[rows], strict=True):
+    for result, margins in zip(results, client_data.suite_margins()[rows], strict=True):
         assert result["low"] == result["high"] == margins[result["action"]] == np.nanmax(margins)
 
 
@@ -169,15 +169,17 @@ def test_the_solver_finds_the_suites_margins(script):
             return [known.low, known.high];
         });
     """
-    found = script(body, solved().positions[rows, :-1].tolist())
-    assert found == [[margin] * 2 for margin in np.nanmax(solved().margins[rows], axis=1)]
+    found = script(body, solved().states[rows, :-1].tolist())
+    assert found == [
+        [margin] * 2 for margin in np.nanmax(client_data.suite_margins()[rows], axis=1)
+    ]
 
 
 def test_a_search_cut_short_claims_only_true_bounds(script):
     rows = solved_rows(15, 28, 60)
-    results = think(script, CHAMPION, solved().positions[rows, :-1].tolist(), {"milliseconds": 8})
+    results = think(script, CHAMPION, solved().states[rows, :-1].tolist(), {"milliseconds": 8})
     assert len(results) == 60
-    for result, margins in zip(results, solved().margins[rows], strict=True):
+    for result, margins in zip(results, client_data.suite_margins()[rows], strict=True):
         assert result["low"] <= np.nanmax(margins) <= result["high"]
         assert all(m["low"] <= margins[m["action"]] <= m["high"] for m in result["moves"])
 
@@ -186,7 +188,7 @@ def test_higher_levels_keep_the_best_result_more_often(script):
     rows = solved_rows(16, 44, 150)
     outcomes, shares = solved().outcomes[rows], []
     for level in ("beginner", "club", "expert"):
-        results = think(script, CHAMPION, solved().positions[rows, :-1].tolist(), level)
+        results = think(script, CHAMPION, solved().states[rows, :-1].tolist(), level)
         chosen = outcomes[np.arange(len(rows)), [result["action"] for result in results]]
         shares.append(np.mean(chosen == np.nanmax(outcomes, axis=1)))
     assert shares[0] < shares[1] < shares[2] and shares[2] > 0.92
@@ -211,6 +213,6 @@ def test_levels_below_full_think_alike_after_any_search_and_on_any_device(script
         return [fresh, after, boards.map((board) => think(() => used, board))];
     """
     rows = [*solved_rows(8, 13, 3), *solved_rows(30, 44, 3)]
-    fresh, after, slow = script(body, [START, *solved().positions[rows, :-1].tolist()])
+    fresh, after, slow = script(body, [START, *solved().states[rows, :-1].tolist()])
     assert fresh == after == slow
     assert [result["simulations"] for result in fresh[0]] == [0, 0, 8, 64]

@@ -19,8 +19,8 @@ from web_page import (
     until,
 )
 
-from mancala.client.model import Model
-from mancala.training.opponents import shipped_path
+from mancala.client.weights import KalahWeights
+from mancala.settings import shipped_path
 from mancala.web.server import FileServer
 from mancala.web.site import WEIGHTS, serve, site_files, write_site
 from selfplay_common.errors import InputError, RunError
@@ -31,7 +31,7 @@ from selfplay_common.errors import InputError, RunError
 def test_bad_weights_give_one_line_in_which_their_text_stays_text(page):
     good = client_data.model().to_bytes(".bin")
     markup = "<b>chess</b>"
-    named = Model(client_data.model().arrays, {"variant": "kalah-6-4"}).to_bytes(".bin")
+    named = KalahWeights(client_data.model().arrays, {"variant": "kalah-6-4"}).to_bytes(".bin")
     cases = {
         "the file is cut off or damaged": gzip.compress(good)[:5000],
         "it is not a weights file": b"<!doctype html>",
@@ -65,7 +65,7 @@ def test_a_damaged_script_is_not_blamed_on_the_weights(page):
 
 
 def test_loading_shows_how_much_of_the_weights_has_arrived(page, tmp_path):
-    write_site(Model.load(shipped_path("champion")), tmp_path)
+    write_site(KalahWeights.load(shipped_path("champion")), tmp_path)
     size, seen = (tmp_path / WEIGHTS).stat().st_size, threading.Event()
 
     class Host(SimpleHTTPRequestHandler):

@@ -1,0 +1,1 @@
+"""What `selfplay.backgammon` offers to programs."""

@@ -1,0 +1,1 @@
+"""Checking a model and installing it in a checkout of the game client."""

@@ -1,0 +1,37 @@
+from . import backgammon as backgammon
+from . import kalah as kalah
+from .audits import Audit as Audit
+from .audits import audit as audit
+from .diagnoses import Diagnosis as Diagnosis
+from .diagnoses import doctor as doctor
+from .difficulties import Difficulty as Difficulty
+from .difficulties import opponents as opponents
+from .errors import InputError as InputError
+from .errors import RunError as RunError
+from .evaluation import evaluate as evaluate
+from .kalah import publish as publish
+from .kalah import roll_back as roll_back
+from .matches import MatchResult as MatchResult
+from .matches import Tournament as Tournament
+from .matches import match as match
+from .models import Evaluation as Evaluation
+from .models import Model as Model
+from .models import Prediction as Prediction
+from .models import convert as convert
+from .models import load_model as load_model
+from .registering import Registration as Registration
+from .registering import register_game as register_game
+from .reviews import Findings as Findings
+from .reviews import review as review
+from .runs import Report as Report
+from .runs import Run as Run
+from .runs import Status as Status
+from .runs import open_run as open_run
+from .runs import report as report
+from .sweeps import SweepResult as SweepResult
+from .sweeps import sweep as sweep
+from .tables import Games as Games
+from .tables import games as games
+from .training import train as train
+
+__version__: str

@@ -1,1 +1,0 @@
-"""Kalah's commands: `analyse`, `solve`, `publish` and `review`."""

@@ -1,1 +1,0 @@
-"""The models of games given by their rules."""

@@ -1,0 +1,1 @@
+"""Trained models as a program uses them, and the shipped Connect Four model."""

@@ -1,0 +1,1 @@
+"""A model and people: analysis, levels, the terminal game, audits and reviews."""

@@ -1,0 +1,253 @@
+"""One position in depth: every move's value, how sure it is, and the main line."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from selfplay_common.arrays import Network
+from selfplay_rules.engine.engine import UNKNOWN, States
+from selfplay_rules.search.search import Searched, TreeSearch
+from selfplay_rules.training.export import Trained
+
+FIRST_SIMULATIONS = 64
+WIDTH, NARROW_SIMULATIONS = 48, 4096
+"""A search of more simulations than this sends so many leaves to the network at once."""
+GLANCE_SHARE, BRIEF_SECONDS = 0.1, 0.01
+"""The oracle's first share of the time. If that solves the position, the search is brief."""
+SEARCH_SHARE = 0.6
+"""The search's share of the rest, in a position that the oracle could solve."""
+BROAD_EXPLORATION, BROAD_SHARE = 100.0, 0.15
+"""PUCT starves the bad lines that a proof needs, so with no oracle a broad search goes first."""
+ROOT_SHARE = 0.6
+"""The share of the search's time spent at the root. The rest is for the moves that it neglected."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Values are the mover's, from -1 to 1. The lists from `logits` on are by action, from 0."""
+
+    action: int | None
+    """The move to play, or None if the game is over."""
+    line: list[int]
+    """Both sides' best actions, beginning with `action`."""
+    line_sides: list[int]
+    """The seat that plays each of those."""
+    line_proven: bool
+    """Whether `line` is perfect play to the end of the game."""
+    features: list[float]
+    value: float
+    """The network's own value of the position in float32, with no search."""
+    logits: list[float]
+    """The network's own, and minus infinity for an illegal action."""
+    visits: list[int]
+    values: list[float | None]
+    """What the search and any proofs make of each move, or None if it is illegal or untried."""
+    proven: list[bool]
+    outcomes: list[int | None]
+    """1, 0 or -1 where that is proven."""
+    margins: list[int | None]
+    """The exact final margin, where the game's solver found it in time."""
+    names: list[str]
+
+    def __str__(self) -> str:
+        worth = f"network's value {self.value:+.3f}"
+        if self.action is None:
+            return f"The game is over; {worth}"
+        lines = [f"play {self.names[self.action]}, which is action {self.action}; {worth}"]
+        lines.append("  move   logit   visits   value")
+        for action, value in enumerate(self.values):
+            if value is not None:
+                figures = f"{self.logits[action]:8.2f}{self.visits[action]:9}{value:+8.3f}"
+                lines.append(f"{self.names[action]:>6}{figures}  {self.status(action)}")
+        again = np.diff(self.line_sides, prepend=-1) == 0
+        line = "".join(
+            " -"[int(a)] + self.names[one] for one, a in zip(self.line, again, strict=True)
+        )
+        return "\n".join(
+            [*lines, f"main line, {'proven' if self.line_proven else 'estimated'}:{line}"]
+        )
+
+    def status(self, action: int) -> str:
+        if (outcome := self.outcomes[action]) is None:
+            return "estimated"
+        margin = self.margins[action]
+        return f"proven {('draw', 'win', 'loss')[outcome]}" + (
+            f" by {abs(margin)}" if margin else ""
+        )
+
+
+@dataclass
+class _Move:
+    action: int
+    visits: int
+    value: float
+    line: list[int]
+    outcome: int | None
+    margin: int | None = None
+
+    @property
+    def standing(self) -> float:
+        """An unproven move ranks above a proven draw only if the search expects it to win."""
+        return 0.5 * float(np.sign(self.value)) if self.outcome is None else self.outcome
+
+
+class Analyst:
+    """One thread at a time may use it. Its methods take a single state."""
+
+    def __init__(self, model: Trained, plain: Network) -> None:
+        """`plain` is the network in float32."""
+        self._model, self._engine, self._plain = model, model.engine, plain
+        self._oracle = self._engine.oracle_at_hand()
+        self._wide = self._engine.search(model.evaluator, self._oracle, width=WIDTH)
+        self._broad = self._engine.search(
+            model.evaluator, self._oracle, width=WIDTH, exploration=BROAD_EXPLORATION
+        )
+        self.timed(self._engine.start(), 0)  # Loads the kernels, outside any position's time.
+
+    @cached_property
+    def _narrow(self) -> TreeSearch:
+        return self._engine.search(self._model.evaluator, self._oracle)
+
+    def searched(self, state: States, simulations: int) -> Analysis:
+        """One search with no solver, which gives the same answer every time."""
+        if self._engine.finished(state)[0]:
+            return self._analysis(state, [])
+        search = self._wide if simulations > NARROW_SIMULATIONS else self._narrow
+        moves = self._moves(state, search, search.run(state, simulations))
+        return self._analysis(state, [move for move in moves if move.visits])
+
+    def timed(self, state: States, seconds: float, *, every_move: bool = True) -> Analysis:
+        """Without `every_move`, the time goes to choosing a move and not to valuing the others."""
+        engine, oracle, deadline = self._engine, self._oracle, time.monotonic() + seconds
+        if engine.finished(state)[0]:
+            return self._analysis(state, [])
+        exact, budget = np.full(engine.sizes.actions, UNKNOWN), 1.0
+        if oracle:
+            exact = oracle.margins(state, GLANCE_SHARE * seconds)[0]
+            budget = SEARCH_SHARE if oracle.sizes(state)[0] <= oracle.largest else 1
+        elif every_move and (moves := self._solved(state, BROAD_SHARE * seconds)):
+            return self._analysis(state, moves)
+        budget *= deadline - time.monotonic()
+        budget = budget if UNKNOWN in exact else min(budget, BRIEF_SECONDS)
+        search_ends = time.monotonic() + budget
+        moves = self._deepened(self._wide, state, budget * (ROOT_SHARE if every_move else 1))
+        unsure = [one for one in moves[1:] if exact[one.action] == UNKNOWN and one.outcome is None]
+        for done, move in enumerate(unsure * every_move):
+            share = (search_ends - time.monotonic()) / (len(unsure) - done)
+            self._look_after(self._wide, state, move, share)
+        self._prove(state, moves, exact, deadline)
+
+        solved = all(move.margin is not None for move in moves)
+        if solved or every_move:  # By margin, since large ones round to one value.
+            moves.sort(key=lambda move: (move.margin or 0) if solved else move.value, reverse=True)
+        moves.sort(key=lambda move: move.standing, reverse=True)
+        perfect = self._perfect_line(state, moves[0].action, deadline) if solved else None
+        return self._analysis(state, moves, perfect)
+
+    def _moves(self, state: States, search: TreeSearch, found: Searched) -> list[_Move]:
+        """The legal moves, in the order that the search prefers them."""
+        legal, visits, values = self._engine.legal(state)[0], found.visits[0], found.values[0]
+        return [
+            _Move(
+                action,
+                int(visits[action]),
+                float(values[action]),
+                search.line(action),
+                int(np.sign(values[action])) if found.exact[0, action] else None,
+            )
+            for action in np.argsort(-found.preference[0], kind="stable").tolist()
+            if legal[action]
+        ]
+
+    def _solved(self, state: States, seconds: float) -> list[_Move] | None:
+        """Every move's exact value, best first, if the broad search finds them all in time."""
+        deadline, moves = time.monotonic() + seconds, self._deepened(self._broad, state, 0)
+        for move in moves:
+            if move.outcome is None:
+                self._look_after(self._broad, state, move, deadline - time.monotonic())
+            if move.outcome is None:
+                return None
+        return sorted(moves, key=lambda move: move.value, reverse=True)
+
+    def _deepened(self, search: TreeSearch, state: States, seconds: float) -> list[_Move]:
+        """Search afresh with ever more simulations. The cache makes the repeats nearly free."""
+        simulations, began = FIRST_SIMULATIONS, time.monotonic()
+        most = min(search.usual_limit, 2**20)
+        while True:
+            found, spent = search.run(state, simulations), time.monotonic() - began
+            left, proven = seconds - spent, found.proven[0]
+            if left < 0.25 * spent or simulations >= most or proven:
+                return self._moves(state, search, found)
+            simulations = min(simulations + int(simulations * min(0.7 * left / spent, 2)) + 1, most)
+
+    def _look_after(self, search: TreeSearch, state: States, move: _Move, seconds: float) -> None:
+        """Give a move the value and line of a search of its own, if that goes further."""
+        engine, after = self._engine, self._engine.play(state, move.action)
+        sign = 1 if engine.movers(after)[0] == engine.movers(state)[0] else -1
+        if engine.finished(after)[0]:
+            move.value = float(engine.for_seats(engine.worths(after), engine.movers(state))[0])
+            move.outcome = int(np.sign(move.value))
+        elif seconds > 0 or len(engine.action_names) <= FIRST_SIMULATIONS:
+            best, *others = replies = self._deepened(search, after, seconds)
+            is_proven = best.outcome is not None and (
+                best.value >= 1 or all(one.outcome is not None for one in others)
+            )
+            if is_proven or sum(one.visits for one in replies) >= move.visits:
+                move.value, move.line = sign * best.value, [move.action, *best.line]
+                move.outcome = sign * int(np.sign(best.value)) if is_proven else None
+
+    def _prove(self, state: States, moves: list[_Move], exact: np.ndarray, deadline: float) -> None:
+        """Have the oracle find outcomes and then margins, for as long as there is time."""
+        if not (oracle := self._oracle):
+            return
+        for move in (unsolved := [one for one in moves if exact[one.action] == UNKNOWN]):
+            found = oracle.outcomes(state, deadline - time.monotonic(), move.action)[0, move.action]
+            if found != UNKNOWN:
+                move.outcome = int(found)
+                move.value = move.outcome * max(
+                    move.outcome * move.value, self._engine.narrowest_win
+                )
+        for action in (move.action for move in unsolved if move.outcome is not None):
+            exact[action] = oracle.margins(state, deadline - time.monotonic(), action)[0, action]
+        for move in moves:
+            if (margin := int(exact[move.action])) != UNKNOWN:
+                move.margin, move.outcome = margin, int(np.sign(margin))
+                move.value = float(self._engine.utility(margin))
+
+    def _perfect_line(self, state: States, action: int, deadline: float) -> list[int] | None:
+        engine, line = self._engine, [action]
+        while self._oracle and not engine.finished(state := engine.play(state, line[-1]))[0]:
+            if UNKNOWN in (margins := self._oracle.margins(state, deadline - time.monotonic())[0]):
+                return None
+            line.append(int(margins.argmax()))
+        return line
+
+    def _analysis(
+        self, state: States, moves: list[_Move], perfect: list[int] | None = None
+    ) -> Analysis:
+        """The first of `moves` is the one to play."""
+        engine, features = self._engine, self._engine.features(state)
+        (logits, values), legal = self._plain(features), engine.legal(state)
+        line, sides = perfect or (moves[0].line if moves else []), []
+        for action in line:
+            sides.append(int(engine.movers(state)[0]))
+            state = engine.play(state, action)
+        by_action = {move.action: move for move in moves}
+        each = [by_action.get(action) for action in range(engine.sizes.actions)]
+        return Analysis(
+            action=line[0] if line else None,
+            line=line,
+            line_sides=sides,
+            line_proven=bool(perfect) or not moves,
+            features=features[0].tolist(),
+            value=float(values[0]),
+            logits=np.where(legal, logits, -np.inf)[0].tolist(),
+            visits=[move.visits if move else 0 for move in each],
+            values=[move.value if move else None for move in each],
+            proven=[bool(move and move.outcome is not None) for move in each],
+            outcomes=[move.outcome if move else None for move in each],
+            margins=[move.margin if move else None for move in each],
+            names=list(engine.action_names),
+        )

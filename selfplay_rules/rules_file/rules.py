@@ -1,0 +1,127 @@
+"""A game's rules as plain Python functions on one position, and what they say of the game."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from selfplay_common.errors import InputError
+from selfplay_common.user_files import UserFile, blamed_on, imported
+from selfplay_rules.rules_file.loops import with_timed_loops
+from selfplay_rules.settings import CONNECT4, OPENSPIEL, Source, game_name
+
+REQUIRED = ("start", "legal", "move", "mover", "result", "features")
+MOST_ACTIONS = 1024
+MOST_POSITION_BYTES = 4096
+MOST_FEATURES = 16384
+
+
+class Rules:
+    """`functions` holds the rules as attributes: it is the module of `file`, or an adapter."""
+
+    def __init__(
+        self, name: str, file: UserFile, functions: Any, warnings: Sequence[str] = ()
+    ) -> None:
+        """`warnings` are for the check before training to pass on."""
+        self.name, self.file, self.functions, self.warnings = name, file, functions, warnings
+        with blamed_on(file):
+            if missing := [one for one in REQUIRED if not callable(getattr(functions, one, None))]:
+                raise InputError(f"the rules lack these functions: {', '.join(missing)}")
+            self.start = _checked_start(functions.start())
+            if functions.result(self.start.copy()) is not None:
+                raise InputError("result must give None while the game goes on, as at its start")
+            self.actions = _action_count(np.asarray(functions.legal(self.start.copy())))
+            self.feature_shape = _feature_shape(np.asarray(functions.features(self.start.copy())))
+            self.symmetry_count = len(self.symmetries(self.start.copy()))
+            self.stakes = _checked_stakes(getattr(functions, "STAKES", 1))
+            names = getattr(functions, "ACTION_NAMES", range(self.actions))
+            self.action_names = _checked_names([str(one) for one in names], self.actions)
+
+    def symmetries(self, position: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        pairs = list(getattr(self.functions, "symmetries", lambda _: ())(position))
+        if not all(
+            isinstance(pair, tuple) and len(pair) == 2 and np.asarray(pair[1]).dtype.kind in "iu"
+            for pair in pairs
+        ):
+            raise InputError("symmetries must give a list of pairs: a position, and whole numbers")
+        return [(image, np.asarray(order)) for image, order in pairs]
+
+    @contextmanager
+    def about(self, position: np.ndarray, action: int | None = None) -> Iterator[None]:
+        """Report an exception of the block with the user's line, and with the position at fault."""
+        before = position.copy()
+        try:
+            with blamed_on(self.file):
+                yield
+        except InputError as error:
+            playing = "" if action is None else f"with action {action} "
+            raise InputError(
+                f"{error}, {playing}in the position {before.tolist()!s:.600}"
+            ) from error
+
+
+@cache
+def load_rules(source: Source) -> Rules:
+    """Run a file of rules, or find those that are built in."""
+    if isinstance(source, UserFile):
+        return load_rules_afresh(source)
+    if source == CONNECT4:
+        return load_rules(UserFile.read(Path(__file__).parents[1] / "games" / f"{source}.py"))
+    from selfplay_rules.games.openspiel import OpenSpielRules
+
+    adapter = OpenSpielRules(source.removeprefix(OPENSPIEL))
+    return Rules(game_name(source), UserFile(name=source, text=""), adapter, adapter.warnings)
+
+
+def load_rules_afresh(file: UserFile) -> Rules:
+    """Run a file of rules, even if this process has run it before."""
+    return Rules(game_name(file), file, imported.__wrapped__(file, with_timed_loops))
+
+
+def _checked_start(start: object) -> np.ndarray:
+    if not (isinstance(start, np.ndarray) and start.ndim and start.dtype.kind in "biuf"):
+        raise InputError(f"start must give a NumPy array of numbers, not {start!r:.60}")
+    if not 0 < start.nbytes <= MOST_POSITION_BYTES:
+        raise InputError(
+            f"a position has {start.nbytes:,} bytes; the limit is 1 to {MOST_POSITION_BYTES:,}"
+        )
+    return start.copy()
+
+
+def _action_count(legal: np.ndarray) -> int:
+    if legal.dtype != np.bool_ or legal.ndim != 1:
+        raise InputError(
+            f"legal must give one True or False for each action, not {legal.tolist()!s:.60}"
+        )
+    if not 0 < len(legal) <= MOST_ACTIONS:
+        raise InputError(f"the game has {len(legal):,} actions; the limit is 1 to {MOST_ACTIONS:,}")
+    return len(legal)
+
+
+def _feature_shape(features: np.ndarray) -> tuple[int, ...]:
+    if not (features.ndim and features.dtype.kind in "biuf"):
+        raise InputError(f"features must give an array of numbers, not {features.tolist()!r:.60}")
+    if not 0 < features.size <= MOST_FEATURES:
+        raise InputError(
+            f"there are {features.size:,} features; the limit is 1 to {MOST_FEATURES:,}"
+        )
+    return features.shape
+
+
+def _checked_stakes(stakes: object) -> int:
+    if not (isinstance(stakes, Integral) and int(stakes) >= 1):
+        raise InputError(f"STAKES must be a whole number from 1, not {stakes!r:.60}")
+    return int(stakes)
+
+
+def _checked_names(names: list[str], actions: int) -> list[str]:
+    plain = all(name and not any(mark.isspace() or mark in ",;" for mark in name) for name in names)
+    if not (plain and len(set(names)) == len(names) == actions):
+        raise InputError(
+            f"ACTION_NAMES must be {actions} different names, with no space, comma or semicolon"
+        )
+    return names

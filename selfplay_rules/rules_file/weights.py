@@ -1,0 +1,73 @@
+"""The weights file of a game given by its rules. `docs/reference/formats.md` describes it."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from selfplay_common import formats
+from selfplay_common.arrays import Weights
+from selfplay_common.errors import InputError
+from selfplay_common.weights_file import WeightsFile
+
+FORMAT_VERSION = 1
+STEM = "game_weights"
+WEIGHTS_FILE, RULES_FILE, MODULE_FILE = f"{STEM}.bin", "rules.py", "network.py"
+VECTORS_FILE = "test_vectors.json"
+_KEYS = {"game", "rules", "shapes"}
+
+
+def holds_rules_model(data: bytes, name: str) -> bool:
+    """Whether a weights file with these contents and this name is one of these."""
+    return name.lower().endswith(formats.SUFFIXES) and formats.decode(data, name)[1].keys() >= _KEYS
+
+
+@dataclass(frozen=True)
+class RulesWeights(WeightsFile):
+    """It only names the code that it was trained with."""
+
+    stem = STEM
+    arrays: Weights
+    strings: Mapping[str, str]
+
+    @property
+    def game(self) -> str:
+        return self.strings["game"]
+
+    @property
+    def rules(self) -> str:
+        """The name of built-in rules, or of the user's file."""
+        return self.strings["rules"]
+
+    @property
+    def rules_digest(self) -> str | None:
+        return self.strings.get("rules_sha256")
+
+    @property
+    def module_digest(self) -> str | None:
+        return self.strings.get("module_sha256")
+
+    @property
+    def playthroughs(self) -> str | None:
+        """Games that show how its rules behaved in training."""
+        return self.strings.get("playthroughs")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> Self:
+        arrays, strings = formats.decode(data, name)
+        if not strings.keys() >= _KEYS:
+            raise InputError("this is not a model of a game given by its rules")
+        formats.check_version(strings, FORMAT_VERSION)
+        try:
+            shapes = json.loads(strings.pop("shapes"))
+            if any(math.prod(shapes[key]) != array.size for key, array in arrays.items()):
+                raise ValueError("an array has another size")
+            shaped = {key: arrays[key].reshape(shape) for key, shape in shapes.items()}
+        except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InputError(f"damaged: 'shapes' does not describe the arrays ({error})") from error
+        return cls(formats.as_floats(shaped), strings)
+
+    def _own_strings(self) -> dict[str, str]:
+        shapes = json.dumps({key: array.shape for key, array in self.arrays.items()})
+        return {"format_version": str(FORMAT_VERSION), "shapes": shapes}
