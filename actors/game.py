@@ -1,7 +1,8 @@
 """What a game must provide. Nothing outside a game's own package looks inside its arrays.
 
-A *position* is one row of an array, and holds all that the future depends on: whose turn it is,
-and the seed of any dice. A *seat* is 0 or 1. A *record* is one fixed-size item of training data.
+A *position* is one row of an array, and holds all that the future depends on: whose turn it is, and
+the seed of any dice. A *seat* is a player's number, from 0. A *record* is one fixed-size item of
+training data.
 """
 
 from collections.abc import Callable, Mapping
@@ -136,6 +137,22 @@ class Game(Protocol):
 
     def reference(self, data: bytes) -> Evaluator:
         """Evaluate an exported `weights_file` by a forward pass independent of the learner's."""
+
+
+def seats_of(game: Game) -> int:
+    """A game has two seats, unless it has a number of `seats`."""
+    return getattr(game, "seats", 2)
+
+
+def is_cooperative(game: Game) -> bool:
+    """Whether all seats have one score, as in a solo game. Such a game has `scores` too."""
+    return getattr(game, "is_cooperative", False)
+
+
+def scores_of(game: Game, finals: np.ndarray, seats: NDArray[np.integer]) -> Floats:
+    """Each seat's final score in the game's own terms: its `scores`, or what `points` stand for."""
+    own = getattr(game, "scores", None)
+    return own(finals, seats) if own else game.stakes * (2 * game.points(finals, seats) - 1)
 
 
 @runtime_checkable

@@ -23,7 +23,7 @@ def outputs_by_head(layout: Layout, outputs: Floats) -> dict[str, Floats]:
 
 
 def disagreement(layout: Layout, evaluator: Evaluator, batch: Batch) -> Floats:
-    """For each row, the loss of the `tanh` and `cross_entropy` heads above the least possible."""
+    """For each row, the loss of the values' and `cross_entropy` heads above the least possible."""
     outputs = outputs_by_head(layout, evaluator(batch.features))
     total = np.zeros(len(batch.features), np.float32)
     for head in layout.heads:
@@ -34,7 +34,11 @@ def disagreement(layout: Layout, evaluator: Evaluator, batch: Batch) -> Floats:
 
 
 def _squared_error(outputs: Floats, targets: Floats) -> Floats:
-    return np.asarray(np.square(np.tanh(outputs) - targets)[:, 0])
+    return np.asarray(np.square(np.tanh(outputs) - targets).mean(axis=1))
+
+
+def _relative_error(outputs: Floats, targets: Floats) -> Floats:
+    return np.asarray(np.square(outputs - np.arcsinh(targets)).mean(axis=1))
 
 
 def _divergence(logits: Floats, targets: Floats) -> Floats:
@@ -45,7 +49,7 @@ def _divergence(logits: Floats, targets: Floats) -> Floats:
     return np.asarray((shares * (np.log(shares + _TINY) - logits)).sum(axis=1))
 
 
-_EXCESS_LOSS = {"tanh": _squared_error, "cross_entropy": _divergence}
+_EXCESS_LOSS = {"tanh": _squared_error, "sinh": _relative_error, "cross_entropy": _divergence}
 
 
 def in_proportion(weights: Floats, count: int, rng: Generator) -> NDArray[np.int64]:

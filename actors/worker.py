@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, field_validator
 
-from actors.game import Branching, BranchingGame, Compiler, Game, Player
+from actors.game import Branching, BranchingGame, Compiler, Game, Player, seats_of
 from actors.loop import play_games
 from actors.mistakes import adversary_starts, disagreement, in_proportion
 from selfplay_common.arrays import Evaluator, Weights
@@ -54,8 +54,8 @@ class SelfPlaySettings(Settings):
     def check_suits(self, game: Game) -> None:
         if (self.adversary_share or self.revisit_share) and not isinstance(game, Branching):
             raise InputError(
-                "selfplay.adversary_share and selfplay.revisit_share need a game whose moves can "
-                f"be listed, which {game.name} is not"
+                "selfplay.adversary_share and selfplay.revisit_share need a game of two "
+                f"players and no dice whose moves can be listed, which {game.name} is not"
             )
 
 
@@ -157,19 +157,19 @@ class Worker:
     def _give_the_learner_the_move(
         self, starts: np.ndarray, seating: np.ndarray, chosen: np.ndarray
     ) -> None:
-        """Swap seats in place, since a chosen start teaches nothing if an opponent moves there."""
+        """Reseat in place, since a chosen start teaches nothing if an opponent moves there."""
         theirs = chosen & (seating[np.arange(len(starts)), self._game.movers(starts)] != 0)
-        seating[theirs] = seating[theirs, ::-1]
+        seating[theirs] = np.roll(seating[theirs], 1, axis=1)
 
     def _seating(self, names: Sequence[str], rng: Generator) -> np.ndarray:
-        """Return (games, 2) indices into `names`, which say who takes each seat of each game.
+        """Return (games, seats) indices into `names`, which say who takes each seat of each game.
 
-        The learning side takes a random seat, and an opponent drawn from the mix takes the other.
+        An opponent drawn from the mix takes a random seat, and the learning side takes the others.
         """
         mix, count = self._settings.opponents, self._settings.games
         indices = [names.index(name) if name in names else 0 for name in mix]
         shares = np.array(list(mix.values())) / max(mix.values())  # So that the sum is finite.
-        seating = np.zeros((count, 2), np.int64)
+        seating = np.zeros((count, seats := seats_of(self._game)), np.int64)
         opponents = rng.choice(indices, count, p=shares / shares.sum())
-        seating[np.arange(count), rng.integers(2, size=count)] = opponents
+        seating[np.arange(count), rng.integers(seats, size=count)] = opponents * (seats > 1)
         return seating

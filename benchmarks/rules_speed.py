@@ -1,11 +1,12 @@
 """Simulations a CPU second for games given by their rules, taking turns on one pinned core.
 
-    python benchmarks/rules_speed.py [connect4] [kalah] [--repeats 5]
+    python benchmarks/rules_speed.py [connect4] [kalah] [pawns] [--repeats 5]
 
-Connect Four runs beside mctx on pgx's rules, and `examples/kalah.py` beside our own Kalah. Each
-pair searches the same roots, those of 512 games that ours played, with 32 simulations. Ours takes
-them a move at a time, as self-play does, and begins each repeat with an empty evaluation cache. A
-search of ours that ends early on a proof counts only the simulations that it ran.
+Connect Four runs beside mctx on pgx's rules, and `examples/kalah.py` beside our own Kalah. A pawn
+race runs with its moves numbered in two ways. Each pair searches the same roots, those of 512 games
+that ours played, with 32 simulations. Ours takes them a move at a time, as self-play does, and
+begins each repeat with an empty evaluation cache. A search of ours that ends early on a proof
+counts only the simulations that it ran.
 """
 
 import os
@@ -32,11 +33,44 @@ from learner.settings import NetworkSettings
 from mancala.engine import rules
 from selfplay_common.arrays import Weights
 from selfplay_common.seam import Trace
+from selfplay_common.user_files import UserFile
+from selfplay_rules.file_game import file_game
 from selfplay_rules.search.search import TreeSearch
+from selfplay_rules.settings import RulesSettings
 from selfplay_rules.training.game import RulesGame
 
 GAMES, SIMULATIONS = 512, 32
 Timer = Callable[[], float]
+PAWNS = '''"""A race of pawns on 6x6. An action is a square, and one of WAYS to go from it."""
+import numpy as np
+WAYS = {ways}
+def start(): return np.array([1] * 6 + [0] * 24 + [-1] * 6 + [0], np.int8)
+def mover(p): return int(p[36])
+def legal(p):
+    allowed, own = np.zeros(36 * WAYS, np.bool_), 1 - 2 * mover(p)
+    for at in range(36):
+        row, column = at // 6 + own, at % 6
+        if p[at] == own and 0 <= row < 6:
+            for to in range(max(column - 1, 0), min(column + 2, 6)):
+                there, way = p[6 * row + to], 6 * row + to if WAYS == 36 else to - column + 1
+                allowed[WAYS * at + way] = there == 0 or (there == -own and to != column)
+    return allowed
+def move(p, action):
+    after, at, way = p.copy(), action // WAYS, action % WAYS
+    after[way if WAYS == 36 else at + 6 * p[at] + way - 1] = p[at]
+    after[at], after[36] = 0, 1 - p[36]
+    return after
+def result(p):
+    for column in range(6):
+        if p[30 + column] == 1 or p[column] == -1:
+            return 1 if p[30 + column] == 1 else -1
+    return None if legal(p).any() else 2 * mover(p) - 1
+def features(p):
+    planes = np.zeros((3, 36), np.float32)
+    for at in range(36):
+        planes[0, at], planes[1, at], planes[2, at] = p[at] == 1, p[at] == -1, p[36]
+    return planes
+'''
 
 
 def untrained(game: RulesGame, width: int, blocks: int) -> Weights:
@@ -57,7 +91,7 @@ def timer(new_search: Callable[[], TreeSearch], roots: np.ndarray, moves: np.nda
     def rate() -> float:
         search, began = new_search(), time.process_time()
         for some in rounds:
-            search.run(some, np.full(len(some), SIMULATIONS))
+            search.by_edge(some, SIMULATIONS)
         return search.simulations / (time.process_time() - began)
 
     rate()
@@ -105,8 +139,24 @@ def kalah() -> dict[str, Timer]:
     }
 
 
+def pawns() -> dict[str, Timer]:
+    """The same game with 108 actions, and with one for any square to any square."""
+    few, many = (
+        file_game(RulesSettings(source=UserFile(name="pawns.py", text=PAWNS.format(ways=ways))))
+        for ways in (3, 36)
+    )
+    trace, moves = self_play(few, untrained(few, 192, 3))
+
+    def timed(game: RulesGame) -> Timer:
+        network = make_compiler(game)(untrained(game, 192, 3))
+        roots = game.engine.states_of(few.notation.arrays(trace.positions))
+        return timer(lambda: game.explorer(network).search, roots, moves)
+
+    return {"108 actions": timed(few), "1,296 actions": timed(many)}
+
+
 def main() -> None:
-    cases = {"connect4": connect4, "kalah": kalah}
+    cases = {"connect4": connect4, "kalah": kalah, "pawns": pawns}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=" or ".join(cases))
     parser.add_argument("--repeats", type=int, default=5)

@@ -26,12 +26,18 @@ def summary(status: Mapping[str, Any]) -> dict[str, str]:
     agreement = [f"{name[10:]} {gate[name]:.1%}" for name in gate if name.startswith("agreement/")]
     held_out = [f"{name[9:]} {gate[name]:.1%}" for name in gate if name.startswith("held_out/")]
     measured = "held out" if held_out else "test positions"
+    games = rates.get("games", 0)
+    pace = f"{games:,.0f}/s" if games >= 10 or not games else f"{games:.2g}/s"
+    if status["state"] == "training" and not games:
+        pace = "more are being played"
+    mean = {"mean score": f"{gate['mean_score']:,.6g}"} if "mean_score" in gate else {}
     return {
         "time left": str(timedelta(seconds=round(status["seconds_left"]))),
-        "games": f"{status['games']:,} ({rates.get('games', 0):,.0f}/s)",
+        "games": f"{status['games']:,} ({pace})",
         "steps": f"{status['steps']:,} ({rates.get('samples', 0):,.0f} samples/s)",
         "losses": ", ".join(f"{name} {loss:.4f}" for name, loss in status["losses"].items()) or "-",
         "champion": f"{champion['number']} (step {champion['steps']:,})" if champion else "none",
+        **mean,
         "points against": ", ".join(_battery_results(gate)) or "-",
         measured: ", ".join(held_out or agreement) or "-",
     }

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
 from typing import Literal
@@ -41,6 +41,11 @@ class GateSettings(Settings):
     """The most pairs of games in a match against the champion."""
     false_promotions: float = Field(default=0.05, gt=0, le=0.5)
     """The highest chance that a candidate no stronger than the champion passes the match."""
+    promotes: Literal["stronger", "no_weaker"] = "stronger"
+    """What the match must show. `no_weaker` passes any candidate that is not clearly weaker.
+
+    That suits dice, where a gain that a player would notice takes many thousands of games to show.
+    """
     ladder_pairs: int = Field(default=64, ge=1, le=10_000)
     """Pairs of games between a new champion and each of up to four past ones, for the ratings."""
     candidates: int = Field(default=4, ge=1, le=10_000)
@@ -132,9 +137,11 @@ class Gate:
         measurements = self._probes.measure(evaluator)
         player = self._game.contender(evaluator)
         for name, opponent in self._battery.items():
-            points = play_pairs(self._game, player, opponent, self._openings, self._rng(1))
+            points, scores = play_pairs(self._game, player, opponent, self._openings, self._rng(1))
             for seat, share in enumerate(points.mean(axis=0)):
                 measurements[f"battery/{name}/seat_{seat}"] = float(share)
+            if scores is not None:
+                measurements["mean_score"] = float(scores[:, 0].mean())
             if self._game.stakes > 1:
                 mean, error = points_per_game(*summarise(points.mean(axis=1)), self._game.stakes)
                 measurements |= {f"points/{name}/mean": mean, f"points/{name}/error": error}
@@ -171,6 +178,8 @@ class Gate:
                 false_promotions=settings.false_promotions,
                 deadline=deadline,
             )
+            if settings.promotes == "no_weaker":
+                match = replace(match, passed=match.score + match.margin_of_error >= 0.5)
             improved = True
             reason = (
                 f"match {'passed' if match.passed else 'not passed'} at "
@@ -209,13 +218,13 @@ class Gate:
         deadline, game = time.monotonic() + seconds, self._game
         rng, pairs, pairings = self._rng(3, candidate.steps), len(self._openings), []
         for name in self._battery if pairs else ():
-            seats = (verdict.measurements[f"battery/{name}/seat_{seat}"] for seat in (0, 1))
-            pairings.append(Pairing(rung.name, name, pairs, fmean(seats)))
+            share = battery_shares(verdict.measurements)[name]
+            pairings.append(Pairing(rung.name, name, pairs, share))
         player = game.contender(self._compiler(candidate.weights))
         openings = game.openings(self._settings.ladder_pairs, rng)
         for name, data in rung.rivals.items() if len(openings) else ():
             rival = game.contender(self._compiler(game.load(data)))
-            points = play_pairs(game, player, rival, openings, rng)
+            points, _ = play_pairs(game, player, rival, openings, rng)
             pairings.append(Pairing(rung.name, name, len(openings), float(points.mean())))
             if time.monotonic() > deadline:
                 break
@@ -223,6 +232,6 @@ class Gate:
         for first, second in combinations(self._battery, 2) if pairs else ():
             if {first, second} not in rung.played and time.monotonic() < deadline:
                 players = self._battery[first], self._battery[second]
-                points = play_pairs(game, *players, self._openings[:FIXED_PAIRS], rng)
+                points, _ = play_pairs(game, *players, self._openings[:FIXED_PAIRS], rng)
                 pairings.append(Pairing(first, second, len(points), float(points.mean())))
         return pairings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from actors.game import Game, Player
-from gate.match import mirrored_points
+from gate.match import mirrored_pairs
 from gate.ratings import Numbers, fit_elos
 from gate.statistics import summarise
 
@@ -20,6 +20,8 @@ class Meeting(NamedTuple):
     score: float
     margin_of_error: float
     pairs: int
+    mean_scores: tuple[float, ...] = ()
+    """Each player's own, in a solo or a cooperative game."""
 
 
 class Standing(NamedTuple):
@@ -31,11 +33,12 @@ class Standing(NamedTuple):
 
 def meet(game: Game, first: Player, second: Player, pairs: int, seed: int) -> Meeting:
     """Play about so many pairs."""
-    points = mirrored_points(game, first, second, pairs, np.random.default_rng(seed))
+    points, own = mirrored_pairs(game, first, second, pairs, np.random.default_rng(seed))
     scores, plain_win = points.mean(axis=1, dtype=float), 0.5 / game.stakes
     # A pair won and a pair lost keep the interval of a clean sweep from being a point.
     _, error = summarise(np.append(scores, [0.5 - plain_win, 0.5 + plain_win]))
-    return Meeting(float(scores.mean()), error, len(scores))
+    means = () if own is None else tuple(own.mean(axis=0).tolist())
+    return Meeting(float(scores.mean()), error, len(scores), means)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class RoundRobin:
 
     @classmethod
     def of(cls, meetings: dict[tuple[int, int], Meeting]) -> "RoundRobin":
-        scores, errors, pairs = np.reshape(list(meetings.values()), (-1, 3)).T
+        scores, errors, pairs = np.reshape([one[:3] for one in meetings.values()], (-1, 3)).T
         # So many decisive games would give a score that is as uncertain.
         shares = (pairs * scores + 1) / (pairs + 2)
         games = shares * (1 - shares) / (errors / 1.96) ** 2

@@ -13,7 +13,7 @@ from learner.planes import read_planes
 from learner.settings import kind_of
 from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
 from selfplay_common.errors import InputError
-from selfplay_common.layers import Layers, read_layers
+from selfplay_common.layers import Layer, Layers, read_layers
 from selfplay_common.seam import Layout
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
@@ -101,19 +101,34 @@ def plain_evaluator(weights: Weights, layout: Layout) -> Evaluator:
 class _Compiled:
     def __init__(self, layers: Layers, path: InferencePath) -> None:
         self._layers, self._path = layers, path
-        self._forward: Evaluator
-        if path.engine == "native" and (library := compiler.library()):
-            self._forward = native.NativePass(library, layers, path.precision)
-        else:
-            from learner.torch_pass import TorchPass, find_device
 
-            device = find_device(path.hardware)
-            self._forward = TorchPass(layers, device, bfloat16=path.precision == "bfloat16")
-        self.routine: Routine | None = getattr(self._forward, "routine", None)
+    @cached_property
+    def _forward(self) -> Evaluator:
+        layers, path = self._layers, self._path
+        if path.engine == "native" and (library := compiler.library()):
+            return native.NativePass(library, layers, path.precision)
+        from learner.torch_pass import TorchPass, find_device
+
+        return TorchPass(layers, find_device(path.hardware), bfloat16=path.precision == "bfloat16")
+
+    @property
+    def routine(self) -> Routine | None:
+        return getattr(self._forward, "routine", None)
 
     @cached_property
     def first_head(self) -> Evaluator:
         return _Compiled(replace(self._layers, heads=self._layers.heads[:1]), self._path)
+
+    @cached_property
+    def factored(self) -> tuple[Evaluator, Floats, Floats]:
+        """An evaluator that stops short of the first head's last layer, and that layer.
+
+        Its matrix is (outputs, inputs), so that a few outputs can be computed cheaply.
+        """
+        (first, last), *others = self._layers.heads
+        same = np.eye(last.inputs, dtype=np.float32), np.zeros(last.inputs, np.float32)
+        short = replace(self._layers, heads=[(first, Layer(*same, None)), *others])
+        return _Compiled(short, self._path), np.ascontiguousarray(last.matrix.T), last.bias
 
     def __call__(self, features: Floats) -> Floats:
         rows = np.ascontiguousarray(features, dtype=np.float32)

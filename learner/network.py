@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+from collections.abc import Mapping
 from contextlib import nullcontext
 
 import torch
@@ -15,6 +16,8 @@ from selfplay_common.seam import Layout
 
 THRESHOLD_SHARE = 0.75
 """The most of the first layer that starts as threshold detectors."""
+Lasts = dict[str, tuple[Tensor, ...]]
+"""The weight and the bias of each head's last layer."""
 
 
 class Dense(nn.Module):
@@ -63,8 +66,16 @@ class Network(nn.Module):
         """Whether a parameter is one that decays, and that SOAP may take."""
         return name.endswith("linear.weight")
 
-    def forward(self, features: Tensor, *, mixed: bool = False) -> dict[str, Tensor]:
-        """If `mixed`, torch computes all but the first and last layers in bfloat16."""
+    def forward(
+        self, features: Tensor, *, mixed: bool = False, wanted: Mapping[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """If `mixed`, torch computes all but the first and last layers in bfloat16.
+
+        A head that is in `wanted` gives only the outputs listed there.
+        """
+        lasts = {name: _parameters(layer) for name, layer in self.heads.items()}
+        for name, rows in (wanted or {}).items():
+            lasts[name] = tuple(part.index_select(0, rows) for part in lasts[name])
         if (
             torch.is_grad_enabled()
             and not features.requires_grad
@@ -72,12 +83,12 @@ class Network(nn.Module):
             and features.shape[1:] == self.mean.shape
             and (library := self.fused_library())
         ):
-            stages, names = self._stages()
+            stages, names = self._stages(lasts)
             outputs = fused.run(library, stages, features, self.mean, self.deviation)
             return {head.name: outputs[names.index(head.name)] for head in self.layout.heads}
-        return self._eager(features, mixed)
+        return self._eager(features, lasts, mixed)
 
-    def _stages(self) -> tuple[list[Stage], list[str]]:
+    def _stages(self, lasts: Lasts) -> tuple[list[Stage], list[str]]:
         """The layers in the order that fused.c takes them, and the heads in that order."""
         stages, names = [Stage(LayerKind.PROJECTION, 0, _parameters(self.projection))], []
         for first, second in zip(self.firsts, self.seconds, strict=True):
@@ -89,11 +100,11 @@ class Network(nn.Module):
             stages.append(Stage(LayerKind.HIDDEN, trunk, _parameters(tower)))
             for head in self.layout.heads:
                 if (head.helps or head.name) == name:
-                    stages.append(Stage(LayerKind.LAST, hidden, _parameters(self.heads[head.name])))
+                    stages.append(Stage(LayerKind.LAST, hidden, lasts[head.name]))
                     names.append(head.name)
         return stages, names
 
-    def _eager(self, features: Tensor, mixed: bool) -> dict[str, Tensor]:
+    def _eager(self, features: Tensor, lasts: Lasts, mixed: bool) -> dict[str, Tensor]:
         x = self.projection((features - self.mean) / self.deviation).relu_()
         with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
             for first, second in zip(self.firsts, self.seconds, strict=True):
@@ -102,7 +113,7 @@ class Network(nn.Module):
                 name: tower(x).relu_().to(features.dtype) for name, tower in self.towers.items()
             }
         return {
-            head.name: self.heads[head.name](hidden[head.helps or head.name])
+            head.name: nn.functional.linear(hidden[head.helps or head.name], *lasts[head.name])
             for head in self.layout.heads
         }
 

@@ -23,6 +23,8 @@ from selfplay_common.seam import Head, Layout
 
 WARM_UP_STEPS = 50
 SMALLEST_SHARD = 96
+MANY_OUTPUTS = 256
+"""A head of more outputs than this computes only those that a batch's options use."""
 
 
 class Tensors(NamedTuple):
@@ -60,6 +62,10 @@ def head_loss(head: Head, outputs: Tensor, targets: Tensor, weights: Tensor) -> 
         return -(logs * (targets.clamp(min=0) * weights).T).sum() / len(outputs)
     if head.loss == "tanh":
         return ((outputs.tanh() - targets).square() * weights).mean()
+    if head.loss == "sinh":
+        # The divisor has no gradient, so the fit is to the targets' mean and not their logarithms'.
+        errors = (outputs.sinh() - targets) / outputs.detach().cosh()
+        return (errors.square() * weights).mean()
     errors = functional.smooth_l1_loss(outputs, targets, reduction="none", beta=0.25)
     return (errors * weights).mean()
 
@@ -69,6 +75,14 @@ def option_scores(outputs: Tensor, options: Tensor) -> Tensor:
     signed = torch.cat([-outputs.flip(1), torch.zeros_like(outputs[:, :1]), outputs], dim=1)
     terms = signed.gather(1, options.flatten(1).long() + outputs.shape[1])
     return terms.view(options.shape) @ terms.new_ones(options.shape[2])
+
+
+def _among_those_used(options: Tensor, outputs: int) -> tuple[Tensor, Tensor]:
+    """The outputs that any option has a term for, and the options with just those counted."""
+    terms = options.long()
+    used = torch.bincount(terms.abs().flatten(), minlength=outputs + 1) > 0
+    used[0] = False
+    return used.nonzero()[:, 0] - 1, used.cumsum(0)[terms.abs()] * terms.sign()
 
 
 class Trainer:
@@ -197,12 +211,19 @@ class Trainer:
 
     def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor]:
         """Return a shard's contribution to the losses over `whole` rows, then to each gradient."""
-        outputs = self.network(shard.features.flatten(end_dim=-2), mixed=self.mixed_precision)
+        features, options = shard.features.flatten(end_dim=-2), shard.options
+        first, narrowed = self.network.layout.heads[0], {}
+        is_wide = first.loss == "options" and first.size > MANY_OUTPUTS
+        # A step that is captured for a GPU cannot change its shapes.
+        if is_wide and options is not None and options.is_cpu and isinstance(self.network, Network):
+            used, options = _among_those_used(options, first.size)
+            narrowed = {"wanted": {first.name: used}}
+        outputs = self.network(features, mixed=self.mixed_precision, **narrowed)
         parts = []
         for head in self.network.layout.heads:
             found = outputs[head.name].reshape(len(shard.features), -1)
-            if head.loss == "options" and shard.options is not None:
-                found = option_scores(found, shard.options)
+            if head.loss == "options" and options is not None:
+                found = option_scores(found, options)
             parts.append(head_loss(head, found, shard.targets[head.name], shard.weights[head.name]))
         losses = torch.stack(parts) * (len(shard.features) / whole)
         gradients = torch.autograd.grad(

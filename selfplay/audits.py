@@ -9,6 +9,7 @@ import numpy as np
 
 from cluster.display import building
 from selfplay.models import Model, load_rules_model
+from selfplay_common.errors import InputError
 from selfplay_rules.arguments import (
     Overrides,
     PathLike,
@@ -75,6 +76,11 @@ def audit(
     check_whole("side", side or 0, 0, 1)
     found, settings = load_rules_model(model, rules), as_settings(overrides)
     config, game = found._setting(settings)
+    if not game.engine.sizes.is_duel:
+        raise InputError(
+            f"an audit looks for a line that always beats the model, which needs two players with "
+            f"opposite scores and no dice; for {game.name}, use `match` or `review`"
+        )
     trained = found._opened(game, config.cluster.precision)
     options = SearchOptions(simulations, search, milliseconds, depth)
     victim, setting = found._deployed(trained, settings, options)

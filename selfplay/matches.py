@@ -12,7 +12,7 @@ from cluster.games import make_compiler, make_game
 from cluster.models import find_opponent, names_a_model
 from cluster.registration import registration_of, registrations
 from cluster.run.config import Config, load_config
-from gate.match import describe_match, score_pairs
+from gate.match import describe_match, games_a_pair, score_pairs
 from gate.statistics import describe
 from gate.tournament import Meeting, RoundRobin
 from selfplay.models import Evaluation, Model, load_model
@@ -46,6 +46,8 @@ class MatchResult:
     """How each of the two players chooses its moves."""
     stakes: int = 1
     """The most that a game can win. The points per game are `stakes * (2 * score - 1)`."""
+    mean_scores: tuple[float, ...] = ()
+    """Each player's own, in a solo or a cooperative game. The higher of a pair takes its point."""
 
     def __str__(self) -> str:
         result = describe(
@@ -54,6 +56,8 @@ class MatchResult:
         lines = [
             f"{self.players[0]} scores {result} against {self.players[1]} in {self.games:,} games."
         ]
+        if self.mean_scores:
+            lines.append("Their mean scores are {:,.5g} and {:,.5g}.".format(*self.mean_scores))
         return "\n".join(
             lines + [f"{a} plays {b}." for a, b in zip(self.players, self.plays, strict=True)]
         )
@@ -124,7 +128,7 @@ def match(
     milliseconds: float | None = None,
     depth: int | None = None,
 ) -> MatchResult | Tournament:
-    """Have every two players play each of `pairs` balanced openings from both seats.
+    """Have every two players play each of `pairs` balanced openings from each seat.
 
     A player is a model, or a fixed opponent such as `minimax:4`. All models have the same search:
     the gate's, unless `simulations` or `overrides` change it. Two players give a `MatchResult`, and
@@ -215,15 +219,16 @@ class Field:
         )
 
     def _result(self, couple: tuple[int, int], meeting: Meeting) -> MatchResult:
-        score, error, pairs = meeting
+        score, error, pairs, mean_scores = meeting
         return MatchResult(
             score=score,
             low=max(score - error, 0.0),
             high=min(score + error, 1.0),
-            games=2 * pairs,
+            games=games_a_pair(self._game) * pairs,
             players=tuple(self.names[number] for number in couple),
             plays=tuple(manner_of(self._players[number]) for number in couple),
             stakes=self._game.stakes,
+            mean_scores=mean_scores,
         )
 
 

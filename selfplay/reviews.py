@@ -14,6 +14,7 @@ from selfplay_rules.arguments import PathLike, as_path, check_whole
 from selfplay_rules.engine.notation import Notation
 from selfplay_rules.engine.position_files import write_starts
 from selfplay_rules.models.rules_model import RulesModel
+from selfplay_rules.playing.expected_losses import review_losses
 from selfplay_rules.playing.log_files import log_files, read_files
 from selfplay_rules.playing.logs import Log
 from selfplay_rules.playing.review import GameReview, Mistake, Reviewer
@@ -50,6 +51,7 @@ class Findings:
 
     def _described(self, mistake: Mistake) -> dict[str, Any]:
         game, files = self.log.games[mistake.game], self.log.game_files
+        is_duel = self.notation.engine.sizes.is_duel
         return {
             "game": mistake.game + 1,
             "file": files[mistake.game] if files else None,
@@ -60,8 +62,8 @@ class Findings:
             **self.notation.row(np.array([mistake.position], np.uint8)),
             "action": mistake.action,
             "better": mistake.better,
-            "before": OUTCOMES[mistake.before],
-            "after": OUTCOMES[mistake.after],
+            "before": OUTCOMES[int(mistake.before)] if is_duel else mistake.before,
+            "after": OUTCOMES[int(mistake.after)] if is_duel else mistake.after,
             "proven": mistake.proven,
         }
 
@@ -87,6 +89,9 @@ def review(
 ) -> Findings:
     """Find the moves that threw away a win or a draw, in a file of games, a folder, or a list.
 
+    In a game with dice, or without two opposite scores, it finds those that lowered their player's
+    expected score.
+
     With no `model`, it is the shipped one that suits the games. In a game that has a solver, that
     proves the moves with at most `solve_stones` in play, by default as many as is quick. The
     model's search judges the rest. `on_progress` is told how many games are done.
@@ -94,7 +99,12 @@ def review(
     games, judge = games_and_judge(log, model, rules)
     if solve_stones is not None:
         check_whole("solve_stones", solve_stones, 0, 128)
-    found = Reviewer(judge._trained, solve_stones).review(games, on_progress)
+        if not judge._trained.engine.oracle_at_hand():
+            raise InputError(f"solve_stones does not apply to {judge.game}, which has no solver")
+    if judge._game.engine.sizes.is_duel:
+        found = Reviewer(judge._trained, solve_stones).review(games, on_progress)
+    else:
+        found = review_losses(judge._trained, games, on_progress)
     return Findings(games, found, judge._game.notation)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from actors.game import Game, Player
+from actors.game import Game, Player, scores_of, seats_of
 from actors.loop import play_games
 from cluster.display import building
 from cluster.games import make_game
@@ -94,16 +94,16 @@ def _played(config: Config, game: Game, player: Player, count: int) -> Iterator[
     describe = importlib.import_module(module).move_columns if module else _own_fields
     for done in range(0, count, at_once):
         starts = game.starts(min(at_once, count - done), rng)
-        trace = play_games(game, starts, [player], np.zeros((len(starts), 2), np.int64), rng)
+        seating = np.zeros((len(starts), seats_of(game)), np.int64)
+        trace = play_games(game, starts, [player], seating, rng)
         movers = game.movers(trace.positions)
-        share = game.points(trace.finals[trace.games], movers)
         yield _table(
             {
                 "game": done + trace.games,
                 "ply": np.arange(len(movers)) - np.searchsorted(trace.games, trace.games),
-                "mover": movers,
+                "mover": movers.astype(np.uint8) if module else movers,
                 **describe(game, trace),
-                "result": np.round(game.stakes * (2 * share - 1), 5),
+                "result": np.round(scores_of(game, trace.finals[trace.games], movers), 5),
             }
         )
 

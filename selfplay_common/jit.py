@@ -165,6 +165,12 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_INLINED)(function))
 
 
+def summing(function: Function) -> Function:
+    """A `helper` whose sums may be taken in any order, and so by vector instructions."""
+    options = _INLINED | {"fastmath": {"reassoc", "contract"}}
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+
+
 def compiled_methods(protocol: Class) -> Class:
     """Let kernels call the methods of `protocol` on any NamedTuple that has them, as helpers."""
 

@@ -19,13 +19,14 @@ class Head:
     `cross_entropy` fits logits to a distribution, leaving out entries whose target is negative.
     `any_of` makes it likely that one of the entries marked 1 is chosen, leaving out the same.
     `options` is `cross_entropy` over the batch's `options`, each a signed sum of outputs.
-    `tanh` fits tanh of one output to a target in [-1, 1] by squared error.
+    `tanh` fits tanh of each output to a target in [-1, 1] by squared error.
+    `sinh` fits sinh of each output to a target of any size, by its error relative to that size.
     `huber` fits the outputs themselves.
     """
 
     name: str
     size: int
-    loss: Literal["cross_entropy", "any_of", "options", "tanh", "huber"]
+    loss: Literal["cross_entropy", "any_of", "options", "tanh", "sinh", "huber"]
     weight: float = 1.0
     helps: str | None = None
     """If set, this head shares the hidden layer of the head named, and exists only in training."""

@@ -20,7 +20,7 @@ _FOLDER = Path(__file__).parent
 
 
 def _make(config: "Config") -> "RulesGame":
-    from selfplay_rules.rules_file.game import file_game
+    from selfplay_rules.file_game import file_game
 
     return file_game(config.rules, config.network.module)
 
@@ -30,12 +30,12 @@ def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]
         return []
     tables = tomllib.loads((_FOLDER / "defaults.toml").read_text())
     from cluster.run.config import Config, layered
-    from selfplay_rules.rules_file.sizing import fitted, is_large
+    from selfplay_rules.checking.sizing import fitted, kinds_of
 
     source = source_of(asked.get("rules.source", name))
     applies = {
         "all": True,
-        "large": is_large(source),
+        **kinds_of(source),
         "torch": asked.get("network.kind") == "conv" or bool(asked.get("network.module")),
         "uncompiled": name.startswith(OPENSPIEL) or asked.get("rules.compile") is False,
     }
@@ -45,9 +45,9 @@ def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]
 
 
 def _for_run(config: "Config", run: "RunDirectory") -> "Config":
-    from selfplay_rules.admission import with_playthroughs
+    from selfplay_rules.admission import for_run
 
-    return with_playthroughs(config, run)
+    return for_run(config, run)
 
 
 def _check(config: "Config", warn: Callable[[str], None]) -> None:
@@ -69,7 +69,8 @@ RULES = Registration(
     settings=RulesSettings,
     make=_make,
     weights_file=WEIGHTS_FILE,
-    fixed_keys=("source",),
+    fixed_keys=("slots", "score_scale"),
+    settled_keys=("playthroughs", "slots", "score_scale"),
     code_keys=("rules.source",),
     presets=presets("connect4", "connect4-champion"),
     shipped_models={"connect4": _FOLDER / "models" / "connect4.bin"},

@@ -17,6 +17,7 @@ from selfplay_common.user_files import OptionalFile, UserFile, attached
 
 CONNECT4, OPENSPIEL = "connect4", "openspiel:"
 MOST_SIMULATIONS = 1_000_000
+MOST_PLAYERS = 8
 
 Source = UserFile | str
 """A user's file of rules, or the name of rules that are built in."""
@@ -96,6 +97,13 @@ class RulesSettings(Settings):
     """A file of positions that are never trained on, and nor are their symmetric images."""
     playthroughs: OptionalFile = None
     """Games that a run records as it begins, to notice any change in how the rules behave."""
+    slots: int | None = Field(default=None, ge=0, le=1024)
+    """The most legal actions that a search looks at in a position, or 0 for a slot for each action.
+
+    If unset, random games decide it as a run begins.
+    """
+    score_scale: tuple[float, Annotated[float, Field(ge=0)]] | None = None
+    """The centre and the unit of the network's values. If unset, random games decide them too."""
     opening_moves: int = Field(default=9, ge=0, le=1000)
     """A game of self-play begins with up to this many random moves."""
     random_moves: float = Field(default=0.1, ge=0, le=1)

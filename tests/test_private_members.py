@@ -28,6 +28,7 @@ USED = {
     "numba.core.ccallback": ["self._cache", "class CFunc"],
     "numba.core.cpu": ["_nrt"],
     "numba.core.dispatcher": ["self._cache"],
+    "numba.core.registry": ["cpu_target", "def typing_context"],
     "numba.core.serialize": ["def dumps"],
     "ray._private.services": ["ConsolePopen("],
     "ray._private.state": ["def available_resources_per_node"],

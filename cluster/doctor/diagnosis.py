@@ -80,6 +80,7 @@ def diagnose(
         kinds = {(node,): examine(config, files, node, seconds)}
         fit = attempt("config", lambda: local_node(config), "this machine can run it")
     bottleneck, advice = _advice(config, kinds)
+    advice[1:1] = getattr(game, "advice", list)()
     return [
         Diagnosis(kind, replace(found, checks=[fit, *found.checks]), bottleneck, advice)
         for kind, found in kinds.items()

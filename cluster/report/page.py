@@ -118,6 +118,8 @@ def _headline(history: History) -> tuple[dict[str, str], str]:
     notes = ["The gate promotes a candidate by its match against the champion alone."]
     if history.gate_compares_scores and "score" in found:
         figures["Composite score"], notes = f"{found['score']:.2%}", [_parts_of_the_score(found)]
+    if "mean_score" in found:
+        figures["Mean score"] = f"{found['mean_score']:,.6g}"
     if match := champion.match:
         result = _with_error(match.score, match.margin_of_error, stakes)
         figures["Against its predecessor"] = result

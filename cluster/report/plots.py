@@ -115,10 +115,15 @@ class Plots:
 
     @_shared_by(lambda history: history.settings("gate.battery"))
     def _battery(self) -> list[Chart]:
+        def own_score(found: Mapping[str, float]) -> Mapping[str, float]:
+            return {"score": found["mean_score"]} if "mean_score" in found else {}
+
         def shares(found: Mapping[str, float]) -> Mapping[str, float]:
             each = battery_shares(found)
             return each if self._alone or not each else {"mean": fmean(each.values())}
 
+        if scores := self._timed("Mean score", self._measured(own_score), "points"):
+            return scores  # A solo game's fixed opponents are soon left far behind.
         if self._histories[0].stakes > 1:  # Such a game charts points per game instead.
             return []
         return self._timed("Points against fixed opponents", self._measured(shares), "share")

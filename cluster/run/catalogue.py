@@ -26,6 +26,8 @@ class GameEntry:
     """The settings class of that section. Every key must have a default."""
     fixed_keys: tuple[str, ...] = ()
     """The keys of its section that a run's stored weights or records depend on."""
+    settled_keys: tuple[str, ...] = ()
+    """The keys of its section that `for_run` fills in. A run that lacked one has not changed."""
     code_keys: tuple[str, ...] = ()
     """The config keys, in full, that may hold a user's Python file for `make` to run."""
     presets: Mapping[str, Path] = field(default_factory=dict)

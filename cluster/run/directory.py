@@ -92,6 +92,9 @@ class RunDirectory:
         """The old and new value of each key that `config` changes. Unsafe changes are refused."""
         old, new = self.config().flat() if self.exists else config.flat(), config.flat()
         changes = {key: (old[key], new[key]) for key in new if old[key] != new[key]}
+        for key in (f"{config.entry.section}.{key}" for key in config.entry.settled_keys):
+            if old[key] is None:
+                changes.pop(key, None)
         fixed = [
             f"{game.section}.{key}" for game in catalogue().values() for key in game.fixed_keys
         ]
@@ -99,7 +102,6 @@ class RunDirectory:
         for key in sorted(changes, key=lambda key: not isinstance(new[key], UserFile)):
             if key.startswith((*FIXED_KEYS, *fixed)):
                 raise InputError(self._cannot_change(key, *changes[key]))
-        changes.pop("rules.playthroughs", None)  # The run's own record, and no choice of a user's.
         return {key: (printed(before), printed(after)) for key, (before, after) in changes.items()}
 
     def _cannot_change(self, key: str, before: object, after: object) -> str:

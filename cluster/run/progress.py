@@ -70,7 +70,9 @@ class Progress:
     """The share of their time that the workers have lately been held back for the learner."""
 
     def __post_init__(self) -> None:
-        self._since, self._then = time.monotonic(), asdict(self.counters)
+        counts = {name: getattr(self.counters, name) for name in ("games", "records", "samples")}
+        self._arrivals = {name: (time.monotonic(), count, 0) for name, count in counts.items()}
+        """When each count was last seen to rise, to what, and by how much."""
 
     def note_learner(self, waiting: float, rationed: bool) -> None:
         self.learner_waiting += SMOOTHING * (waiting - self.learner_waiting)
@@ -98,10 +100,14 @@ class Progress:
         return f"The learner is the limit: workers wait for it {most:.0%} of the time."
 
     def update_rates(self) -> None:
-        now, counts = time.monotonic(), asdict(self.counters)
-        for name in ("games", "records", "samples"):
-            self.rates[name] = (counts[name] - self._then[name]) / (now - self._since)
-        self._since, self._then = now, counts
+        """Games arrive a job at a time, so until more do, the last arrival still sets the rate."""
+        for name, (since, before, rise) in self._arrivals.items():
+            now, count = time.monotonic(), getattr(self.counters, name)
+            if count == before:
+                self.rates[name] = min(self.rates.get(name, 0), rise / (now - since))
+            else:
+                self.rates[name] = max(count - before, 0) / (now - since)
+                self._arrivals[name] = now, count, max(count - before, 0)
 
     def status(self) -> dict[str, Any]:
         fields = asdict(self)

@@ -105,7 +105,7 @@ def _invoke(
     config = for_variant(config, game, display.say)
     with schedule.paused():
         if for_run := registration_of(config).for_run:
-            config = for_run(config, run)
+            game = make_game(config := for_run(config, run))
         changes = run.changes(config)
         check_game(config, display.warn)
     files = read_run_files(game, config)

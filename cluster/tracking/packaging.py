@@ -4,7 +4,6 @@ The project is on no package index, where anyone could take its name. So a model
 which `selfplay_loader` unpacks where it is needed, and its requirements name only other packages.
 """
 
-import ast
 import importlib
 import importlib.util
 import shutil
@@ -47,7 +46,7 @@ def servable(game: Game, promotion: Path, config: Config) -> Iterator[Path]:
             loader_module=Path(selfplay_loader.__file__).stem,
             code_paths=[selfplay_loader.__file__, str(archive)],
             model_config={"serving_module": game.serving_module},
-            pip_requirements=_requirements(game, promotion, config),
+            pip_requirements=_requirements(game, config),
             **_interface(game, promotion),
         )
         model = Model.load(str(folder))
@@ -57,23 +56,14 @@ def servable(game: Game, promotion: Path, config: Config) -> Iterator[Path]:
         yield folder
 
 
-def _requirements(game: Game, promotion: Path, config: Config) -> list[str]:
+def _requirements(game: Game, config: Config) -> list[str]:
     names = {*REQUIREMENTS, *getattr(game, "requirements", ())}
     if not config.network.is_dense:
         names.add("torch")
-    for module in {name for file in promotion.glob("*.py") for name in _imported_by(file)}:
+    for module in {name for file in config.code for name in file.outside_imports}:
         names.update(_distributions_by_module().get(module, ()))
     names.discard(packages.DISTRIBUTION)
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
-
-
-def _imported_by(file: Path) -> Iterator[str]:
-    """The top-level modules that a user's rules or network import."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module.partition(".")[0]
 
 
 def _interface(game: Game, promotion: Path) -> dict[str, Any]:

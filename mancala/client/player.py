@@ -16,6 +16,7 @@ from mancala.client.clock import (
 from mancala.client.puct import client_puct
 from mancala.client.weights import KalahWeights
 from mancala.engine import rules
+from mancala.engine.engine import sizes_of
 from mancala.engine.features import features
 from mancala.engine.rules import Positions, undecided
 from mancala.settings import ClientSearch
@@ -75,7 +76,7 @@ class ClientPlayer:
         actions, variant = rules.legal(positions).argmax(axis=1), self.model.variant
         rows = undecided(positions, variant)
         actions[rows] = self.actions(positions[rows])
-        notes = np.zeros(len(positions), note_type(variant.pits, with_edges=True))
+        notes = np.zeros(len(positions), note_type(sizes_of(variant), with_edges=True))
         return Decisions(rules.play(positions, actions, variant), notes)
 
     def _chosen(self, positions: Positions) -> NDArray[np.int64]:

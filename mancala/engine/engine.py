@@ -19,7 +19,7 @@ from mancala.engine.solver import Solver
 from mancala.engine.variant import MARGIN_WEIGHT, Variant
 from selfplay_common.arrays import Floats
 from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, Oracle, States
-from selfplay_rules.search.search import Sizes
+from selfplay_rules.search.moves import Sizes
 from selfplay_rules.search.tree import Tuning
 
 MARGIN_SCALE = 10
@@ -60,6 +60,10 @@ def utilities(variant: Variant, margin_weight: float) -> Floats:
     return worth.astype(np.float32)
 
 
+def sizes_of(variant: Variant) -> Sizes:
+    return Sizes(variant.pits, variant.pockets, feature_count(variant.pits))
+
+
 class KalahEngine(Engine):
     # Few moves win by the whole margin, so proofs would seldom apply, and the solver proves more.
     tuning = Tuning(exploration=1.0, fpu_reduction=0.1)
@@ -76,7 +80,7 @@ class KalahEngine(Engine):
         """Self-play solves the positions with at most `solve_stones` in play."""
         self.variant, self.name, pits = variant, variant.name, variant.pits
         self.action_names = [str(pit) for pit in range(1, pits + 1)]
-        self.sizes = Sizes(pits, variant.pockets, feature_count(pits))
+        self.sizes = sizes_of(variant)
         self.table_stones, self.table_bytes = table_stones, entries(pits, table_stones)
         self._solve_stones, self._detour_depth = solve_stones, detour_depth
         self._utilities = utilities(variant, margin_weight)

@@ -108,7 +108,7 @@ def compare(
     while passed is None and (done := len(scores)) < len(openings):
         # Rounds grow with the match, since large batches are faster for each game.
         some = openings[done : done + max(ROUND_PAIRS, done // 4)]
-        scores = np.append(scores, play_pairs(game, *players, some, rng).mean(axis=1))
+        scores = np.append(scores, play_pairs(game, *players, some, rng).points.mean(axis=1))
         passed = verdict(scores, bar, bar + TOLERANCE, RISK)
     return Comparison(len(scores), *summarise(scores), passed)
 

@@ -100,6 +100,9 @@ def _described(found: "Audit", named: dict[str, str]) -> str:
         if seat.model_side and found.from_won_positions:
             moving += ", after a losing first move"
         reach = "every line" if seat.exhaustive else f"up to {seat.width:,} positions a move"
+        if not (seat.width or seat.lines):
+            text.append(f"\n{moving}, there is no result: no search ended. Give it more --minutes.")
+            continue
         reach = reach if seat.width else "no search to its end, for lack of time"
         text.append(
             f"\n{moving}, games found that it does not win: {len(seat.lines) or 'none'}. "

@@ -13,7 +13,7 @@ from selfplay_common.errors import InputError
 def play(
     model: Model = None,
     side: Annotated[
-        int | None, typer.Option(min=0, max=1, help="Your seat. Default: 0, which moves first.")
+        int | None, typer.Option(min=0, help="Your seat, counted from 0. Default: 0.")
     ] = None,
     level: Annotated[
         int | None, typer.Option(min=1, max=5, help="The model's strength. Default: 3.")

@@ -91,10 +91,16 @@ def _progress(games: int) -> Iterator[Callable[[int], None]]:
 def describe(findings: "Findings", top: int) -> str:
     """Numbers, quoted file names and our own words: no text of the log's reaches the terminal."""
     found, notation = findings.as_json(), findings.notation
+    is_duel = notation.engine.sizes.is_duel
     mistakes = [*findings.review.mistakes, *(one for one, _ in findings.review.losses)]
     for row, mistake in zip(found["mistakes"] + found["losses"], mistakes, strict=True):
         row["board"] = notation.brief(np.array([mistake.position], np.uint8))
         row |= {key: notation.engine.action_names[row[key]] for key in ("action", "better")}
+        if not is_duel:
+            row |= {
+                key: f"{row[key]:,.0f}" if abs(row[key]) >= 100 else f"{row[key]:+.3f}"
+                for key in ("before", "after")
+            }
     against_a_model = any(seat["games"] for seat in found["seats"])
     seats = [
         [("first", "second")[seat["model_side"]], *map(seat.get, ("games", "won", "drawn", "lost"))]
@@ -110,9 +116,11 @@ def describe(findings: "Findings", top: int) -> str:
     solved = "" if most is None else f"Moves with at most {most} stones in play are proven. "
     lost, unexplained = "Positions where the model lost", found["unexplained_losses"]
     parts = [
-        f"Games read: {found['games']:,}. Entries skipped: {len(found['problems']):,}.",
+        f"Games read: {found['games']:,}. Entries skipped: {len(found['problems']):,}."
+        f" They are judged as {notation.engine.name}.",
         against_a_model and _table(["the model moving", "games", "won", "drawn", "lost"], seats),
-        _table(["thrown away by the", "proven", "estimated"], thrown),
+        is_duel and _table(["thrown away by the", "proven", "estimated"], thrown),
+        not is_duel and "A change is in the mover's expected score, so no luck is in it.",
         f"{solved}An estimate is a search's, and may be wrong.",
         _listing("Mistakes", found["mistakes"], ["line", "game", "move", "by"], top),
         against_a_model and _listing(lost, found["losses"], ["games", "line", "game"], top),

@@ -2,6 +2,9 @@
 
 A *state* is a position as a row of bytes, in whatever form suits the game. A file of rules gets its
 engine from `rules_file`. A game that needs more speed writes its own, as Kalah does.
+
+A *duel* is a game of two players with opposite scores and no dice. In any game, *values* are
+(n, `sizes.values`), the mover's first, and *scores* are (n, seats). Both are shares of the stakes.
 """
 
 from abc import ABC, abstractmethod
@@ -12,9 +15,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from selfplay_common.arrays import Evaluator, Floats
-from selfplay_rules.search.search import Moves, Sizes, TreeSearch
+from selfplay_common.arrays import Evaluator, Floats, Network
+from selfplay_rules.search.moves import CHANCE, Moves, Sizes
+from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.search.tree import Tuning
+from selfplay_rules.search.values import ValueScale
 
 States = NDArray[np.uint8]
 """One state, or a row for each of several."""
@@ -27,7 +32,6 @@ QUICK_REACH = 8
 """An oracle solves positions this much larger than its table's in about a millisecond."""
 OPENING_MOVES = 4
 """A match's openings have two to this many random moves, or more where those are too few."""
-_CACHED_NUMBERS = 2**21
 
 
 class Oracle(Protocol):
@@ -57,6 +61,9 @@ class Engine(ABC):
     action_names: Sequence[str]
     sizes: Sizes
     stakes = 1
+    value_scale = ValueScale()
+    is_cooperative = False
+    """Whether all seats have one score, as the only seat of a solo game does."""
     symmetry_count = 0
     tuning = Tuning(exploration=1.5, fpu_reduction=0.1, proofs=True)
     """That of a search which plays to win."""
@@ -74,10 +81,11 @@ class Engine(ABC):
 
     @abstractmethod
     def legal(self, states: States) -> Mask:
-        """(n, actions). A finished game has no legal action."""
+        """(n, actions). A finished game has no legal action, and nor has a roll of the dice."""
 
     @abstractmethod
-    def movers(self, states: States) -> NDArray[np.uint8]: ...
+    def movers(self, states: States) -> NDArray[np.integer]:
+        """The seat to move in each state, or CHANCE."""
 
     @abstractmethod
     def results(self, states: States) -> Floats:
@@ -87,6 +95,18 @@ class Engine(ABC):
     def features(self, states: States) -> Floats:
         """(n, inputs), as the mover sees each position."""
 
+    def best_actions(self, states: States, scores: ArrayLike, rng: Generator | None) -> Actions:
+        """The legal action with the highest score in each state. `rng` breaks ties."""
+        return best_of(scores, self.legal(states), rng)
+
+    def allows(self, states: States, actions: Actions) -> Mask:
+        """Whether each state can have its action, or its outcome of the dice."""
+        return np.asarray(self.legal(states)[np.arange(len(states)), actions])
+
+    def edges(self, states: States) -> Mask:
+        """(n, `sizes.edges`): the edges of a search's root that have a legal action."""
+        return self.legal(states)
+
     def finished(self, states: States) -> Mask:
         return np.asarray(~self.legal(states).any(axis=1))
 
@@ -94,13 +114,39 @@ class Engine(ABC):
         """Turn seat 0's values into those of `seats`, or theirs into seat 0's."""
         return np.where(np.equal(seats, 0), values, -values)
 
-    def images(self, states: States, numbers: ArrayLike) -> tuple[States, Actions]:
-        """Each state's nth symmetric image, and the action that each action becomes there."""
+    def scores(self, finals: States) -> Floats:
+        """(n, seats): `worths`, for every seat."""
+        return self.by_seat(self.worths(finals), np.zeros(len(finals), np.int64))
+
+    def images(
+        self, states: States, numbers: ArrayLike, actions: Actions | None = None
+    ) -> tuple[States, Actions]:
+        """Each state's nth symmetric image, and what its `actions`, or all, become there."""
         raise NotImplementedError
 
     def raise_failure(self) -> None:
         """Raise what went wrong in the compiled `moves`, if they can fail."""
         return
+
+    # A game with dice overrides these. Its states hold the seed of the dice that are to come.
+
+    outcome_names: Sequence[str] = ()
+
+    def seeded(self, states: States, rng: Generator) -> States:
+        """The states with new dice to come."""
+        return states
+
+    def odds(self, states: States) -> Floats:
+        """(n, outcomes): each outcome's probability, or zeros where the dice are not rolled."""
+        return np.zeros((len(states), 0), np.float32)
+
+    def thrown(self, states: States) -> Actions:
+        """The outcome that each state's seed gives next. `play` applies it."""
+        raise NotImplementedError
+
+    def rolled(self, states: States) -> States:
+        """The states once their dice have been rolled, until a seat is to move or the game ends."""
+        return states
 
     # A game with margins of victory, or an exact solver, overrides these.
 
@@ -136,10 +182,12 @@ class Engine(ABC):
 
     def wander(self, lengths: NDArray[np.int64], rng: Generator) -> States:
         """Unfinished states after up to so many moves. None that ends a game is made."""
-        states = self.start(len(lengths))
+        states = self.rolled(self.seeded(self.start(len(lengths)), rng))
+        while (over := self.finished(states)).any():  # The dice alone may end a game.
+            states[over] = self.rolled(self.seeded(self.start(over.sum()), rng))
         for made in range(lengths.max(initial=0)):
             rows = np.flatnonzero(lengths > made)
-            after = self.play(states[rows], self.best_actions(states[rows], 0, rng))
+            after = self.advance(states[rows], self.best_actions(states[rows], 0, rng))
             going = ~self.finished(after)
             states[rows[going]] = after[going]
         return states
@@ -163,13 +211,39 @@ class Engine(ABC):
 
     # The rest is the same in every game.
 
-    def best_actions(self, states: States, scores: ArrayLike, rng: Generator | None) -> Actions:
-        """The legal action with the highest score in each state. `rng` breaks ties."""
-        scores = np.where(self.legal(states), np.nan_to_num(scores), -np.inf)
-        if rng is None:
-            return np.asarray(scores.argmax(axis=1))
-        best = scores == scores.max(axis=1, keepdims=True)
-        return np.where(best, rng.random(best.shape), -1).argmax(axis=1)
+    def first_decision(self) -> States:
+        """One state: the start, after any dice that begin a game."""
+        return self.wander(np.zeros(1, np.int64), np.random.default_rng(0))
+
+    def advance(self, states: States, actions: ArrayLike) -> States:
+        """The states after one legal action each, and after any dice that follow it."""
+        return self.rolled(self.play(states, actions))
+
+    def at_chance(self, states: States) -> Mask:
+        return np.asarray(self.movers(states) == CHANCE)
+
+    def by_seat(self, values: Floats, movers: NDArray[np.integer]) -> Floats:
+        """Values as scores."""
+        seats, values = self.sizes.seats, values.reshape(len(movers), self.sizes.values)
+        values = values if self.sizes.values == seats else np.hstack([values, -values])
+        return np.take_along_axis(values, (np.arange(seats) - movers[:, None]) % seats, axis=1)
+
+    def by_turn(self, scores: Floats, movers: NDArray[np.integer]) -> Floats:
+        """Scores as values."""
+        later = np.arange(self.sizes.values)
+        return np.take_along_axis(scores, (later + movers[:, None]) % self.sizes.seats, axis=1)
+
+    def network(self, evaluator: Evaluator) -> Network:
+        def network(features: Floats) -> tuple[Floats, Floats]:
+            logits, values = np.hsplit(evaluator(features), [self.sizes.actions])
+            return np.ascontiguousarray(logits), self.value_scale.values(values[:, 0])
+
+        return network
+
+    def estimates(self, evaluator: Evaluator, states: States) -> Floats:
+        """The scores that a network expects, with a seat to move in each state."""
+        outputs = evaluator(self.features(states))[:, self.sizes.actions :]
+        return self.by_seat(self.value_scale.values(outputs), self.movers(states))
 
     def search(
         self,
@@ -179,13 +253,21 @@ class Engine(ABC):
         **tuning: float,
     ) -> TreeSearch:
         """A search with this network. `tuning` changes fields of the engine's own."""
-        if cache_bits is None:
-            cache_bits = (_CACHED_NUMBERS // (self.sizes.actions + 1)).bit_length() - 1
         return TreeSearch(
             self.moves(oracle),
             self.sizes,
             evaluator,
+            scale=self.value_scale,
             tuning=self.tuning._replace(**tuning),  # type: ignore[arg-type]
             cache_bits=cache_bits,
             after_run=self.raise_failure,
         )
+
+
+def best_of(scores: ArrayLike, allowed: Mask, rng: Generator | None) -> Actions:
+    """The allowed column with the highest score in each row. `rng` breaks ties."""
+    scores = np.where(allowed, np.nan_to_num(scores), -np.inf)
+    if rng is None:
+        return np.asarray(scores.argmax(axis=1))
+    best = scores == scores.max(axis=1, keepdims=True)
+    return np.where(best, rng.random(best.shape), -1).argmax(axis=1)

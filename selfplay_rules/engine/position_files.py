@@ -108,6 +108,7 @@ def _unfinished(notation: Notation, row: dict[str, Any]) -> States:
         )
     if notation.engine.finished(state := notation.read_row(row))[0]:
         raise InputError("the game is over, so there is no move to make")
+    notation.check_rolled(state)
     return state
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from selfplay_common.arrays import Evaluator, Floats, Network, network_from
+from selfplay_common.arrays import Evaluator, Floats, Network
 from selfplay_rules.engine.engine import Actions, Engine, Mask, States
 
 BATCH = 4096
@@ -87,7 +87,7 @@ class SuiteProbes:
     representative: bool
 
     def measure(self, evaluator: Evaluator) -> dict[str, float]:
-        heads, found = self.suite.agreement(self.engine, network_from(evaluator)), {}
+        heads, found = self.suite.agreement(self.engine, self.engine.network(evaluator)), {}
         for name, rows in self.tests.items():
             counted, right = heads["value" if "/value" in name else "policy"]
             if len(scored := right[rows & counted]) >= (LEAST_ROWS if "by_" in name else 1):

@@ -1,6 +1,6 @@
 """An OpenSpiel game behind the rules interface. It runs uncompiled.
 
-A position is the actions played so far, and -1 for those still to come.
+A position is the actions and the outcomes of chance so far, and -1 for those still to come.
 """
 
 import importlib
@@ -15,8 +15,12 @@ from typing import Any
 import numpy as np
 
 from selfplay_common.errors import InputError
+from selfplay_rules.settings import MOST_PLAYERS
 
 _KEPT_STATES = 2**15
+_MOST_MOVES = 2048
+"""In a game with dice, with those of chance. So many fill a position."""
+_LARGEST_SCORE = 1e9
 _ONE_MORE = 2**14
 """Added to the last action of a full position, when the only legal action there was played too.
 
@@ -31,15 +35,27 @@ class OpenSpielRules:
         with _noting_errors(self.warnings):
             self._game = game = _load(name)
         self._state = lru_cache(_KEPT_STATES)(self._replay)
-        # A game whose scores sum to a constant is made zero-sum.
-        self._even = game.utility_sum() / 2
-        self.STAKES = math.ceil(game.max_utility() - self._even)
+        self.PLAYERS, total = game.num_players(), game.utility_sum()
+        # A game for two whose scores sum to a constant is made zero-sum.
+        self._even = total / 2 if self.PLAYERS == 2 and total is not None else None
+        extremes = np.subtract([game.min_utility(), game.max_utility()], self._even or 0)
+        self.STAKES = max(math.ceil(min(np.abs(extremes).max(), _LARGEST_SCORE)), 1)
+        self._moves = game.max_game_length()
+        if game.max_chance_outcomes():
+            self.chances, self._moves = self._chances, min(game.max_history_length(), _MOST_MOVES)
 
     def start(self) -> np.ndarray:
-        return np.full(self._game.max_game_length(), -1, np.int16)
+        return np.full(self._moves, -1, np.int16)
 
     def mover(self, position: np.ndarray) -> int:
-        return max(self._at(position).current_player(), 0)
+        state = self._at(position)
+        return -1 if state.is_chance_node() else max(state.current_player(), 0)
+
+    def _chances(self, position: np.ndarray) -> np.ndarray:
+        odds, state = np.zeros(self._game.max_chance_outcomes()), self._at(position)
+        for outcome, chance in state.chance_outcomes() if state.is_chance_node() else ():
+            odds[outcome] += chance
+        return odds
 
     def legal(self, position: np.ndarray) -> np.ndarray:
         allowed = np.zeros(self._game.num_distinct_actions(), np.bool_)
@@ -56,15 +72,21 @@ class OpenSpielRules:
             raise InputError(f"the game outlasts its max_game_length of {len(position):,} moves")
         return after
 
-    def result(self, position: np.ndarray) -> float | None:
+    def result(self, position: np.ndarray) -> float | np.ndarray | None:
+        """A game with dice is scored as it stands once its position is full."""
         state = self._at(position)
-        return state.player_return(0) - self._even if state.is_terminal() else None
+        if not (state.is_terminal() or (hasattr(self, "chances") and position[-1] >= 0)):
+            return None
+        if self._even is None:
+            return np.array(state.returns())
+        return state.player_return(0) - self._even if state.is_terminal() else 0
 
     def features(self, position: np.ndarray) -> np.ndarray:
-        """The mover's observation, and a last plane for the mover, which some games leave out."""
-        seat, shape = self.mover(position), self._game.observation_tensor_shape()
-        planes = np.full((shape[0] + 1, *shape[1:]), seat, np.float32)
-        planes[:-1].flat[:] = self._at(position).observation_tensor(seat)
+        """The mover's observation, and planes for the mover, which some games leave out."""
+        seat, shape = max(self.mover(position), 0), self._game.observation_tensor_shape()
+        planes = np.zeros((shape[0] + self.PLAYERS - 1, *shape[1:]), np.float32)
+        planes[shape[0] + seat - 1] = seat > 0
+        planes[: shape[0]].flat[:] = self._at(position).observation_tensor(seat)
         return planes
 
     def show(self, position: np.ndarray) -> str:
@@ -109,11 +131,10 @@ def _load(name: str) -> Any:
         raise InputError(f"OpenSpiel cannot load {name}: {error}".splitlines()[0]) from error
     kind, kinds = game.get_type(), pyspiel.GameType
     faults = {
-        f"it is not for two players but {game.num_players()}": game.num_players() != 2,
+        f"it has {game.num_players()} players": game.num_players() > MOST_PLAYERS,
         "its players do not take turns": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
-        "it has chance": kind.chance_mode != kinds.ChanceMode.DETERMINISTIC,
+        "it rolls its own dice": kind.chance_mode == kinds.ChanceMode.SAMPLED_STOCHASTIC,
         "it has hidden information": kind.information != kinds.Information.PERFECT_INFORMATION,
-        "one player's gain is not the other's loss": game.utility_sum() is None,
         "it has no observation tensor": not kind.provides_observation_tensor,
     }
     if reasons := [reason for reason, applies in faults.items() if applies]:

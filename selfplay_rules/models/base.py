@@ -27,6 +27,8 @@ class Prediction:
     """(n,): the position's worth to the side to move."""
     logits: Floats
     """(n, actions): the policy before its softmax, and minus infinity for an illegal action."""
+    scores: Floats | None = None
+    """(n, seats): each seat's expected score, in a game that is not a duel."""
 
 
 @dataclass(frozen=True)

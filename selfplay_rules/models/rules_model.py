@@ -1,7 +1,8 @@
 """A model of any game of the stack, as a program uses it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,11 +13,11 @@ from actors.game import Game, Player
 from cluster.games import make_compiler, make_game
 from cluster.models import fetch, fetch_beside
 from cluster.run.config import Config, config_from
-from selfplay_common.arrays import Evaluator, network_from
+from selfplay_common.arrays import Evaluator
 from selfplay_common.console import conversation
-from selfplay_common.errors import InputError
+from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming
-from selfplay_common.user_files import UserFile
+from selfplay_common.user_files import STORED, UserFile
 from selfplay_common.weights_file import WeightsFile
 from selfplay_rules.arguments import (
     PathLike,
@@ -29,17 +30,19 @@ from selfplay_rules.arguments import (
 from selfplay_rules.engine.engine import States
 from selfplay_rules.engine.position_files import read_suite
 from selfplay_rules.engine.suite import share
+from selfplay_rules.file_game import file_game
 from selfplay_rules.models.base import Evaluation, Model, Prediction
-from selfplay_rules.models.trust import code_for
+from selfplay_rules.models.trust import ALLOW, code_for
 from selfplay_rules.playing.analysis import Analysis, Analyst
 from selfplay_rules.playing.audit import Line
 from selfplay_rules.playing.levels import NAMES, Level, rated_levels
 from selfplay_rules.playing.logs import LogReader
 from selfplay_rules.playing.terminal import RulesSession
+from selfplay_rules.rules_file import playthroughs
+from selfplay_rules.rules_file.engine import engine_for
 from selfplay_rules.rules_file.export import check_vectors_beside
-from selfplay_rules.rules_file.game import file_game
-from selfplay_rules.rules_file.weights import RulesWeights
-from selfplay_rules.serving import Predictor
+from selfplay_rules.rules_file.weights import INIT, RulesWeights
+from selfplay_rules.serving import Predictor, predictor_of
 from selfplay_rules.settings import MOST_SIMULATIONS, RulesSettings
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
@@ -67,7 +70,7 @@ class RulesModel(Model):
 
     def predict(self, positions: ArrayLike) -> Prediction:
         found = self._predictor.predict(positions)
-        return Prediction(found["value"], found["logits"])
+        return Prediction(found["value"], found["logits"], found.get("scores"))
 
     def analyse(
         self, position: Any, *, simulations: int | None = None, seconds: float | None = None
@@ -77,7 +80,8 @@ class RulesModel(Model):
         It makes one search of `simulations`, by default 600, which gives the same answer every
         time. With `seconds` instead, it searches every move for about that long in all.
         """
-        return self._analysed(self._game.notation.read_one(position), simulations, seconds)
+        self._game.notation.check_rolled(state := self._game.notation.read_one(position))
+        return self._analysed(state, simulations, seconds)
 
     def _analysed(self, state: States, simulations: int | None, seconds: float | None) -> Analysis:
         if simulations is None and seconds is not None:
@@ -88,7 +92,7 @@ class RulesModel(Model):
         return self._analyst.searched(state, simulations)
 
     def warm_up(self) -> None:
-        self._analysed(self._game.engine.start(), 1, None)
+        self._analysed(self._game.engine.first_decision(), 1, None)
 
     def save(self, path: PathLike) -> None:
         self.weights.save(as_path(path))
@@ -107,13 +111,14 @@ class RulesModel(Model):
     ) -> None:
         """`side` is the person's seat, by default 0. `level` is from 1 to 5, by default 3.
 
-        The game begins with both sides' `moves`: actions, or their names as text. With any of the
-        last four arguments the model plays by that search, as in an audit, and not at a level.
+        The game begins with every side's `moves`: actions, or their names as text, with the
+        outcomes of any dice. With any of the last four arguments the model plays by that search, as
+        in an audit, and not at a level.
         """
         game, options = self._game, SearchOptions(simulations, search, milliseconds, depth)
         if (by_search := options != SearchOptions()) and level is not None:
             raise InputError("a level and a search are two ways to play: give one")
-        check_whole("side", side := side or 0, 0, 1)
+        check_whole("side", side := side or 0, 0, game.seats - 1)
         check_whole("level", level := 3 if level is None else level, 1, len(NAMES))
         with naming("the given moves"):
             actions = game.notation.actions(moves) if isinstance(moves, str) else list(moves)
@@ -136,8 +141,16 @@ class RulesModel(Model):
         return Analyst(self._trained, self._predictor.network)
 
     def _opened(self, game: RulesGame, precision: str) -> Trained:
-        with naming(self.source):
+        with self._about_its_rules():
             return game.files.opened(self.weights, make_compiler(game, precision))
+
+    @contextmanager
+    def _about_its_rules(self) -> Iterator[None]:
+        with naming(self.source):
+            try:
+                yield
+            except OtherRulesError as error:
+                raise InputError(f"{error}{f', and {ALLOW}' * (self.rules != STORED)}") from error
 
     def _network(self, config: Config, game: Game) -> Evaluator:
         return self._opened(self._own_game(config), config.cluster.precision).evaluator
@@ -156,7 +169,8 @@ class RulesModel(Model):
         beside, strings = partial(fetch_beside, self.source), self.weights.strings
         with naming(self.source):
             source, module = code_for(self.weights, self.rules, beside)
-            settings = RulesSettings(source=source, compile=strings.get("compiled") != "false")
+            compiled, scale = strings.get("compiled") != "false", self.weights.score_scale
+            settings = RulesSettings(source=source, compile=compiled, score_scale=scale)
             check_vectors_beside(settings, self.weights, beside)
         return settings, module
 
@@ -165,7 +179,16 @@ class RulesModel(Model):
         return file_game(*self._code)
 
     def _own_game(self, config: Config) -> RulesGame:
-        return file_game(config.rules, self._code[1])
+        """The config may be that of a rival, whose rules have another text."""
+        (own, module), settings = self._code, config.rules
+        if own.source != settings.source:
+            theirs = playthroughs.record(engine_for(settings.source, compiled=False))
+            found = playthroughs.changes(engine_for(own.source, compiled=False), theirs)
+            if change := found.play or (found.features and found.positions):
+                raise InputError(f"{self.source} has other rules than its rival ({change}); {INIT}")
+            if found.features or not (found.positions or self.weights.strings.get("playthroughs")):
+                settings = settings.model_copy(update={"source": own.source})
+        return file_game(settings, module)
 
     def _student_game(self) -> RulesGame:
         """Its game for a dense network."""
@@ -173,7 +196,7 @@ class RulesModel(Model):
 
     def _setting(self, settings: list[str]) -> tuple[Config, RulesGame]:
         own, module = self._code
-        rules = {"source": own.source, "compile": own.compile}
+        rules = {"source": own.source, "compile": own.compile, "score_scale": own.score_scale}
         name = own.source if isinstance(own.source, str) else own.source.name
         config = config_from(
             {"game": name, "rules": rules, "network": {"module": module}}, settings
@@ -184,9 +207,8 @@ class RulesModel(Model):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        with naming(self.source):
-            evaluator = self._game.reference(self.weights.to_bytes(".bin"))
-        return Predictor(self._game.notation, network_from(evaluator))
+        with self._about_its_rules():
+            return predictor_of(self._game, self.weights.to_bytes(".bin"))
 
     def _suite_scores(self, settings: list[str], suite: str, depth: int) -> Evaluation:
         config, game = self._setting([f"{self._simulations_key}={SIMULATIONS}", *settings])

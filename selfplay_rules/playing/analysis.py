@@ -8,7 +8,8 @@ import numpy as np
 
 from selfplay_common.arrays import Network
 from selfplay_rules.engine.engine import UNKNOWN, States
-from selfplay_rules.search.search import Searched, TreeSearch
+from selfplay_rules.search.results import Searched
+from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
 
 FIRST_SIMULATIONS = 64
@@ -31,7 +32,7 @@ class Analysis:
     action: int | None
     """The move to play, or None if the game is over."""
     line: list[int]
-    """Both sides' best actions, beginning with `action`."""
+    """Every side's best actions, beginning with `action`, as far as the next roll of any dice."""
     line_sides: list[int]
     """The seat that plays each of those."""
     line_proven: bool
@@ -46,20 +47,22 @@ class Analysis:
     """What the search and any proofs make of each move, or None if it is illegal or untried."""
     proven: list[bool]
     outcomes: list[int | None]
-    """1, 0 or -1 where that is proven."""
+    """1, 0 or -1 where that is proven, in a duel."""
     margins: list[int | None]
     """The exact final margin, where the game's solver found it in time."""
     names: list[str]
+    stakes: int = 1
+    """In a game that is not a duel, a value times this is the mover's expected score."""
 
     def __str__(self) -> str:
-        worth = f"network's value {self.value:+.3f}"
+        worth = f"network's value {self.worth(self.value)}"
         if self.action is None:
             return f"The game is over; {worth}"
         lines = [f"play {self.names[self.action]}, which is action {self.action}; {worth}"]
         lines.append("  move   logit   visits   value")
         for action, value in enumerate(self.values):
             if value is not None:
-                figures = f"{self.logits[action]:8.2f}{self.visits[action]:9}{value:+8.3f}"
+                figures = f"{self.logits[action]:8.2f}{self.visits[action]:9}{self.worth(value):>8}"
                 lines.append(f"{self.names[action]:>6}{figures}  {self.status(action)}")
         again = np.diff(self.line_sides, prepend=-1) == 0
         line = "".join(
@@ -69,9 +72,14 @@ class Analysis:
             [*lines, f"main line, {'proven' if self.line_proven else 'estimated'}:{line}"]
         )
 
+    def worth(self, value: float, digits: int = 3) -> str:
+        if abs(score := self.stakes * value) >= 100:
+            return f"{score:,.0f}"
+        return f"{score:+.{digits}f}"
+
     def status(self, action: int) -> str:
         if (outcome := self.outcomes[action]) is None:
-            return "estimated"
+            return "proven" if self.proven[action] else "estimated"
         margin = self.margins[action]
         return f"proven {('draw', 'win', 'loss')[outcome]}" + (
             f" by {abs(margin)}" if margin else ""
@@ -101,10 +109,12 @@ class Analyst:
         self._model, self._engine, self._plain = model, model.engine, plain
         self._oracle = self._engine.oracle_at_hand()
         self._wide = self._engine.search(model.evaluator, self._oracle, width=WIDTH)
-        self._broad = self._engine.search(
-            model.evaluator, self._oracle, width=WIDTH, exploration=BROAD_EXPLORATION
-        )
-        self.timed(self._engine.start(), 0)  # Loads the kernels, outside any position's time.
+        sizes = self._engine.sizes
+        broad = {"exploration": BROAD_EXPLORATION} if sizes.is_duel else {"breadth": sizes.edges}
+        self._broad = self._engine.search(model.evaluator, self._oracle, width=WIDTH, **broad)
+        self.timed(
+            self._engine.first_decision(), 0
+        )  # Loads the kernels, outside any position's time.
 
     @cached_property
     def _narrow(self) -> TreeSearch:
@@ -115,7 +125,7 @@ class Analyst:
         if self._engine.finished(state)[0]:
             return self._analysis(state, [])
         search = self._wide if simulations > NARROW_SIMULATIONS else self._narrow
-        moves = self._moves(state, search, search.run(state, simulations))
+        moves = self._moves(state, search, search.by_edge(state, simulations))
         return self._analysis(state, [move for move in moves if move.visits])
 
     def timed(self, state: States, seconds: float, *, every_move: bool = True) -> Analysis:
@@ -123,12 +133,15 @@ class Analyst:
         engine, oracle, deadline = self._engine, self._oracle, time.monotonic() + seconds
         if engine.finished(state)[0]:
             return self._analysis(state, [])
+        if not engine.sizes.is_duel:  # Expectimax can be told to value every move by itself.
+            moves = self._deepened(self._broad if every_move else self._wide, state, seconds)
+            return self._analysis(state, [move for move in moves if move.visits])
         exact, budget = np.full(engine.sizes.actions, UNKNOWN), 1.0
         if oracle:
             exact = oracle.margins(state, GLANCE_SHARE * seconds)[0]
             budget = SEARCH_SHARE if oracle.sizes(state)[0] <= oracle.largest else 1
-        elif every_move and (moves := self._solved(state, BROAD_SHARE * seconds)):
-            return self._analysis(state, moves)
+        elif every_move and (proven := self._solved(state, BROAD_SHARE * seconds)):
+            return self._analysis(state, proven)
         budget *= deadline - time.monotonic()
         budget = budget if UNKNOWN in exact else min(budget, BRIEF_SECONDS)
         search_ends = time.monotonic() + budget
@@ -148,17 +161,17 @@ class Analyst:
 
     def _moves(self, state: States, search: TreeSearch, found: Searched) -> list[_Move]:
         """The legal moves, in the order that the search prefers them."""
-        legal, visits, values = self._engine.legal(state)[0], found.visits[0], found.values[0]
+        actions, visits, values = found.actions[0].tolist(), found.visits[0], found.values[0]
         return [
             _Move(
-                action,
-                int(visits[action]),
-                float(values[action]),
-                search.line(action),
-                int(np.sign(values[action])) if found.exact[0, action] else None,
+                actions[edge],
+                int(visits[edge]),
+                float(values[edge]),
+                search.line(actions[edge]),
+                int(np.sign(values[edge])) if found.exact[0, edge] else None,
             )
-            for action in np.argsort(-found.preference[0], kind="stable").tolist()
-            if legal[action]
+            for edge in np.argsort(-found.preference[0], kind="stable").tolist()
+            if actions[edge] >= 0
         ]
 
     def _solved(self, state: States, seconds: float) -> list[_Move] | None:
@@ -169,14 +182,15 @@ class Analyst:
                 self._look_after(self._broad, state, move, deadline - time.monotonic())
             if move.outcome is None:
                 return None
-        return sorted(moves, key=lambda move: move.value, reverse=True)
+        is_whole = len(moves) == self._engine.legal(state).sum()
+        return sorted(moves, key=lambda move: move.value, reverse=True) if is_whole else None
 
     def _deepened(self, search: TreeSearch, state: States, seconds: float) -> list[_Move]:
         """Search afresh with ever more simulations. The cache makes the repeats nearly free."""
         simulations, began = FIRST_SIMULATIONS, time.monotonic()
         most = min(search.usual_limit, 2**20)
         while True:
-            found, spent = search.run(state, simulations), time.monotonic() - began
+            found, spent = search.by_edge(state, simulations), time.monotonic() - began
             left, proven = seconds - spent, found.proven[0]
             if left < 0.25 * spent or simulations >= most or proven:
                 return self._moves(state, search, found)
@@ -189,10 +203,11 @@ class Analyst:
         if engine.finished(after)[0]:
             move.value = float(engine.for_seats(engine.worths(after), engine.movers(state))[0])
             move.outcome = int(np.sign(move.value))
-        elif seconds > 0 or len(engine.action_names) <= FIRST_SIMULATIONS:
-            best, *others = replies = self._deepened(search, after, seconds)
+        elif seconds > 0 or engine.sizes.edges <= FIRST_SIMULATIONS:
+            best, *_ = replies = self._deepened(search, after, seconds)
             is_proven = best.outcome is not None and (
-                best.value >= 1 or all(one.outcome is not None for one in others)
+                best.value >= 1
+                or sum(one.outcome is not None for one in replies) == engine.legal(after).sum()
             )
             if is_proven or sum(one.visits for one in replies) >= move.visits:
                 move.value, move.line = sign * best.value, [move.action, *best.line]
@@ -247,7 +262,8 @@ class Analyst:
             visits=[move.visits if move else 0 for move in each],
             values=[move.value if move else None for move in each],
             proven=[bool(move and move.outcome is not None) for move in each],
-            outcomes=[move.outcome if move else None for move in each],
+            outcomes=[move.outcome if move and engine.sizes.is_duel else None for move in each],
             margins=[move.margin if move else None for move in each],
             names=list(engine.action_names),
+            stakes=1 if engine.sizes.is_duel else engine.stakes,
         )

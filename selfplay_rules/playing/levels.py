@@ -39,16 +39,22 @@ PAIRS, RATING_SECONDS = 48, 10
 def at_level(game: RulesGame, model: Trained, level: Level) -> ScoringPlayer:
     engine, search = model.engine, model.engine.search(model.evaluator)
     # An untried move outranks every tried one, so each is tried once.
-    glance = engine.search(model.evaluator, exploration=0.0, fpu_reduction=-100.0, proofs=False)
+    glance = {"exploration": 0.0, "fpu_reduction": -100.0, "proofs": False}
+    each = glance if engine.sizes.is_duel else {"breadth": engine.sizes.edges}
+    broad = engine.search(model.evaluator, **each)
 
     def score(states: States, rng: Generator) -> ArrayLike:
-        found = search.run(states, max(level.simulations, 1))
         if not level.temperature:
-            return found.preference
-        glanced = glance.run(states, engine.legal(states).sum(axis=1))
-        values = np.where(found.visits > 0, found.values, glanced.values)
+            return search.preference(states, level.simulations)
+        choices = engine.edges(states).sum(axis=1)
+        if engine.sizes.is_duel:
+            found = search.by_edge(states, max(level.simulations, 1))
+            values = np.where(found.visits > 0, found.values, broad.by_edge(states, choices).values)
+        else:
+            values = (found := broad.by_edge(states, choices + level.simulations)).scaled_values
         # The largest of logits plus Gumbel noise is a draw from their softmax.
-        return values / level.temperature + rng.gumbel(size=values.shape)
+        logits = values / level.temperature + rng.gumbel(size=values.shape)
+        return found.spread(logits, engine.sizes.actions, -np.inf)
 
     return ScoringPlayer(engine, game.recipe, score, "at a level")
 
@@ -56,9 +62,9 @@ def at_level(game: RulesGame, model: Trained, level: Level) -> ScoringPlayer:
 def rated_levels(game: RulesGame, model: Trained) -> Sequence[Level]:
     """The four candidates that are most evenly spaced by games between near neighbours.
 
-    A game that is too slow to be rated in `RATING_SECONDS` has the usual ones.
+    A game that is too slow to be rated in `RATING_SECONDS` has the usual ones, as a solo game does.
     """
-    deadline = time.process_time() + RATING_SECONDS
+    deadline = time.process_time() + RATING_SECONDS * (game.seats > 1)
 
     def hurried(player: ScoringPlayer) -> ScoringPlayer:
         def score(states: States, rng: Generator) -> ArrayLike:

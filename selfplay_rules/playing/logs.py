@@ -1,8 +1,8 @@
 """Files of people's games, read and replayed.
 
-A plain file has a game on each line, as the names of its actions. A client's log has JSON objects,
-one a line, run together or in an array. An entry that is not a legal game becomes a `Problem`, and
-the rest are read.
+A plain file has a game on each line, as the names of its actions and of any dice. A client's log
+has JSON objects, one a line, run together or in an array. An entry that is not a legal game becomes
+a `Problem`, and the rest are read.
 """
 
 import io
@@ -57,7 +57,7 @@ class Problem(NamedTuple):
 class LoggedGame(NamedTuple):
     place: Place
     moves: list[int]
-    """Both sides' actions from the start position."""
+    """Every side's actions from the start position, and the outcomes of any dice."""
     human: int | None = None
     """The person's seat, if a model had the other."""
     winner: int | None = None
@@ -158,12 +158,13 @@ class LogReader:
         moves, name = entry["moves"], entry.get("game_id")
         if not isinstance(moves, list):
             raise InputError("'moves' must be a list of actions")
-        actions = range(self._engine.sizes.actions)
+        sizes = self._engine.sizes
+        actions = range(max(sizes.actions, sizes.outcomes))
         return LoggedGame(
             place,
             [_one_of(actions, move, f"move {number}") for number, move in enumerate(moves, 1)],
-            _one_of(range(2), entry["human_player"], "'human_player'"),
-            _one_of(range(DRAW, 2), entry["winner"], "'winner'"),
+            _one_of(range(sizes.seats), entry["human_player"], "'human_player'"),
+            _one_of(range(DRAW, sizes.seats), entry["winner"], "'winner'"),
             name if isinstance(name, str) else None,
         )
 
@@ -221,16 +222,19 @@ def replay(
     played = 0
     while len(live := live[lengths[live] > played + 1]):
         rows = firsts[live] + played
-        legal, played = engine.legal(positions[rows]), played + 1
-        allowed = legal[np.arange(len(rows)), actions[rows]]
-        for at in np.flatnonzero(~allowed):
-            name = engine.action_names[action := actions[rows[at]]]
-            why = "is not legal there" if legal[at].any() else "comes after the end of the game"
-            faults[int(live[at])] = f"move {played}, {name} (action {action}), {why}"
+        allowed, played = engine.allows(positions[rows], actions[rows]), played + 1
+        for row, game in zip(rows[~allowed], live[~allowed].tolist(), strict=True):
+            state, action = positions[row, None], actions[row]
+            names = engine.outcome_names if engine.at_chance(state)[0] else engine.action_names
+            name = names[action] if action < len(names) else "unknown"
+            over = engine.finished(state)[0]
+            why = "comes after the end of the game" if over else "is not legal there"
+            faults[game] = f"move {played}, {name} (action {action}), {why}"
         live, rows = live[allowed], rows[allowed]
         positions[rows + 1] = engine.play(positions[rows], actions[rows])
     finals = positions[firsts + lengths - 1]
-    winners = np.where((results := engine.results(finals)) == 0, DRAW, results < 0)
+    best = (scores := engine.scores(finals)) == scores.max(axis=1, keepdims=True)
+    winners = np.where(best.sum(axis=1) > 1, DRAW, best.argmax(axis=1))
     for number, (game, over) in enumerate(zip(games, engine.finished(finals), strict=True)):
         if game.winner is not None and not over:
             faults.setdefault(number, f"the game is not over after its {len(game.moves)} moves")

@@ -44,9 +44,12 @@ class Mistake(NamedTuple):
     action: int
     better: int
     """An action that would have kept the outcome `before`."""
-    before: int
-    after: int
-    """What the mover could get before and after the move: 1 a win, 0 a draw, -1 a loss."""
+    before: float
+    after: float
+    """What the mover could get before and after the move: 1 a win, 0 a draw, -1 a loss.
+
+    In a game that is not a duel, they are its expected scores.
+    """
     proven: bool
     """Whether it is proven. If not, `better` and the outcomes are the search's estimate."""
 
@@ -118,7 +121,7 @@ class Reviewer:
             games = range(first, min(first + self._block, len(log.games)))
             mistakes += self._mistakes(log, games, distinct, ids, glances, studies)
             progress(games.stop)
-        return _summed_up(log.games, mistakes, self._solve_size)
+        return summed_up(log.games, mistakes, self._solve_size)
 
     def _mistakes(
         self,
@@ -188,7 +191,7 @@ class Reviewer:
         return np.asarray(fell & (before - after >= CLEAR_FALL))
 
 
-def _summed_up(
+def summed_up(
     games: list[LoggedGame], mistakes: list[Mistake], solve_size: int | None
 ) -> GameReview:
     results = Counter((1 - game.human, game.winner) for game in games if game.human is not None)

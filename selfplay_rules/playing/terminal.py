@@ -11,11 +11,15 @@ from selfplay_rules.engine.engine import States
 from selfplay_rules.playing.analysis import Analyst
 from selfplay_rules.playing.levels import NAMES, Level, at_level
 from selfplay_rules.playing.session import Session
+from selfplay_rules.search.moves import CHANCE
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import SteadyPlayer
 
-COMMANDS = "h hint, m moves, u undo, l N level, n new game, s other seat, ? help, q quit"
+COMMANDS = {
+    **{"hint": "hint", "moves": "moves", "undo": "undo", "level": "N level"},
+    **{"new": "new game", "seat": "other seat", "?": "help", "quit": "quit"},
+}
 HINTS = 8
 """The most moves that a hint lists."""
 
@@ -44,7 +48,9 @@ class RulesSession(Session[States]):
         self._at_level: Callable[[Level], SteadyPlayer] = cache(
             lambda one: at_level(game, model, one)
         )
-        self.help = f"{game.notation.instructions}\nType a move, or: {COMMANDS}.".lstrip()
+        self.help = (
+            f"{game.notation.instructions}\nType a move, or: {self._offer(*COMMANDS)}.".lstrip()
+        )
 
     @property
     def is_over(self) -> bool:
@@ -57,17 +63,26 @@ class RulesSession(Session[States]):
     def is_a_move(self, line: str) -> bool:
         return line.lower() in map(str.lower, self._engine.action_names)
 
+    def _offer(self, *commands: str) -> str:
+        """Each by its first letter, unless that is a move."""
+        keys = (word if self.is_a_move(word[0]) else word[0] for word in commands)
+        offers = (f"{key} {COMMANDS[word]}" for key, word in zip(keys, commands, strict=True))
+        return ", ".join(" ".join(dict.fromkeys(offer.split())) for offer in offers)
+
     def prompt(self) -> str:
         if self.is_over:
-            return "u undo, n new game, s other seat, anything else quits:"
+            return f"{self._offer('undo', 'new', 'seat')}, anything else quits:"
         return f"Your move ({self._engine.action_names[0]}-{self._engine.action_names[-1]}):"
 
     def begin(self) -> None:
-        self.state = self._engine.start()
+        engine = self._engine
+        self.state = engine.seeded(engine.start(), self._rng)
         way = f"against a model that plays {self._player.manner}" if self._player else ""
-        turn = "first" if self._is_yours else "second"
-        way = way or f"at {self._named(self._level)}"
-        self.say(f"New game of {self._engine.name} {way}. You move {turn}.")
+        place = f"You have seat {self._side}."
+        if engine.sizes.is_duel:
+            place = f"You move {'first' if self._is_yours else 'second'}."
+        rivals = f" {way or f'at {self._named(self._level)}'}. {place}"
+        self.say(f"New game of {engine.name}{rivals if engine.sizes.seats > 1 else '.'}")
         while self._moves:
             self._show()
             self.earlier += [self.state] * self._is_yours
@@ -83,7 +98,7 @@ class RulesSession(Session[States]):
 
     def obeys(self, command: str, rest: str) -> bool:
         if command in ("s", "seat"):
-            self._side = 1 - self._side
+            self._side = (self._side + 1) % self._engine.sizes.seats
             self._new_game()
         elif command in ("m", "moves"):
             legal = np.compress(self._engine.legal(self.state)[0], self._engine.action_names)
@@ -102,9 +117,13 @@ class RulesSession(Session[States]):
         found = self._analyst.timed(self.state, self.seconds)
         assert found.action is not None
         values = {action: value for action, value in enumerate(found.values) if value is not None}
-        lines = [f"Hint: {found.names[found.action]}. A value of -1 loses, and +1 wins."]
+        scale = "A value of -1 loses, and +1 wins"
+        if found.stakes > 1 or self._engine.is_cooperative:
+            scale = "A value is the score to expect"
+        lines = [f"Hint: {found.names[found.action]}. {scale}."]
         for action in sorted(sorted(values, key=values.__getitem__)[-HINTS:]):
-            lines.append(f"  {found.names[action]}: {values[action]:+.2f}, {found.status(action)}")
+            worth = found.worth(values[action], digits=2)
+            lines.append(f"  {found.names[action]}: {worth}, {found.status(action)}")
         return "\n".join(lines)
 
     def take(self, line: str) -> bool:
@@ -119,6 +138,8 @@ class RulesSession(Session[States]):
         return True
 
     def _chosen(self) -> int:
+        if self._engine.at_chance(self.state)[0]:
+            return int(self._engine.thrown(self.state)[0])
         if len(legal := np.flatnonzero(self._engine.legal(self.state))) == 1:
             return int(legal[0])
         if self._player:
@@ -129,7 +150,9 @@ class RulesSession(Session[States]):
         return int(player.decide(self.state, self._rng).notes["action"][0])
 
     def _move(self, action: int) -> None:
-        who, before = "You" if self._is_yours else "The model", self.state
+        before, seat = self.state, int(self._engine.movers(self.state)[0])
+        rival = "The model" if self._engine.sizes.seats == 2 else f"The model in seat {seat}"
+        who = "You" if self._is_yours else "Chance" if seat == CHANCE else rival
         self.state = self._engine.play(before, action)
         self.say(f"{who} {self._notation.tell(before, action, self.state)}.")
 
@@ -139,4 +162,5 @@ class RulesSession(Session[States]):
         return f"level {level} ({NAMES[level]}{rating})"
 
     def _show(self) -> None:
-        self.say(f"\n{self._notation.show(self.state, self._side)}\n")
+        if not self._engine.at_chance(self.state)[0]:
+            self.say(f"\n{self._notation.show(self.state, self._side)}\n")

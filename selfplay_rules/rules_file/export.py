@@ -8,16 +8,17 @@ import numpy as np
 
 from actors.game import Compiler
 from learner.inference import plain_evaluator
-from selfplay_common.arrays import Evaluator, Weights, network_from
+from selfplay_common.arrays import Evaluator, Weights
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.seam import Layout
 from selfplay_common.user_files import UserFile
 from selfplay_common.weights_file import WeightsFile
 from selfplay_rules.rules_file import playthroughs
-from selfplay_rules.rules_file.engine import FileEngine, engine_for
+from selfplay_rules.rules_file.engine import FileEngine, engine_for, engine_of
 from selfplay_rules.rules_file.weights import (
-    FORMAT_VERSION,
+    INIT,
     MODULE_FILE,
+    MODULES_FILE,
     RULES_FILE,
     VECTORS_FILE,
     WEIGHTS_FILE,
@@ -41,10 +42,12 @@ class RulesFormat(ExportFormat):
         games = self._runs_playthroughs or playthroughs.record(self._engine)
         model = RulesWeights(weights, {**provenance, **self._identity, "playthroughs": games})
         files = model.files() | {VECTORS_FILE: self._test_vectors(weights)}
+        modules: dict[str, dict[str, str]] = {}
         for name, file in ((RULES_FILE, self._settings.source), (MODULE_FILE, self._layout.module)):
             if isinstance(file, UserFile):
                 files[name] = file.text.encode()
-        return files
+                modules |= {name: dict(file.modules)} if file.modules else {}
+        return files | ({MODULES_FILE: json.dumps(modules).encode()} if modules else {})
 
     def adopt(self, data: bytes) -> Weights:
         """The rules may have changed, so long as the network fits them."""
@@ -55,40 +58,44 @@ class RulesFormat(ExportFormat):
         return plain_evaluator(self.own_weights(model), self._layout)
 
     def opened(self, model: WeightsFile, compiler: Compiler) -> Trained:
-        evaluator = compiler(self.own_weights(model))
-        return Trained(model, self._engine, evaluator, network_from(evaluator))
+        assert isinstance(model, RulesWeights)
+        evaluator, own = compiler(self.own_weights(model)), self._engine
+        engine = engine_of(own.rules, own.compiled, own.sizes.slots, model.score_scale)
+        return Trained(model, engine, evaluator, engine.network(evaluator))
 
     def own_weights(self, model: WeightsFile) -> Weights:
         assert isinstance(model, RulesWeights)
-        source = self._settings.source
-        if model.rules_digest != self._identity.get("rules_sha256") or (
-            model.rules_digest is None and model.rules != source
-        ):
+        if not (model.playthroughs or self._has_the_text_of(model)):
             raise OtherRulesError(
-                f"this model of {model.game} was trained on other rules than {source}"
+                f"this model of {model.game} was trained on other rules than "
+                f"{self._settings.source}; {INIT}"
             )
         if model.module_digest not in (None, self._identity.get("module_sha256")):
             raise InputError("this model was trained with another network.module")
-        weights = self._fitting(model)
         # `check_behaviour` plays the run's own, so an actor that only stores need compile nothing.
         if model.playthroughs and model.playthroughs != self._runs_playthroughs:
             playthroughs.replay(self._engine, model.playthroughs)
-        return weights
+        return self._fitting(model)
+
+    def _has_the_text_of(self, model: RulesWeights) -> bool:
+        """Whether these rules are the model's, or began their run with its text."""
+        if model.rules_digest is None:
+            return model.rules == self._settings.source
+        is_the_runs = playthroughs.are_of(model.rules_digest, self._runs_playthroughs or "")
+        return is_the_runs or model.rules_digest == self._identity.get("rules_sha256")
 
     def check_behaviour(self) -> None:
         if self._runs_playthroughs:
             playthroughs.replay(self._engine, self._runs_playthroughs)
 
-    @cached_property
+    @property
     def _runs_playthroughs(self) -> str | None:
-        file = self._settings.playthroughs
-        return file.text if file and playthroughs.are_of(self._engine, file.text) else None
+        return file.text if (file := self._settings.playthroughs) else None
 
     def _fitting(self, model: RulesWeights) -> Weights:
-        for key in ("feature_shape", "actions"):
-            if (found := model.strings.get(key)) != self._identity[key]:
-                own = f"that of {self._engine.name} is {self._identity[key]}"
-                raise InputError(f"its {key} is {found}, but {own}")
+        for key in ("feature_shape", "actions", "values"):
+            if (found := model.strings.get(key, "1")) != (own := self._identity.get(key, "1")):
+                raise InputError(f"its {key} is {found}, but that of {self._engine.name} is {own}")
         return dict(model.arrays)
 
     @cached_property
@@ -106,22 +113,31 @@ class RulesFormat(ExportFormat):
             "stakes": rules.stakes,
             "compiled": self._engine.compiled,
         }
+        if not rules.is_duel:
+            facts |= {"seats": rules.seats, "values": rules.values, "outcomes": rules.outcomes}
+            facts |= {"score_scale": self._engine.value_scale}
         return strings | {name: json.dumps(fact) for name, fact in facts.items()}
 
     def _test_vectors(self, weights: Weights) -> bytes:
-        states = self._engine.wander(2 * np.arange(TEST_VECTORS), np.random.default_rng(0))
-        fields, features = self._engine.fields(states), self._engine.features(states)
+        engine, rng = self._engine, np.random.default_rng(0)
+        features = engine.features(states := engine.wander(2 * np.arange(TEST_VECTORS), rng))
         outputs = plain_evaluator(weights, self._layout)(features)
-        columns = {name: fields[name] for name in ("position", "mover", "legal")}
-        columns |= {
+        logits, values = np.hsplit(outputs, [engine.sizes.actions])
+        values = engine.value_scale.values(values)
+        columns = {
+            "position": engine.fields(states)["position"],
+            "mover": engine.movers(states),
+            "legal": engine.legal(states),
             "features": features,
-            "logits": outputs[:, :-1],
-            "value": np.tanh(outputs[:, -1]),
+            "logits": logits,
+            "value": values if engine.sizes.values > 1 else values[:, 0],
         }
         vectors = [
             {name: columns[name][row].tolist() for name in columns} for row in range(len(states))
         ]
-        return json.dumps({"format_version": FORMAT_VERSION, "vectors": vectors}).encode()
+        return json.dumps(
+            {"format_version": playthroughs.FORMAT_VERSION, "vectors": vectors}
+        ).encode()
 
 
 def check_vectors_beside(

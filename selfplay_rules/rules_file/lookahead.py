@@ -8,11 +8,15 @@ from numpy.random import Generator
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64, kernel
 from selfplay_rules.engine.engine import States
-from selfplay_rules.rules_file.engine import Calls, FileEngine, call
-from selfplay_rules.rules_file.states import LEGAL, MOVER, OVER, value_for
+from selfplay_rules.rules_file.calls import Calls, call
+from selfplay_rules.rules_file.engine import FileEngine
+from selfplay_rules.rules_file.states import MOVER, OVER
+from selfplay_rules.rules_file.survey import LONGEST_GAME
+from selfplay_rules.search.moves import OPTION
+from selfplay_rules.training.expectimax import expectimax
 
-_FRAME = np.dtype([("action", "i8"), ("alpha", "f8"), ("beta", "f8")])
-"""One level of alpha-beta: its next action, and what seat 0 and seat 1 can each already force."""
+_FRAME = np.dtype([("next", "i8"), ("count", "i8"), ("alpha", "f8"), ("beta", "f8")])
+"""A level of alpha-beta: its place among its options, and what each seat can already force."""
 
 
 class _Moves(NamedTuple):
@@ -23,21 +27,39 @@ class _Moves(NamedTuple):
     actions: np.ndarray
 
     @classmethod
-    def of(cls, states: States, rows: np.ndarray, actions: np.ndarray) -> Self:
-        return cls(np.require(states, np.uint8, ("C", "W", "A")), rows.copy(), actions.copy())
+    def of(cls, engine: FileEngine, states: States) -> Self:
+        """Every legal move."""
+        rows, places = np.nonzero((actions := engine.options(states)["action"]) >= 0)
+        states = np.require(states, np.uint8, ("C", "W", "A"))
+        return cls(states, rows.copy(), actions[rows, places].astype(np.int64))
+
+    def by_action(self, engine: FileEngine, values: Floats) -> Floats:
+        engine.raise_failure()
+        found = np.full((len(self.states), engine.sizes.actions), np.nan, np.float32)
+        found[self.rows, self.actions] = values
+        return found
+
+
+def _scratch(engine: FileEngine, levels: int) -> tuple[States, np.ndarray]:
+    """Room for a state and its options at each level."""
+    options = max(engine.sizes.actions, engine.sizes.outcomes) + 1
+    return np.zeros((levels, engine.state.itemsize), np.uint8), np.zeros((levels, options), OPTION)
 
 
 def minimax(engine: FileEngine, states: States, depth: int) -> Floats:
     """(n, actions): each legal action's value for the mover, looking `depth` moves ahead.
 
-    A game that has not ended by then counts as 0. An illegal action has NaN.
+    A game that has not ended by then counts as 0, or as a usual score. An illegal action has NaN.
     """
-    rows, actions = np.nonzero(engine.fields(states)["legal"])
-    values, stack = np.empty(len(rows), np.float32), np.zeros((depth, states.shape[1]), np.uint8)
-    moves, frames = _Moves.of(states, rows, actions), np.zeros(depth, _FRAME)
-    _minimax(engine.calls, moves, engine.rules.actions, stack, frames, values)
-    engine.raise_failure()
-    return _by_action(engine, states, values)
+    if not engine.sizes.is_duel:
+        usual = np.float32(engine.value_scale.centre)
+        return expectimax(
+            engine, lambda some: np.full((len(some), engine.sizes.seats), usual), states, depth
+        )
+    moves = _Moves.of(engine, states)
+    values = np.empty(len(moves.rows), np.float32)
+    _minimax(engine.calls, moves, *_scratch(engine, depth), np.zeros(depth, _FRAME), values)
+    return moves.by_action(engine, engine.for_seats(values, engine.movers(states)[moves.rows]))
 
 
 def rollouts(engine: FileEngine, states: States, games: int, rng: Generator) -> Floats:
@@ -45,50 +67,44 @@ def rollouts(engine: FileEngine, states: States, games: int, rng: Generator) -> 
 
     A position's `games` are shared among its actions, and each gets at least one.
     """
-    legal = engine.fields(states)["legal"]
-    rows, actions = np.nonzero(legal)
-    counts = np.maximum(games // legal.sum(axis=1)[rows], 1)
-    values = np.empty(len(rows), np.float32)
-    moves, pair = _Moves.of(states, rows, actions), np.zeros((2, states.shape[1]), np.uint8)
-    seed = np.uint64(rng.integers(2**63))
-    _rollouts(engine.calls, moves, engine.rules.actions, counts, pair, seed, values)
-    engine.raise_failure()
-    return _by_action(engine, states, values)
-
-
-def _by_action(engine: FileEngine, states: States, values: Floats) -> Floats:
-    """Spread seat 0's values after each legal action over (n, actions), in the mover's view."""
-    fields = engine.fields(states)
-    found = np.full(fields["legal"].shape, np.nan, np.float32)
-    found[fields["legal"]] = values
-    return np.where(fields["mover"][:, None] == 0, found, -found)
+    moves = _Moves.of(engine, states)
+    counts = np.maximum(games // np.bincount(moves.rows)[moves.rows], 1)
+    values, seed = np.empty(len(moves.rows), np.float32), np.uint64(rng.integers(2**63))
+    _rollouts(engine.calls, moves, counts, *_scratch(engine, 2), seed, values)
+    return moves.by_action(engine, values)
 
 
 @kernel
 def _minimax(
-    calls: Calls, moves: _Moves, actions: int, stack: States, frames: np.ndarray, values: Floats
+    calls: Calls,
+    moves: _Moves,
+    stack: States,
+    options: np.ndarray,
+    frames: np.ndarray,
+    values: Floats,
 ) -> None:
     """Alpha-beta, with a stack of its own. Every value is seat 0's."""
     for row in range(len(values)):
         if not call(calls, calls.play, moves.states[moves.rows[row]], moves.actions[row], stack[0]):
             return
         level, value = 0, 0.0
-        frames[0].action, frames[0].alpha, frames[0].beta = 0, -1, 1
+        frames[0].next, frames[0].alpha, frames[0].beta = 0, -1, 1
         while level >= 0:
             state, frame = stack[level], frames[level]
-            while frame.action < actions and not state[LEGAL + frame.action]:
-                frame.action += 1
             if state[OVER] or level == len(stack) - 1:
-                value = value_for(int64(0), state)
-            elif frame.action == actions or frame.alpha >= frame.beta:
+                value = calls.score_of(state, int64(0))
+            elif frame.next and (frame.next == frame.count or frame.alpha >= frame.beta):
                 value = frame.beta if state[MOVER] else frame.alpha
             else:
-                if not call(calls, calls.play, state, frame.action, stack[level + 1]):
+                if not frame.next:
+                    frame.count = calls.list_into(state, options[level])
+                action = int64(options[level, frame.next].action)
+                if not call(calls, calls.play, state, action, stack[level + 1]):
                     return
-                frame.action += 1
+                frame.next += 1
                 level += 1
                 below = frames[level]
-                below.action, below.alpha, below.beta = 0, frame.alpha, frame.beta
+                below.next, below.alpha, below.beta = 0, frame.alpha, frame.beta
                 continue
             level -= 1
             if level >= 0 and stack[level, MOVER]:
@@ -99,26 +115,26 @@ def _minimax(
 
 
 @helper
-def _random_action(state: States, actions: int, draw: np.uint64) -> int:
-    """`draw` is a random number of 32 bits."""
-    choices = 0
-    for action in range(actions):
-        choices += state[LEGAL + action]
-    skipped = int64(draw) * choices >> 32
-    for action in range(actions):
-        skipped -= state[LEGAL + action]
-        if skipped < 0:
+def _drawn(options: np.ndarray, draw: np.uint64) -> int:
+    """An option in proportion to its odds. `draw` is a random number of 32 bits."""
+    total = 0.0
+    for option in options:
+        total += option.odds
+    left, action = total * draw / 2**32, 0
+    for option in options:
+        left, action = left - option.odds, option.action
+        if left < 0:
             break
-    return action
+    return int64(action)
 
 
 @kernel
 def _rollouts(
     calls: Calls,
     moves: _Moves,
-    actions: int,
     counts: np.ndarray,
     pair: States,
+    options: np.ndarray,
     seed: np.uint64,
     values: Floats,
 ) -> None:
@@ -126,13 +142,19 @@ def _rollouts(
         total, before = 0.0, moves.states[moves.rows[row]]
         for _ in range(counts[row]):
             state, after = pair[0], pair[1]
-            if not call(calls, calls.play, before, moves.actions[row], state):
-                return
-            while not state[OVER]:
+            call(calls, calls.play, before, moves.actions[row], state)
+            for _ in range(LONGEST_GAME):
+                if state[OVER] or calls.failed[0]:
+                    break
                 seed = seed * np.uint64(6364136223846793005) + np.uint64(1)  # Knuth's multiplier.
-                action = _random_action(state, actions, seed >> np.uint64(32))
-                if not call(calls, calls.play, state, action, after):
-                    return
+                count = calls.list_into(state, options[0])
+                call(
+                    calls,
+                    calls.play,
+                    state,
+                    _drawn(options[0, :count], seed >> np.uint64(32)),
+                    after,
+                )
                 state, after = after, state
-            total += value_for(int64(0), state)
+            total += calls.score_of(state, int64(before[MOVER]))
         values[row] = total / counts[row]

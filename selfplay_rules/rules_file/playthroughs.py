@@ -1,23 +1,28 @@
 """Playthroughs: random games that are stored with a run and its models, and then played again.
 
-The same text can be another game tomorrow, or in the next process, if it reads a file or draws a
-random number. `docs/reference/formats.md` describes what is stored.
+Rules are the same if they play those the same, whatever their text. The same text can be another
+game tomorrow, or in the next process, if it reads a file or draws a random number.
+ `docs/reference/formats.md` describes what is stored.
 """
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
+from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_rules.engine.engine import States
 from selfplay_rules.rules_file.engine import FileEngine
 from selfplay_rules.rules_file.notation import FileNotation
 from selfplay_rules.rules_file.states import OVER
+from selfplay_rules.rules_file.survey import LONGEST_GAME
+from selfplay_rules.rules_file.weights import INIT
 
 FORMAT_VERSION = 1
 MOST_GAMES, MOVES = 128, 2000
@@ -27,10 +32,18 @@ TOLERANCE = 1e-4
 _MALFORMED = KeyError, TypeError, ValueError, IndexError, OverflowError, RecursionError
 
 
+class Changes(NamedTuple):
+    """How some rules differ from those that played some games. Each is a phrase, or empty."""
+
+    play: str = ""
+    features: str = ""
+    positions: str = ""
+
+
 def _random_game(engine: FileEngine, rng: Generator) -> tuple[list[int], States]:
     """Its actions, and its states from the first to the finished one."""
-    actions, states = [], [engine.start()]
-    while not states[-1][0, OVER]:
+    actions, states = list[int](), [engine.start()]
+    while not states[-1][0, OVER] and len(actions) < LONGEST_GAME:
         actions.append(int(engine.best_actions(states[-1], 0, rng)[0]))
         states.append(engine.play(states[-1], actions[-1]))
     return actions, np.concatenate(states)
@@ -44,84 +57,130 @@ def record(engine: FileEngine) -> str:
         actions, states = _random_game(engine, rng)
         games.append({"actions": actions, **_summary(engine, states)})
     whole = {"format_version": FORMAT_VERSION, "rules_sha256": engine.rules.file.digest}
-    return json.dumps(whole | {"games": games}, separators=(",", ":"))
+    return json.dumps(whole | {"stakes": engine.stakes, "games": games}, separators=(",", ":"))
 
 
-def are_of(engine: FileEngine, playthroughs: str) -> bool:
-    """Whether they were recorded from a file with this text."""
-    return f'"rules_sha256":"{engine.rules.file.digest}"' in playthroughs
+def are_of(digest: str | None, playthroughs: str) -> bool:
+    """Whether they were recorded from a file with this digest."""
+    return f'"rules_sha256":"{digest}"' in playthroughs
 
 
 @cache
-def replay(engine: FileEngine, playthroughs: str) -> None:
-    """Raise OtherRulesError unless the rules play these games as they did."""
-    _compare(engine, playthroughs, "games", _game_difference)
+def changes(engine: FileEngine, playthroughs: str) -> Changes:
+    with _reading(playthroughs, "games") as stored:
+        if stored.get("stakes", engine.stakes) != engine.stakes:
+            return Changes(f"STAKES was {stored['stakes']!r:.20}")
+        found = Changes()
+        for game in stored["games"]:
+            found = Changes(*map(lambda a, b: a or b, found, _game_changes(engine, game)))
+            if found.play:
+                break
+        return found
+
+
+def replay(engine: FileEngine, playthroughs: str, *, for_records: bool = False) -> None:
+    """Raise OtherRulesError unless a network that was trained on those games' rules suits these.
+
+    Records hold positions, so `for_records` those must be the same too.
+    """
+    found = changes(engine, playthroughs)
+    if change := found.play or found.features or found.positions * for_records:
+        has_same_text = are_of(engine.rules.file.digest, playthroughs)
+        raise _refusal(engine, change, has_same_text)
 
 
 def check_test_vectors(engine: FileEngine, vectors: bytes) -> None:
     """The same for a `test_vectors.json`, which is all that a model without playthroughs has."""
-    _compare(engine, vectors, "vectors", _vector_difference)
+    with _reading(vectors, "vectors") as stored:
+        differences = (_vector_difference(engine, vector) for vector in stored["vectors"])
+        if change := next(filter(None, differences), None):
+            raise _refusal(engine, change, has_same_text=True)
 
 
-def _compare(
-    engine: FileEngine,
-    text: str | bytes,
-    key: str,
-    difference: Callable[[FileEngine, Any], str | None],
-) -> None:
+def _refusal(engine: FileEngine, change: str, has_same_text: bool) -> OtherRulesError:
+    refusal = f"{engine.rules.file.name} does not behave as it did"
+    if has_same_text:
+        return OtherRulesError(
+            f"{refusal}, though its text is the same ({change}): a file that it reads or a module "
+            f"that it imports has changed, or it draws a random number as it is imported; {INIT}"
+        )
+    return OtherRulesError(f"{refusal} ({change}); {INIT}")
+
+
+@contextmanager
+def _reading(text: str | bytes, what: str) -> Iterator[Any]:
     try:
         if (version := (stored := json.loads(text))["format_version"]) != FORMAT_VERSION:
             raise InputError(
-                f"its stored {key} have format {version!r:.20}: upgrade selfplay-cluster"
+                f"its stored {what} have format {version!r:.20}: upgrade selfplay-cluster"
             )
-        found = next(filter(None, (difference(engine, one) for one in stored[key])), None)
+        yield stored
     except InputError:
         raise
     except _MALFORMED as error:
-        raise InputError(f"its stored {key} are damaged ({error!r:.60})") from error
-    if found:
-        raise OtherRulesError(
-            f"{engine.rules.file.name} does not behave as it did, though its text is the same "
-            f"({found}): a file that it reads or a module that it imports has changed, or it draws "
-            "a random number as it is imported"
-        )
+        raise InputError(f"its stored {what} are damaged ({error!r:.60})") from error
 
 
-def _game_difference(engine: FileEngine, game: Mapping[str, Any]) -> str | None:
-    names, states = engine.rules.action_names, [engine.start()]
+def _game_changes(engine: FileEngine, game: Mapping[str, Any]) -> Changes:
+    notation, states, names = FileNotation(engine), [engine.start()], list[str]()
     for action in game["actions"]:
-        if not (action < len(names) and engine.fields(states[-1])["legal"][0, action]):
-            played = " ".join(names[one] for one in game["actions"][: len(states) - 1])
-            return f"action {action} is not legal after {played or 'the start':.200}"
+        if action not in engine.options(states[-1])["action"]:
+            return Changes(
+                f"action {action} is not legal after {' '.join(names) or 'the start':.200}"
+            )
+        names.append(notation.names_at(states[-1]).names[action])
         states.append(engine.play(states[-1], action))
-    now = _summary(engine, np.concatenate(states))
-    played = " ".join(names[one] for one in game["actions"])
-    differences = {
+    now, place = _summary(engine, np.concatenate(states)), f"in the game {' '.join(names):.200}"
+
+    def differs(key: str, size: Any) -> bool:
+        same_shape = np.shape(now[key]) == np.shape(then := game.get(key, now[key]))
+        return not (same_shape and np.all(abs(np.subtract(now[key], then)) <= TOLERANCE * size))
+
+    play = {
         "the legal actions or the movers differ": now["moves"] != game["moves"],
-        "the result differs": abs(now["result"] - game["result"]) > TOLERANCE * abs(now["result"]),
-        "the features differ": abs(now["features"] - game["features"]) > TOLERANCE * now["scale"],
+        "the chances differ": differs("odds", 1),
+        "the result differs": differs("result", np.abs(now["result"])),
     }
-    found = (f"{what} in the game {played:.200}" for what in differences if differences[what])
-    return next(found, None)
+    return Changes(
+        next((f"{what} {place}" for what in play if play[what]), ""),
+        f"the features differ {place}" * differs("features", now["scale"]),
+        f"its positions hold other numbers {place}" * differs("positions", 0),
+    )
 
 
 def _summary(engine: FileEngine, states: States) -> dict[str, Any]:
-    """A game in four numbers. Floats cannot be hashed, so the features get a weighted sum."""
-    fields, features = engine.fields(states), engine.features(states[:-1]).ravel()
-    places = np.flatnonzero(features)
-    terms = features[places] * np.sin(np.square(places % 10_007 + 1.0))
+    """A game in a few numbers."""
+    deciding = ~(engine.finished(states) | engine.at_chance(states))
+    features, positions = (
+        _terms(engine.features(states[deciding])),
+        engine.fields(states)["position"],
+    )
+    scores = engine.stakes * engine.scores(states[-1:])[0].astype(float)
     return {
-        "moves": zlib.crc32(fields["legal"].tobytes() + fields["mover"].tobytes()),
-        "result": float(fields["value"][-1]) * engine.rules.stakes,
-        "features": float(f"{terms.sum():.7g}"),
-        "scale": float(f"{np.sqrt(np.square(terms).sum()):.3g}"),
+        "moves": zlib.crc32(engine.legal(states).tobytes() + engine.movers(states).tobytes()),
+        "odds": float(f"{_terms(engine.odds(states)).sum():.7g}"),
+        "result": scores.tolist() if engine.sizes.values > 1 else float(scores[0]),
+        "features": float(f"{features.sum():.7g}"),
+        "scale": float(f"{np.sqrt(np.square(features).sum()):.3g}"),
+        "positions": zlib.crc32(
+            positions.round(3).tobytes() if positions.dtype.kind == "f" else positions.tobytes()
+        ),
     }
 
 
+def _terms(floats: Floats) -> np.ndarray:
+    """Floats cannot be hashed, so they get a weighted sum of these."""
+    places = np.flatnonzero(floats)
+    return np.asarray(floats.ravel()[places] * np.sin(np.square(places % 10_007 + 1.0)))
+
+
 def _vector_difference(engine: FileEngine, vector: Mapping[str, Any]) -> str | None:
-    fields = engine.fields(state := FileNotation(engine).read([vector["position"]]))[0]
+    state = FileNotation(engine).read([vector["position"]])
     place = f"in the position {vector['position']!s:.200}"
-    if fields["mover"] != vector["mover"] or fields["legal"].tolist() != vector["legal"]:
+    if (
+        engine.movers(state)[0] != vector["mover"]
+        or engine.legal(state)[0].tolist() != vector["legal"]
+    ):
         return f"the legal actions or the mover differ {place}"
     same = np.allclose(engine.features(state)[0], vector["features"], TOLERANCE, 1e-6)
     return None if same else f"the features differ {place}"

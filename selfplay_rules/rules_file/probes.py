@@ -23,6 +23,9 @@ def probes(engine: FileEngine, count: int, rng: Generator) -> SuiteProbes:
 
     They say nothing of the opening, so the match alone decides on a promotion.
     """
+    if not engine.sizes.is_duel:  # Luck and third players leave few positions that are settled.
+        nothing = Suite(engine.start(0), np.zeros((0, engine.sizes.actions), np.float32))
+        return SuiteProbes(engine, nothing, {}, False)
     states, widest = _endings(engine, -(-count // DEEPEST), rng)
     depth = int(np.clip(math.log(LEAVES[engine.compiled], max(widest, 2)), 1, DEEPEST))
     suite = Suite(states, np.sign(minimax(engine, states, depth)))
@@ -35,7 +38,7 @@ def _endings(engine: FileEngine, count: int, rng: Generator) -> tuple[States, in
     games = [deque[States](maxlen=DEEPEST) for _ in range(count)]
     live, states, widest = np.arange(count), engine.start(count), 0
     while len(live):
-        widest = max(widest, engine.fields(states)["legal"].sum(axis=1).max())
+        widest = max(widest, engine.options(states).shape[1])
         for game, state in zip(live, states, strict=True):
             games[game].append(state.copy())
         states = engine.play(states, engine.best_actions(states, 0, rng))

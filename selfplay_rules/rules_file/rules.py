@@ -1,8 +1,9 @@
 """A game's rules as plain Python functions on one position, and what they say of the game."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import numpy as np
 
 from selfplay_common.errors import InputError
 from selfplay_common.user_files import UserFile, blamed_on, imported
-from selfplay_rules.rules_file.loops import with_timed_loops
-from selfplay_rules.settings import CONNECT4, OPENSPIEL, Source, game_name
+from selfplay_rules.compiling.idioms import for_numba
+from selfplay_rules.compiling.loops import with_timed_loops
+from selfplay_rules.rules_file.survey import Survey
+from selfplay_rules.settings import CONNECT4, MOST_PLAYERS, OPENSPIEL, Source, game_name
 
 REQUIRED = ("start", "legal", "move", "mover", "result", "features")
-MOST_ACTIONS = 1024
+MOST_ACTIONS = 32_000
 MOST_POSITION_BYTES = 4096
 MOST_FEATURES = 16384
 
@@ -34,12 +37,37 @@ class Rules:
             self.start = _checked_start(functions.start())
             if functions.result(self.start.copy()) is not None:
                 raise InputError("result must give None while the game goes on, as at its start")
-            self.actions = _action_count(np.asarray(functions.legal(self.start.copy())))
-            self.feature_shape = _feature_shape(np.asarray(functions.features(self.start.copy())))
-            self.symmetry_count = len(self.symmetries(self.start.copy()))
+            self.seats = _checked_seats(getattr(functions, "PLAYERS", 2))
+            has_dice = callable(getattr(functions, "chances", None))
+            glance = self.survey if has_dice else Survey().play(functions, games=1, moves=1)
+            if (first := glance.decision) is None:
+                raise InputError("no seat ever has a move to make, so there is nothing to learn")
+            self.decision = first
+            """The first position of a random game that has a seat to move."""
+            self.actions = _action_count(np.asarray(functions.legal(first.copy())))
+            self.outcomes = glance.outcomes
+            if has_dice and not self.outcomes:
+                self.outcomes = len(functions.chances(first.copy()))
+            if self.outcomes > MOST_ACTIONS:
+                raise InputError(
+                    f"chance has {self.outcomes:,} outcomes; the limit is {MOST_ACTIONS:,}"
+                )
+            each_scores = self.seats > 2 or any(result.ndim for result in glance.results)
+            self.values = self.seats if each_scores else 1
+            """The numbers in a result."""
+            self.feature_shape = _feature_shape(np.asarray(functions.features(first.copy())))
+            self.symmetry_count = len(self.symmetries(first.copy()))
             self.stakes = _checked_stakes(getattr(functions, "STAKES", 1))
-            names = getattr(functions, "ACTION_NAMES", range(self.actions))
-            self.action_names = _checked_names([str(one) for one in names], self.actions)
+            self.action_names = _checked_names(functions, "ACTION_NAMES", self.actions)
+            self.outcome_names = _checked_names(functions, "CHANCE_NAMES", self.outcomes)
+
+    @property
+    def is_duel(self) -> bool:
+        return (self.seats, self.values, self.outcomes) == (2, 1, 0)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey().play(self.functions, games=32, moves=6000)
 
     def symmetries(self, position: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = list(getattr(self.functions, "symmetries", lambda _: ())(position))
@@ -79,7 +107,12 @@ def load_rules(source: Source) -> Rules:
 
 def load_rules_afresh(file: UserFile) -> Rules:
     """Run a file of rules, even if this process has run it before."""
-    return Rules(game_name(file), file, imported.__wrapped__(file, with_timed_loops))
+    return Rules(game_name(file), file, imported.__wrapped__(file, _rewrite))
+
+
+def _rewrite(module: ast.Module, names: dict[str, Any]) -> None:
+    for_numba(module)
+    with_timed_loops(module, names)
 
 
 def _checked_start(start: object) -> np.ndarray:
@@ -118,10 +151,19 @@ def _checked_stakes(stakes: object) -> int:
     return int(stakes)
 
 
-def _checked_names(names: list[str], actions: int) -> list[str]:
-    plain = all(name and not any(mark.isspace() or mark in ",;" for mark in name) for name in names)
-    if not (plain and len(set(names)) == len(names) == actions):
+def _checked_seats(players: object) -> int:
+    if not (isinstance(players, Integral) and 1 <= int(players) <= MOST_PLAYERS):
         raise InputError(
-            f"ACTION_NAMES must be {actions} different names, with no space, comma or semicolon"
+            f"PLAYERS must be a whole number from 1 to {MOST_PLAYERS}, not {players!r:.60}"
+        )
+    return int(players)
+
+
+def _checked_names(functions: Any, constant: str, count: int) -> list[str]:
+    names = [str(name) for name in getattr(functions, constant, range(count))]
+    plain = all(name and not any(mark.isspace() or mark in ",;" for mark in name) for name in names)
+    if not (plain and len(set(names)) == len(names) == count):
+        raise InputError(
+            f"{constant} must be {count} different names, with no space, comma or semicolon"
         )
     return names

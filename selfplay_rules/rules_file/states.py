@@ -1,32 +1,35 @@
-"""The state of a file of rules: its position, behind everything that the rules say about it.
+"""The state of a file of rules: its position, with what the rules say about it.
 
 So only a move has to run the rules, and code that knows no game can copy and compare states.
 """
 
+from typing import Any
+
 import numpy as np
 
-from selfplay_common.jit import helper
-from selfplay_rules.engine.engine import States
+from selfplay_rules.rules_file.rules import Rules
 
-HEADER = np.dtype([("value", "f4"), ("moves", "u2"), ("mover", "u1"), ("over", "?")])
-"""`value` is seat 0's final score, divided by the stakes. `moves` counts those made so far."""
+HEADER = np.dtype([("value", "f4"), ("moves", "u2"), ("mover", "i1"), ("over", "?")])
+"""`value` is a final score that is one number, divided by the stakes. `moves` counts those made."""
 MOVER, OVER, LEGAL = 6, 7, HEADER.itemsize
 """The offsets of two of the header's fields, and of the byte for each action that follows it."""
 
 
-def position_offset(actions: int) -> int:
-    return LEGAL + actions + -actions % 8
+def state_type(rules: Rules, listed: bool) -> np.dtype:
+    """The fields of a state. Gaps align its position and its size to eight bytes.
+
+    It has no bytes for the actions if they are `listed` on demand. `scores` holds a result that is
+    a score for each seat. `dice` is the seed of those to come, and the search never sees it.
+    """
+    start, actions = rules.start, 0 if listed else rules.actions
+    scores = rules.values if rules.values > 1 else 0
+    fields: list[Any] = [("legal", "?", (actions,)), ("first_gap", "u1", (-actions % 8,))]
+    fields += [("position", start.dtype, start.shape), ("last_gap", "u1", (-start.nbytes % 8,))]
+    fields += [("scores", "f4", (scores + scores % 2,))]
+    return np.dtype([*HEADER.descr, *fields, *[("dice", "u8")] * bool(rules.outcomes)])
 
 
-def state_type(start: np.ndarray, actions: int) -> np.dtype:
-    """The fields of a state. Gaps align its position and its size to eight bytes."""
-    legal = ("legal", "?", (actions,)), ("first_gap", "u1", (-actions % 8,))
-    position = ("position", start.dtype, start.shape), ("last_gap", "u1", (-start.nbytes % 8,))
-    return np.dtype([*HEADER.descr, *legal, *position])
-
-
-@helper
-def value_for(seat: int, state: States) -> float:
-    """What a finished game is worth to `seat`, from -1 to 1."""
-    value = float(state[:4].view(np.float32)[0])
-    return -value if seat else value
+def offset(state: np.dtype, field: str) -> int:
+    """Where a field begins, or the state's size if it has no such field."""
+    places: Any = state.fields
+    return int(places[field][1]) if field in places else state.itemsize

@@ -11,10 +11,14 @@ from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
 from selfplay_common.weights_file import WeightsFile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds dice, seats and `score_scale`. A model that needs none of those has version 1."""
 STEM = "game_weights"
 WEIGHTS_FILE, RULES_FILE, MODULE_FILE = f"{STEM}.bin", "rules.py", "network.py"
-VECTORS_FILE = "test_vectors.json"
+VECTORS_FILE, MODULES_FILE = "test_vectors.json", "modules.json"
+INIT = (
+    "`selfplay train FILE --init MODEL --run-dir NEW` carries what was learnt over to other rules"
+)
 _KEYS = {"game", "rules", "shapes"}
 
 
@@ -53,6 +57,14 @@ class RulesWeights(WeightsFile):
         """Games that show how its rules behaved in training."""
         return self.strings.get("playthroughs")
 
+    @property
+    def score_scale(self) -> tuple[float, float]:
+        try:
+            centre, unit = map(float, json.loads(self.strings.get("score_scale", "[0, 0]")))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError("damaged: 'score_scale' is not two numbers") from error
+        return centre, unit
+
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> Self:
         arrays, strings = formats.decode(data, name)
@@ -70,4 +82,7 @@ class RulesWeights(WeightsFile):
 
     def _own_strings(self) -> dict[str, str]:
         shapes = json.dumps({key: array.shape for key, array in self.arrays.items()})
-        return {"format_version": str(FORMAT_VERSION), "shapes": shapes}
+        return {
+            "format_version": str(FORMAT_VERSION if "seats" in self.strings else 1),
+            "shapes": shapes,
+        }

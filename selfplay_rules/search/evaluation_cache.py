@@ -67,7 +67,7 @@ def find(cache: Cache, key: np.uint64) -> int:
 
 
 @helper
-def remember(cache: Cache, key: np.uint64, answer: Floats, columns: int) -> None:
+def remember(cache: Cache, key: np.uint64, answer: Floats) -> None:
     if len(cache.keys) == 0:
         return
     home = _set_of(cache, key)
@@ -75,5 +75,5 @@ def remember(cache: Cache, key: np.uint64, answer: Floats, columns: int) -> None
     for age in range(_WAYS - 1, 0, -1):
         cache.keys[home, age] = cache.keys[home, age - 1]
     cache.keys[home, 0] = key | way
-    for column in range(columns):
+    for column in range(len(answer)):
         cache.answers[home * np.uint64(_WAYS) + way, column] = answer[column]

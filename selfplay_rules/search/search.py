@@ -6,286 +6,47 @@ to have any other one called.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from selfplay_common.arrays import Evaluator, Floats, Routine
 from selfplay_common.errors import InputError
-from selfplay_common.jit import compiled_methods, helper, int64, kernel, source_digest
+from selfplay_common.jit import kernel, source_digest
 from selfplay_common.machine import memory_bytes
-from selfplay_rules.search.evaluation_cache import (
-    Cache,
-    find,
-    key_of,
-    new_cache,
-    prefetch_entry,
-    remember,
-)
-from selfplay_rules.search.intrinsics import call_address
+from selfplay_rules.search import expectimax, negamax
+from selfplay_rules.search.edges import EveryAction, LegalActions
+from selfplay_rules.search.evaluation_cache import new_cache
+from selfplay_rules.search.moves import CHANCE, OPTION, Boards, Moves, Sizes
+from selfplay_rules.search.results import Expectations, Searched
+from selfplay_rules.search.rounds import Batch, Searching, advance
 from selfplay_rules.search.tree import (
-    CHILD,
-    EXACT,
+    ACTION,
     ILLEGAL_PRIOR,
-    UNTRIED,
-    WAITING,
     Forest,
     Roots,
     Tuning,
-    add_node,
-    back_up,
-    copy_bytes,
-    descend,
-    expand,
-    keep_ready,
     new_forest,
     new_nodes,
     node_type,
-    prove,
 )
-
-Boards = NDArray[np.uint8]
-"""A position as bytes, or a row for each of several."""
+from selfplay_rules.search.values import ValueScale
 
 BLOCK = 1024
 """The most trees grown together. More would fall out of the processor's cache."""
-_CALLS_AT_ONCE = 256
-"""The most calls of a compiled network before Python is given the chance to notice a signal."""
 _KEPT_NODES = 2**18
 """The largest pool of nodes that is kept for a later search that needs fewer."""
 _MOST_NODE_BYTES = 2**28
 """Fewer trees are grown together where their nodes would take more than this."""
-_MASK = np.array([ILLEGAL_PRIOR, 0], np.float32)
-"""What to add to an action's prior, by whether it is legal. It spares an unpredictable branch."""
-
-
-@compiled_methods
-class Moves(Protocol):
-    """What the search asks of a game: a NamedTuple whose methods are compiled into the search."""
-
-    def play_into(self, board: Boards, action: int, after: Boards) -> tuple[int, bool, float]:
-        """Write the board that `action` leads to.
-
-        Returns 1 if the same side moves next and otherwise -1, whether the move's value is known
-        exactly, and if so that value for the side that made it.
-        """
-
-    def allows(self, board: Boards, action: int) -> bool: ...
-
-    def encode_into(self, boards: Boards, features: Floats) -> None:
-        """Write each board's row of the network's inputs."""
-
-    def adjust_priors(self, priors: Floats, features: Floats, board: Boards) -> None:
-        """Change one board's priors in place. It is called only under `Tuning.adjusts_priors`."""
-
-
-class Sizes(NamedTuple):
-    actions: int
-    board_bytes: int
-    inputs: int
-
-
-class _Batch(NamedTuple):
-    """Arrays have a row for each node that may wait for the network."""
-
-    boards: Boards
-    inputs: Floats
-    outputs: Floats
-    """The logits and then the value, which is before its tanh if the network is compiled."""
-    answers: Floats
-    rows: NDArray[np.int64]
-    """Where the cache has each fresh node's answer."""
-
-
-@dataclass(frozen=True)
-class Searched:
-    """The roots after a search. Arrays are (n, actions)."""
-
-    legal: NDArray[np.bool_]
-    priors: Floats
-    visits: Floats
-    values: Floats
-    """Each action's mean result for the mover, or a guess from the root's value if untried."""
-    exact: NDArray[np.bool_]
-    """Whether each of `values` is proven, in a search that keeps proofs."""
-
-    @property
-    def preference(self) -> Floats:
-        """Ranks actions by their visits and then their values, unless a proof says otherwise."""
-        visits, values = self.visits, self.values
-        usual = np.where(self.legal, visits + values / 4, -np.inf)
-        if not self.exact.any():
-            return usual
-        best = np.where(visits > 0, values, -1).max(axis=1, keepdims=True)
-        won = self.exact & (values >= 1)
-        outdone = self.exact & ((values < best) | (values <= -1))
-        decisive = visits.sum(axis=1, keepdims=True) + 1
-        return np.asarray(usual + decisive * won - decisive * outdone)
-
-    @property
-    def best_values(self) -> Floats:
-        """(n,): the value of each root's preferred action."""
-        return self.values[np.arange(len(self.values)), self.preference.argmax(axis=1)]
-
-    @property
-    def proven(self) -> NDArray[np.bool_]:
-        """(n,): whether each root's value is exact."""
-        won = (self.exact & (self.values >= 1)).any(axis=1)
-        return np.asarray(won | (self.exact | ~self.legal).all(axis=1))
-
-
-@helper
-def _play(forest: Forest, index: int, action: int, moves: Moves, tuning: Tuning) -> None:
-    """Take a simulation across its last edge, to a fresh node or to a result that is known."""
-    node = forest.nodes[index]
-    tree, child = forest.trees[node.tree], node.child[action]
-    if child == WAITING:
-        tree.in_flight += 1
-        return
-    if child == UNTRIED:
-        new = forest.nodes[np.uint32(tree.first + tree.nodes)]
-        sign, known, value = moves.play_into(node.board, action, new.board)
-        if not known:
-            add_node(forest, node.tree, index)
-            new.action, new.sign, node.child[action] = action, sign, WAITING
-            return
-        node.child[action], node.mean[action] = EXACT, value
-        if tuning.proofs:
-            prove(forest, index, action)
-    back_up(forest.nodes, index, action, np.float64(node.mean[action]), np.float64(1))
-
-
-@helper
-def _gather(
-    forest: Forest,
-    roots: Roots,
-    moves: Moves,
-    tuning: Tuning,
-    cache: Cache,
-    batch: _Batch,
-    routine: Routine,
-) -> int:
-    """Simulate until a full batch waits or no tree can go on, and count the nodes to evaluate."""
-    tally, ready = forest.tally[0], len(forest.trees)
-    for number in range(ready):
-        forest.ready[number] = number
-    while True:
-        ready = keep_ready(forest, ready, tuning.width)
-        if tally.waiting >= routine.rows:
-            return int64(tally.waiting // routine.rows * routine.rows)
-        if ready == 0:  # Nodes that would leave lanes empty are kept for the next batch.
-            return int64(tally.waiting // routine.lanes * routine.lanes or tally.waiting)
-        for number in range(descend(forest, ready, roots, tuning.exploration)):
-            tip = forest.tips[number]
-            _play(forest, int64(tip.node), int64(tip.action), moves, tuning)
-        # Prefetching all the entries before reading any lets their cache misses overlap.
-        for index in forest.fresh[: tally.fresh]:
-            prefetch_entry(cache, key_of(forest.nodes[index].words))
-        for fresh in range(tally.fresh):
-            batch.rows[fresh] = find(cache, key_of(forest.nodes[forest.fresh[fresh]].words))
-        for fresh in range(tally.fresh):
-            index, row = forest.fresh[fresh], batch.rows[fresh]
-            if row >= 0:
-                expand(forest, index, cache.answers[row], roots, tuning)
-            else:
-                tree = forest.trees[forest.nodes[index].tree]
-                tree.waiting, tree.in_flight = tree.waiting + 1, tree.in_flight + 1
-                forest.waiting[np.uintp(tally.waiting)] = index
-                tally.waiting += 1
-
-
-@helper
-def _priors(logits: Floats, node: np.recarray, moves: Moves, out: Floats) -> None:
-    """A softmax over the legal actions."""
-    actions = len(node.prior)
-    top, total = np.float32(-np.inf), np.float32(0)
-    for action in range(actions):
-        out[action] = _MASK[np.uintp(moves.allows(node.board, int64(action)))]
-        top = max(top, logits[action] + out[action])
-    for action in range(actions):
-        # (1 + x / 256) ** 256 is within 2% of exp(x) for x above -3, and far cheaper.
-        share = np.float32(1) + (logits[action] - top) / np.float32(256)
-        share = min(max(share, np.float32(0.9)), np.float32(1))
-        for _ in range(8):
-            share *= share
-        out[action] += share
-        total += max(out[action], np.float32(0))
-    for action in range(actions):
-        out[action] /= total
-
-
-@helper
-def _take(
-    forest: Forest,
-    roots: Roots,
-    moves: Moves,
-    tuning: Tuning,
-    cache: Cache,
-    batch: _Batch,
-    count: int,
-    squash: bool,
-) -> None:
-    """Give the network's outputs to the first `count` waiting nodes."""
-    actions, tally = len(forest.nodes[0].prior), forest.tally[0]
-    for row in range(count):
-        node = forest.nodes[forest.waiting[row]]
-        prefetch_entry(cache, key_of(node.words))
-        answer, value = batch.answers[row], batch.outputs[row, actions]
-        _priors(batch.outputs[row], node, moves, answer)
-        if tuning.adjusts_priors:
-            moves.adjust_priors(answer, batch.inputs[row], batch.boards[row])
-        if squash:  # The C library's tanh takes several times as long as its exp.
-            value = np.float32(1) - np.float32(2) / (np.exp(value + value) + np.float32(1))
-        answer[actions] = value
-    for row in range(count):
-        key = key_of(forest.nodes[forest.waiting[row]].words)
-        remember(cache, key, batch.answers[row], actions + 1)
-    for row in range(count):
-        index = forest.waiting[row]
-        expand(forest, index, batch.answers[row], roots, tuning)
-        tree = forest.trees[forest.nodes[index].tree]
-        tree.waiting = tree.in_flight = tree.waiting - 1
-    tally.waiting, tally.passes = tally.waiting - count, tally.passes + count
-    for row in range(tally.waiting):
-        forest.waiting[row] = forest.waiting[row + count]
-
-
-def _advance(
-    forest: Forest,
-    roots: Roots,
-    moves: Moves,
-    tuning: Tuning,
-    cache: Cache,
-    batch: _Batch,
-    routine: Routine,
-    count: int,
-) -> int:
-    """Take `count` rows of outputs, search on, and count the rows of the next batch.
-
-    A compiled network has answered those already. The count is 0 at the end of the search, and -1
-    if the network had no memory.
-    """
-    compiled = routine.function != 0
-    for _ in range(_CALLS_AT_ONCE):
-        _take(forest, roots, moves, tuning, cache, batch, count, compiled)
-        count = _gather(forest, roots, moves, tuning, cache, batch, routine)
-        for row in range(count):
-            copy_bytes(forest.nodes[forest.waiting[row]].board, batch.boards[row])
-        moves.encode_into(batch.boards[:count], batch.inputs)
-        if count == 0 or not compiled:
-            break
-        inputs, outputs = batch.inputs.ctypes.data, batch.outputs.ctypes.data
-        if call_address(routine.function, (routine.network, int64(inputs), count, int64(outputs))):
-            return -1
-    return count
+_CACHED_NUMBERS = 2**21
+_FEWEST_FACTORED = 256
+"""With more actions than this, the policy's last layer is computed for the legal ones alone."""
 
 
 @cache
 def _kernel_for(moves: type, sizes: Sizes) -> Callable[..., int]:
-    return kernel(_advance, stamp=f"{source_digest(moves)} {sizes}")
+    return kernel(advance, stamp=f"{source_digest(moves)} {sizes}")
 
 
 def _check_room(simulations: int, node_bytes: int) -> None:
@@ -309,19 +70,25 @@ class TreeSearch:
         sizes: Sizes,
         evaluator: Evaluator,
         *,
+        scale: ValueScale,
         tuning: Tuning,
-        cache_bits: int,
+        cache_bits: int | None,
         after_run: Callable[[], None],
     ) -> None:
-        self._moves, self._sizes, self._evaluator, self._tuning = moves, sizes, evaluator, tuning
-        self._cache, self._after_run = new_cache(cache_bits, sizes.actions + 1), after_run
-        routine: Routine | None = getattr(evaluator, "routine", None)
-        if routine and (routine.inputs != sizes.inputs or routine.outputs <= sizes.actions):
+        self._moves, self._sizes, self._scale, self._tuning = moves, sizes, scale, tuning
+        self._edges, self._evaluator, outputs = _edges_and_evaluator(sizes, evaluator)
+        self._columns = (2 * sizes.slots or sizes.actions) + sizes.values
+        if cache_bits is None:
+            cache_bits = (_CACHED_NUMBERS // self._columns).bit_length() - 1
+        self._cache, self._after_run = new_cache(cache_bits, self._columns), after_run
+        routine: Routine | None = getattr(self._evaluator, "routine", None)
+        if routine and (routine.inputs, routine.outputs) != (sizes.inputs, outputs):
             raise InputError("the network does not fit the game's features and actions")
         # A call to Python is slow, so an evaluator there is asked only when no tree can go on.
-        rows = BLOCK * tuning.width
-        self._routine = routine or Routine(0, 0, sizes.inputs, sizes.actions + 1, rows, lanes=1)
-        self._nodes = new_nodes(0, node_type(sizes.actions, sizes.board_bytes))
+        self._routine = routine or Routine(0, 0, sizes.inputs, outputs, BLOCK * tuning.width, 1)
+        further = negamax.FIELDS if sizes.is_duel else expectimax.fields(sizes)
+        self._nodes = new_nodes(0, node_type(sizes, further))
+        self._burst = expectimax.BURST if sizes.outcomes else 1
         self._last_root = 0
         self.simulations = 0
         """The number of simulations run so far."""
@@ -336,50 +103,107 @@ class TreeSearch:
     def run(
         self, positions: Boards, simulations: ArrayLike, noise: Floats | None = None
     ) -> Searched:
-        """Give each unfinished position at least one simulation, with `noise` at its root."""
-        shape = len(positions), self._sizes.actions
-        if not len(positions):
-            nothing = np.zeros(shape, np.float32)
-            return Searched(nothing > 0, nothing, nothing, nothing, nothing > 0)
-        advance = _kernel_for(type(self._moves), self._sizes)
+        """As `by_edge`, with a column for each of the game's actions."""
+        found = self.by_edge(positions, simulations, noise)
+        return found.by_action(self._sizes.actions) if self._sizes.slots else found
+
+    def preference(self, positions: Boards, simulations: int) -> Floats:
+        """`run(...).preference`, with less work where the actions are many."""
+        found = self.by_edge(positions, simulations)
+        return found.spread(found.preference, self._sizes.actions, -np.inf)
+
+    def by_edge(
+        self, positions: Boards, simulations: ArrayLike, noise: Floats | None = None
+    ) -> Searched:
+        """Give each position with a seat to move at least one simulation, with `noise` at its root.
+
+        In expectimax each position that a move's dice lead to counts as a simulation.
+        """
+        sizes, count = self._sizes, len(positions)
+        slots, edges = sizes.slots or sizes.actions, slice(sizes.edges)
         roots = Roots(
-            np.array(positions[:, : self._sizes.board_bytes], np.uint8, order="C"),
-            np.full(len(positions), simulations, np.int64),
-            np.array(np.zeros(shape) if noise is None else noise, np.float32, order="C"),
-            np.empty((CHILD + 1, *shape), np.float32),
+            np.array(positions[:, : sizes.board_bytes], np.uint8, order="C"),
+            np.full(count, simulations, np.int64),
+            np.zeros((count, slots), np.float32),
+            np.empty((ACTION + 1, count, slots), np.float32),
         )
-        forest, count = self._forest(roots), 0
-        batch = self._batch(len(forest.waiting))
-        shared = forest, roots, self._moves, self._tuning, self._cache, batch, self._routine
-        while count := advance(*shared, count):
-            if count < 0:
-                raise MemoryError("no memory for a forward pass")
-            if not self._routine.function:
-                batch.outputs[:count] = self._evaluator(batch.inputs[:count].copy())[
-                    :, : shape[1] + 1
-                ]
-                np.tanh(batch.outputs[:count, -1], out=batch.outputs[:count, -1])
-        self._after_run()
-        self._last_root = forest.trees["first"][forest.trees["root"].argmax()]
-        priors, visits, values, exact = roots.found
+        roots.noise[:, edges] = 0 if noise is None else noise
+        backup = self._backup(count)
+        if count:
+            self._grow(roots, backup)
+        priors, visits, values, exact, actions = roots.found[:, :, edges]
         self.simulations += int(visits.sum(dtype=np.int64))
-        self.passes += int(forest.tally["passes"][0])
-        exact = (exact > 0) & self._tuning.proofs
-        return Searched(priors != ILLEGAL_PRIOR, priors.clip(min=0), visits, values, exact)
+        actions = np.where(priors == ILLEGAL_PRIOR, -1, actions).astype(np.int64)
+        whole = roots.found[ACTION, :, -1] < 0 if sizes.slots else np.ones(count, np.bool_)
+        if isinstance(backup, negamax.Negamax):
+            exact = (exact > 0) & self._tuning.proofs
+            return Searched(actions, priors.clip(min=0), visits, values[:, :, None], exact, whole)
+        worths, tried = backup.worths[:, edges], backup.tried[:, edges]
+        worths[:, :, 0] = np.where(tried | (values > 1), worths[:, :, 0], values)
+        ratings = np.where(tried, values, worths[:, :, 0])
+        found = actions, priors.clip(min=0), visits * tried, worths, exact > 0, whole
+        estimates = backup.firsts[:, -1].ravel()
+        return Expectations(*found, ratings, backup.firsts[:, edges], backup.scales, estimates)
 
     def line(self, action: int) -> list[int]:
-        """`action`, and then the most visited ones, in the tree of the last position searched."""
-        children, visits = self._nodes["child"], self._nodes["visits"]
-        node, line = self._last_root, [action]
-        while (node := children[node, line[-1]]) > 0 and visits[node].max() > 1:
-            line.append(int(visits[node].argmax()))
+        """`action`, and then the most visited ones, in the tree of the last position searched.
+
+        It ends at a roll of the dice.
+        """
+        node, line = self._nodes[self._last_root], [action]
+        while line[-1] in (actions := self._actions_of(node)):
+            if (child := node["child"][actions.index(line[-1])]) <= 0:
+                break
+            node = self._nodes[child]
+            if node["visits"].max() <= 1 or (self._sizes.outcomes and node["seat"] == CHANCE):
+                break
+            line.append(self._actions_of(node)[node["visits"].argmax()])
         return line
+
+    def _actions_of(self, node: np.void) -> list[int]:
+        return node["action"].tolist() if self._sizes.slots else [*range(self._sizes.actions)]
+
+    def _backup(self, roots: int) -> negamax.Negamax | expectimax.Expectimax:
+        if (sizes := self._sizes).is_duel:
+            return negamax.Negamax()
+        worths, firsts = (
+            np.empty((roots, sizes.slots + more, sizes.values), np.float32) for more in (0, 1)
+        )
+        tried, scales = np.empty((roots, sizes.slots), np.bool_), np.empty(roots, np.float32)
+        return expectimax.Expectimax(self._scale, tried, worths, firsts, scales)
+
+    def _grow(self, roots: Roots, backup: negamax.Negamax | expectimax.Expectimax) -> None:
+        forest, routine, count = self._forest(roots), self._routine, 0
+        rows = min(len(forest.waiting), max(len(forest.trees) * self._tuning.width, routine.rows))
+        batch = Batch(
+            np.empty((rows, self._sizes.board_bytes), np.uint8),
+            np.empty((rows, routine.inputs), np.float32),
+            np.empty((rows, routine.outputs), np.float32),
+            np.empty((rows, self._columns), np.float32),
+            np.empty(len(forest.fresh), np.int64),
+        )
+        parts = self._moves, self._edges, backup, self._tuning, self._cache, batch, routine
+        run, compiled = (
+            Searching(forest, roots, *parts),
+            _kernel_for(type(self._moves), self._sizes),
+        )
+        while count := compiled(run, count):
+            if count < 0:
+                raise MemoryError("no memory for a forward pass")
+            if not routine.function:
+                outputs = self._evaluator(batch.inputs[:count].copy())
+                batch.outputs[:count] = outputs[:, : routine.outputs]
+        self._after_run()
+        self._last_root = forest.trees["first"][forest.trees["root"].argmax()]
+        self.passes += int(forest.tally["passes"][0])
 
     def _forest(self, roots: Roots) -> Forest:
         # More trees fill the batches better, and fewer stay in the processor's cache.
         nodes, kind = int(roots.simulations.max()) + 1, self._nodes.dtype
         if nodes * kind.itemsize > _MOST_NODE_BYTES:
             _check_room(nodes - 1, kind.itemsize)
+        if not self._sizes.is_duel:  # The moves that a root is owed may take it past its budget.
+            nodes += min(self._tuning.breadth, self._sizes.edges, nodes) * self._burst
         fitting = max(_MOST_NODE_BYTES // (nodes * kind.itemsize), 1)
         trees = min(len(roots.boards), 3 * self._routine.rows, BLOCK, fitting)
         size = trees * nodes
@@ -387,13 +211,18 @@ class TreeSearch:
         if not size <= len(self._nodes) <= max(size, _KEPT_NODES):
             self._nodes = new_nodes(0, kind)  # Frees the last trees before the next are made.
             self._nodes = new_nodes(size, kind)
-        return new_forest(self._nodes[:size], trees, self._tuning.width)
+        return new_forest(self._nodes[:size], trees, self._tuning.width, self._burst)
 
-    def _batch(self, rows: int) -> _Batch:
-        return _Batch(
-            np.empty((rows, self._sizes.board_bytes), np.uint8),
-            np.empty((rows, self._routine.inputs), np.float32),
-            np.empty((rows, self._routine.outputs), np.float32),
-            np.empty((rows, self._sizes.actions + 1), np.float32),
-            np.empty(rows, np.int64),
-        )
+
+def _edges_and_evaluator(
+    sizes: Sizes, evaluator: Evaluator
+) -> tuple[EveryAction | LegalActions, Evaluator, int]:
+    """With them, the number of outputs that the evaluator gives."""
+    if not sizes.slots:
+        return EveryAction(sizes.actions), evaluator, sizes.actions + sizes.values
+    matrix, biases = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+    if sizes.actions > _FEWEST_FACTORED and (factored := getattr(evaluator, "factored", None)):
+        evaluator, matrix, biases = factored
+    options = np.zeros(max(sizes.actions, sizes.outcomes, sizes.slots) + 1, OPTION)
+    outputs = (matrix.shape[1] or sizes.actions) + sizes.values
+    return LegalActions(options, matrix, biases), evaluator, outputs

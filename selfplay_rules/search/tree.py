@@ -1,44 +1,51 @@
-"""PUCT's trees (Silver et al., 2017), which know nothing of a game but its number of actions.
+"""PUCT's trees (Silver et al., 2017), which know nothing of a game but its sizes.
 
 A forest works through any number of roots with a fixed number of trees: a tree that finishes
 takes the next root. In a *round* every tree that is ready begins one simulation, and all go down
 together a level at a time, so that the processor works on one while it waits for another's node.
-Every value is from the view of the side to move at its node, and lies between -1 and 1.
+Every edge's value is from the view of the side to move at its node, and lies between -1 and 1.
+
+Two things vary by the kind of game, and are compiled in: which `Edges` a node has, and the `Backup`
+that carries values up the tree.
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats
-from selfplay_common.jit import helper, int64
+from selfplay_common.jit import compiled_methods, helper, int64
 from selfplay_rules.search.intrinsics import best_score, prefetch
+from selfplay_rules.search.moves import Sizes
 
 UNTRIED, EXACT, WAITING = 0, -1, -2
 """An edge's `child` where it has no node to go on to. A root is nobody's child, so 0 is free."""
-PRIOR, VISITS, MEAN, CHILD = range(4)
+PRIOR, VISITS, MEAN, CHILD, ACTION = range(5)
 """What a node holds for each edge, and a search reports for each of a root's."""
 ILLEGAL_PRIOR = np.float32(-np.inf)
 _LEAST_EXPLORATION = np.float32(1e-20)
 """Zero times ILLEGAL_PRIOR would not be a number."""
 _CACHE_LINE = 64
-_NONE = -1
+NONE = -1
 
 _TREE = np.dtype(
-    [(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "in_flight")]
+    [(name, "i4") for name in ("root", "first", "nodes", "left", "waiting", "in_flight", "owed")]
+    + [("spread", "f4"), ("spreads", "f4")]
 )
 """The state of one tree.
 
 `root` is its row of the roots. `first` is where its nodes begin, and `nodes` their number. `left`
 counts the simulations still to begin, `waiting` the nodes that wait for the network, and
-`in_flight` the simulations that wait with them.
+`in_flight` the simulations that wait with them. The rest is for expectimax.
 """
-_TIP = np.dtype([("node", "u4"), ("action", "u4")])
+_TIP = np.dtype([("node", "u4"), ("edge", "u4")])
 _TALLY = np.dtype([(name, "i8") for name in ("planted", "fresh", "waiting", "passes")])
 
 Indices = NDArray[np.uint32]
+Record = Any
+"""A node or a tree, whose fields compiled code reads as attributes."""
 
 
 class Tuning(NamedTuple):
@@ -54,6 +61,12 @@ class Tuning(NamedTuple):
     few positions, at some cost in selectivity."""
     proofs: bool = False
     """Whether exact values rise through the tree, and a root's search ends once it is proven."""
+    breadth: int = 8
+    """In expectimax, so many of a root's likeliest moves are tried before any is looked into."""
+    caution: float = 0.0
+    """For a game whose score grows as it goes on: an ending that scores above the network's value
+    counts as this many times the excess less. The network is wrong there, as it is at scores beyond
+    those of its training, and the search would otherwise end the game to collect the difference."""
 
 
 class Roots(NamedTuple):
@@ -61,9 +74,9 @@ class Roots(NamedTuple):
     """The board at each root, as (roots, bytes)."""
     simulations: NDArray[np.int64]
     noise: Floats
-    """The noise to mix into each root's priors, as (roots, actions)."""
+    """The noise to mix into each root's priors, as (roots, edges)."""
     found: Floats
-    """[PRIOR | VISITS | MEAN | CHILD, root, action]. CHILD is 1 where MEAN is exact, or 0."""
+    """[PRIOR | VISITS | MEAN | CHILD | ACTION, root, edge]. CHILD says whether MEAN is exact."""
 
 
 class Forest(NamedTuple):
@@ -79,24 +92,70 @@ class Forest(NamedTuple):
     tips: np.ndarray
     """The edges at which the round's simulations stopped."""
     fresh: Indices
-    """The nodes that the round added."""
+    """The leaves that the round added."""
     waiting: Indices
     """The nodes that need the network, oldest first."""
 
 
-@cache
-def node_type(actions: int, board_bytes: int) -> np.dtype:
-    """A node and its edges: two cache lines with six actions.
+@compiled_methods
+class Edges(Protocol):
+    """Which action each edge of a node stands for.
 
-    `words` is `board`, eight bytes at a time. `total` is one more than the edges' visits. `action`
-    leads here from `parent`, and `sign` turns this node's values into the parent's.
+    An *answer* is what the cache keeps of the network's outputs: a prior or ILLEGAL_PRIOR for each
+    edge, then whatever else `label` needs, and last the values.
     """
+
+    def priors_into(self, answer: Floats, outputs: Floats, node: Record, moves: Any) -> None:
+        """Write all of an answer but its values."""
+
+    def label(self, node: Record, answer: Floats) -> None: ...
+
+    def action_of(self, node: Record, edge: int) -> int: ...
+
+    def may_lack_some(self, node: Record) -> bool:
+        """Whether there may be legal actions that have no edge."""
+
+
+@compiled_methods
+class Backup(Protocol):
+    """How results rise through a tree."""
+
+    def values_into(self, answer: Floats, outputs: Floats) -> None:
+        """End an answer with the values that end the network's outputs."""
+
+    def cross(
+        self, forest: Forest, index: int, edge: int, moves: Any, edges: Any, tuning: Tuning
+    ) -> None:
+        """Take a simulation across an edge that is UNTRIED or EXACT. New leaves go in `fresh`."""
+
+    def settle(
+        self, forest: Forest, index: int, answer: Floats, moves: Any, edges: Any, tuning: Tuning
+    ) -> None:
+        """Give a node that has just been expanded its value, and carry that up."""
+
+    def scale_at(self, forest: Forest, node: Record) -> np.float32:
+        """How large the differences between values are there, where those of a duel are 1."""
+
+    def report(self, forest: Forest, tree: Record) -> None:
+        """Keep what a finished tree found, beyond its root's edges."""
+
+
+@cache
+def node_type(sizes: Sizes, further: tuple[tuple[Any, ...], ...] = ()) -> np.dtype:
+    """A node and its edges: two cache lines with six actions. A backup may add `further` fields.
+
+    `key` is the part of `board` that the cache goes by, eight bytes at a time. `total` is one more
+    than the edges' visits. `edge` leads here from `parent`.
+    """
+    words, count = -(-sizes.board_bytes // 8), sizes.slots or sizes.actions
     edges = [("prior", "f4"), ("visits", "f4"), ("mean", "f4"), ("child", "i4")]
-    fields = [("words", "u8", (-(-board_bytes // 8),)), *((*edge, actions) for edge in edges)]
-    fields += [("total", "f4", ()), ("tree", "u4", ()), ("parent", "i4", ())]
-    plain = np.dtype([*fields, ("action", "u2"), ("sign", "i2")], align=True)
-    places: Any = plain.fields
-    overlaid: np.dtype = np.dtype(places | {"board": (("u1", board_bytes), 0)}, align=True)
+    edges += [("action", "i2")] * bool(sizes.slots)
+    fields: list[Any] = [("words", "u8", (words,)), *((*edge, (count,)) for edge in edges)]
+    fields += [("total", "f4"), ("tree", "u4"), ("parent", "i4"), ("edge", "u2"), *further]
+    places: Any = np.dtype(fields, align=True).fields
+    board, key = ("u1", (sizes.board_bytes,)), ("u8", (words - sizes.key_offset // 8,))
+    overlays = {"board": (board, 0), "key": (key, sizes.key_offset)}
+    overlaid: np.dtype = np.dtype(places | overlays, align=True)
     return overlaid
 
 
@@ -107,17 +166,20 @@ def new_nodes(count: int, kind: np.dtype) -> np.ndarray:
     return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(kind)
 
 
-def new_forest(nodes: np.ndarray, count: int, width: int) -> Forest:
-    """`count` trees with nothing planted, which share out `nodes` equally."""
+def new_forest(nodes: np.ndarray, count: int, width: int, burst: int) -> Forest:
+    """`count` trees with nothing planted, which share out `nodes` equally.
+
+    One simulation may add up to `burst` leaves.
+    """
     trees = np.zeros(count, _TREE)
-    trees["root"], trees["first"] = _NONE, np.arange(count) * (len(nodes) // count)
-    ready, walkers, fresh = np.empty((3, count), np.uint32)
-    tips, waiting = np.empty(count + 1, _TIP), np.empty(count * width, np.uint32)
+    trees["root"], trees["first"] = NONE, np.arange(count) * (len(nodes) // count)
+    (ready, walkers), tips = np.empty((2, count), np.uint32), np.empty(count + 1, _TIP)
+    fresh, waiting = (np.empty(count * each, np.uint32) for each in (burst, width + burst - 1))
     return Forest(nodes, trees, np.zeros(1, _TALLY), ready, walkers, tips, fresh, waiting)
 
 
 @helper
-def copy_bytes(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+def copy_into(source: np.ndarray, target: np.ndarray) -> None:
     """Numba's own copy of a slice allocates, which a kernel cannot."""
     for byte in range(len(source)):
         target[byte] = source[byte]
@@ -138,37 +200,43 @@ def keep_ready(forest: Forest, count: int, width: int) -> int:
 
 @helper
 def add_node(forest: Forest, number: int, parent: int) -> int:
-    """Claim the next node of a tree, as a fresh one."""
-    tree, tally = forest.trees[number], forest.tally[0]
+    """Claim the next node of a tree."""
+    tree = forest.trees[number]
     index = np.uint32(tree.first + tree.nodes)
     forest.nodes[index].tree, forest.nodes[index].parent = number, parent
-    forest.fresh[np.uintp(tally.fresh)] = index
     tree.nodes += 1
-    tally.fresh += 1
     return int64(index)
 
 
 @helper
-def _replant(forest: Forest, number: int, roots: Roots) -> None:
-    """Report what a tree found, and give it the next root if there is one."""
-    tree, tally = forest.trees[number], forest.tally[0]
-    top = forest.nodes[tree.first]
-    if tree.root != _NONE:
-        for action in range(len(top.prior)):
-            roots.found[CHILD, tree.root, action] = top.child[action] == EXACT
-            roots.found[VISITS, tree.root, action] = top.visits[action]
-            roots.found[MEAN, tree.root, action] = top.mean[action]
-    if tally.planted == len(roots.boards):
-        tree.left = _NONE
-        return
-    tree.root, tree.left, tree.nodes = tally.planted, roots.simulations[tally.planted], 0
-    tally.planted += 1
-    add_node(forest, number, int64(_NONE))
-    copy_bytes(roots.boards[tree.root], top.board)
+def add_fresh(forest: Forest, index: int) -> None:
+    tally = forest.tally[0]
+    forest.fresh[np.uintp(tally.fresh)] = index
+    tally.fresh += 1
 
 
 @helper
-def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int:
+def _replant(forest: Forest, number: int, roots: Roots, backup: Backup) -> None:
+    """Report what a tree found, and give it the next root if there is one."""
+    tree, tally = forest.trees[number], forest.tally[0]
+    top = forest.nodes[tree.first]
+    if tree.root != NONE:
+        for edge in range(len(top.prior)):
+            roots.found[CHILD, tree.root, edge] = top.child[edge] == EXACT
+            roots.found[VISITS, tree.root, edge] = top.visits[edge]
+            roots.found[MEAN, tree.root, edge] = top.mean[edge]
+        backup.report(forest, tree)
+    if tally.planted == len(roots.boards):
+        tree.left = NONE
+        return
+    tree.root, tree.left, tree.nodes = tally.planted, roots.simulations[tally.planted], 0
+    tally.planted += 1
+    add_fresh(forest, add_node(forest, number, int64(NONE)))
+    copy_into(roots.boards[tree.root], top.board)
+
+
+@helper
+def descend(forest: Forest, count: int, roots: Roots, backup: Backup, exploration: float) -> int:
     """Begin a round of `count` ready trees, and count its `tips`. New roots are left in `fresh`.
 
     A visit is counted on the way down, before its result is known. Like a virtual loss, that
@@ -180,7 +248,7 @@ def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int
     for number in forest.ready[:count]:
         tree = forest.trees[number]
         if tree.left == 0:
-            _replant(forest, number, roots)
+            _replant(forest, number, roots, backup)
         else:
             tree.left -= 1
             prefetch(nodes, tree.first + tree.nodes)
@@ -191,77 +259,33 @@ def descend(forest: Forest, count: int, roots: Roots, exploration: float) -> int
         level, walking = walkers[:walking], 0
         for index in level:
             node = nodes[index]
-            action = best_score(node.mean, node.prior, node.visits, weight * np.sqrt(node.total))
-            node.visits[action] += np.float32(1)
+            reach = weight * backup.scale_at(forest, node) * np.sqrt(node.total)
+            edge = best_score(node.mean, node.prior, node.visits, reach)
+            node.visits[edge] += np.float32(1)
             node.total += np.float32(1)
             # Both lists are written and only one grows, which avoids an unpredictable branch.
-            child, tip = node.child[action], tips[np.uintp(arrived)]
-            walkers[np.uintp(walking)], tip.node, tip.action = child, index, action
+            child, tip = node.child[edge], tips[np.uintp(arrived)]
+            walkers[np.uintp(walking)], tip.node, tip.edge = child, index, edge
             walking, arrived = walking + (child > 0), arrived + (child <= 0)
             prefetch(nodes, child)
     return arrived
 
 
 @helper
-def back_up(nodes: np.ndarray, index: int, action: int, value: float, visits: float) -> None:
-    """Give a result, seen from node `index`, to `visits` already counted on the way to `action`."""
-    node, edge = nodes[np.uintp(index)], np.uintp(action)
-    while True:
-        value = np.float64(node.mean[edge]) if node.child[edge] == EXACT else value
-        node.mean[edge] += (value - node.mean[edge]) * visits / node.visits[edge]
-        if node.parent == _NONE:
-            return
-        # A move may keep the turn, so depth says nothing about whose value it is.
-        value *= node.sign
-        node, edge = nodes[np.uint32(node.parent)], np.uintp(node.action)
-
-
-@helper
-def prove(forest: Forest, index: int, action: int) -> None:
-    """Carry up the tree what follows from an edge that has just become exact.
-
-    A node is proven once an edge is worth 1 or every edge is exact (Winands et al., 2008).
-    """
-    node, edge = forest.nodes[np.uintp(index)], np.uintp(action)
-    while True:
-        # An exact edge has nothing left to explore, and a lost one is never worth a visit.
-        node.prior[edge] = ILLEGAL_PRIOR if node.mean[edge] <= -1 else np.float32(0)
-        best, unknown = np.float32(-1), False
-        for other in range(len(node.prior)):
-            if node.child[other] == EXACT:
-                best = max(best, node.mean[other])
-            else:
-                unknown |= node.prior[other] != ILLEGAL_PRIOR
-        if unknown and best < 1:
-            return
-        if node.parent == _NONE:
-            forest.trees[node.tree].left = 0
-            return
-        value = node.sign * best
-        node, edge = forest.nodes[np.uint32(node.parent)], np.uintp(node.action)
-        node.child[edge], node.mean[edge] = EXACT, value
-
-
-@helper
-def expand(forest: Forest, index: int, answer: Floats, roots: Roots, tuning: Tuning) -> None:
-    """Give a new node its `answer`: each action's prior or ILLEGAL_PRIOR, and then the value."""
+def expand(
+    forest: Forest, index: int, answer: Floats, roots: Roots, edges: Edges, noise_weight: float
+) -> None:
+    """Give a new node its edges, from an `answer` that `Edges.priors_into` began."""
     node = forest.nodes[index]
-    actions = len(node.prior)
-    value = answer[actions]
-    untried, node.total = np.float32(value - tuning.fpu_reduction), 1
-    for action in range(actions):
-        node.prior[action], node.mean[action] = answer[action], untried
-        node.visits[action], node.child[action] = 0, UNTRIED
-    if node.parent == _NONE:
+    node.total = 1
+    edges.label(node, answer)
+    for edge in range(len(node.prior)):
+        node.prior[edge], node.visits[edge], node.child[edge] = answer[edge], 0, UNTRIED
+    if node.parent == NONE:
         root = forest.trees[node.tree].root
         noise = roots.noise[root]
-        for action in range(actions):
-            if answer[action] != ILLEGAL_PRIOR:
-                node.prior[action] += tuning.noise_weight * (noise[action] - answer[action])
-            roots.found[PRIOR, root, action] = node.prior[action]
-    else:
-        above = np.uint32(node.parent)
-        parent, edge = forest.nodes[above], np.uint32(node.action)
-        parent.child[edge] = index
-        visits = np.float64(parent.visits[edge])
-        back_up(forest.nodes, int64(above), int64(edge), np.float64(node.sign * value), visits)
+        for edge in range(len(node.prior)):
+            if answer[edge] != ILLEGAL_PRIOR:
+                node.prior[edge] += noise_weight * (noise[edge] - answer[edge])
+            roots.found[PRIOR, root, edge] = node.prior[edge]
+            roots.found[ACTION, root, edge] = edges.action_of(node, int64(edge))

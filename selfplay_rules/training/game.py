@@ -38,6 +38,8 @@ class Hooks:
     bytes_a_game: Callable[[], int]
     check_behaviour: Callable[[], None] = lambda: None
     """Raises InputError if the rules are not those that the run began with."""
+    advice: Callable[[], list[str]] = list
+    """Sentences on how the game could train faster."""
 
 
 class RulesGame:
@@ -45,18 +47,23 @@ class RulesGame:
         self.hooks, self.labeller, self.files = hooks, hooks.labeller, hooks.export
         self.engine = engine = self.labeller.engine
         self.notation, self.recipe = self.labeller.notation, self.labeller.recipe
-        self.name, self.stakes, self.table_bytes = engine.name, engine.stakes, engine.table_bytes
+        self.name, self.table_bytes, self.seats = (
+            engine.name,
+            engine.table_bytes,
+            engine.sizes.seats,
+        )
+        self.is_cooperative, self.advice = engine.is_cooperative, hooks.advice
+        self._is_ranked = (engine.sizes.seats, engine.sizes.values) != (2, 1)
+        self.stakes = 1 if self._is_ranked else engine.stakes
         self.layout, self.record, self.probes = hooks.layout, self.labeller.record, hooks.probes
         self.prepare, self.openings, self.features = (
             engine.prepare,
             engine.openings,
             engine.features,
         )
-        self.first_position, self.movers, self.finished = (
-            engine.start,
-            engine.movers,
-            engine.finished,
-        )
+        self.movers, self.finished = engine.movers, engine.finished
+        if engine.sizes.is_duel:  # Only then is it `Branching`.
+            self.first_position = engine.start
         self.records, self.batch = self.labeller.records, self.labeller.batch
         self.positions_of = self.labeller.states_of
         self.weights_file = f"{self.files.weights_type.stem}.bin"
@@ -70,10 +77,13 @@ class RulesGame:
         return self.hooks.bytes_a_game()
 
     def warm_up(self) -> None:
-        outputs, rng = self.engine.sizes.actions + 1, np.random.default_rng(0)
+        outputs, rng = (
+            self.engine.sizes.actions + self.engine.sizes.values,
+            np.random.default_rng(0),
+        )
         blank = self.contender(lambda rows: np.zeros((len(rows), outputs), np.float32), 1)
         for player in (blank, self._player(self._parsed("minimax:1"), None)):
-            player.decide(self.engine.start(), rng)
+            player.decide(self.engine.first_decision(), rng)
         self.hooks.check_behaviour()
 
     def starts(self, count: int, rng: Generator) -> States:
@@ -91,8 +101,19 @@ class RulesGame:
         return Branches(rows, actions, self.engine.play(positions[rows], actions))
 
     def points(self, finals: States, seats: NDArray[np.integer]) -> Floats:
-        results = self.engine.for_seats(self.engine.results(finals), seats)
-        return np.asarray((1 + results) / 2, np.float32)
+        """Where scores are not opposite, it is the share of the other seats that a seat beat."""
+        if not self._is_ranked:
+            return (1 + self.engine.for_seats(self.engine.results(finals), seats)) / np.float32(2)
+        leads = self.scores(finals, seats)[:, None] - self.engine.stakes * self.engine.scores(
+            finals
+        )
+        return np.asarray(0.5 + np.sign(leads).sum(axis=1) / (2 * self.seats - 2), np.float32)
+
+    def scores(self, finals: States, seats: NDArray[np.integer]) -> Floats:
+        engine = self.engine
+        if not self._is_ranked:
+            return engine.stakes * engine.for_seats(engine.results(finals), seats)
+        return engine.stakes * engine.scores(finals)[np.arange(len(finals)), seats]
 
     def contender(self, evaluator: Evaluator, simulations: int | None = None) -> ScoringPlayer:
         simulations = simulations or self.recipe.gate_simulations

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
@@ -12,10 +11,10 @@ from selfplay_common import formats
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 from selfplay_rules.engine.engine import States
+from selfplay_rules.training.expectimax import expectimax
 from selfplay_rules.training.export import Trained
 
 Score = Callable[[States, Generator], ArrayLike]
-_ROOTS_AT_ONCE = 64
 
 
 class Kind(NamedTuple):
@@ -38,28 +37,15 @@ class OpponentName(NamedTuple):
     """A shipped model's name or a weights file's path."""
 
 
-def value_minimax(model: Trained, states: States, depth: int) -> Floats:
-    """(n, actions): each action's minimax value for the mover, or minus infinity if illegal."""
-    engine = model.engine
-    rows, actions = np.nonzero(legal := engine.legal(states))
-    after = engine.play(states[rows], actions)
-    values, going = engine.worths(after).copy(), ~engine.finished(after)
-    if depth > 1:
-        replies = value_minimax(model, after[going], depth - 1).max(axis=1)
-    else:
-        replies = model.network(engine.features(after[going]))[1]
-    values[going] = engine.for_seats(replies, engine.movers(after[going]))
-    scores = np.full(legal.shape, -np.inf, np.float32)
-    scores[rows, actions] = engine.for_seats(values, engine.movers(states)[rows])
-    return scores
-
-
 def _by_value(model: Trained, depth: int) -> Score:
-    def score(states: States, _: Generator) -> Floats:
-        parts = np.array_split(states, -(-len(states) // _ROOTS_AT_ONCE))
-        return np.concatenate([value_minimax(model, part, depth) for part in parts])
+    engine = model.engine
 
-    return score
+    def leaf(states: States) -> Floats:
+        if engine.sizes.values > 1:
+            return engine.estimates(model.evaluator, states)
+        return engine.by_seat(model.network(engine.features(states))[1], engine.movers(states))
+
+    return lambda states, rng: expectimax(engine, leaf, states, depth)
 
 
 def _by_policy(model: Trained, _: int) -> Score:
@@ -68,7 +54,7 @@ def _by_policy(model: Trained, _: int) -> Score:
 
 def _by_search(model: Trained, simulations: int) -> Score:
     search = model.engine.search(model.evaluator)
-    return lambda states, rng: search.run(states, simulations).preference
+    return lambda states, rng: search.preference(states, simulations)
 
 
 KINDS = {

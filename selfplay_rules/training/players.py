@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from selfplay_common.arrays import Evaluator, Floats
 from selfplay_common.seam import Decisions
-from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, States
-from selfplay_rules.search.search import Searched
+from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, States, best_of
+from selfplay_rules.search.moves import Sizes
+from selfplay_rules.search.results import Searched
 from selfplay_rules.settings import Recipe
 
 OUTCOME_BONUS, MARGIN_TEMPERATURE = 3, 1.5
@@ -20,15 +21,21 @@ OUTCOME_BONUS, MARGIN_TEMPERATURE = 3, 1.5
 
 
 @cache
-def note_type(actions: int, with_edges: bool) -> np.dtype:
+def note_type(sizes: Sizes, with_edges: bool) -> np.dtype:
     """What the learning side found, for the mover. Other players leave only their `action`.
 
-    `policy` is the target for the policy, and -1 if illegal. `value` is the best move's, and
-    `expected` that of the move played, or NaN if it was never tried. `proven` says that `value` is
-    exact. A recipe that has further heads also gets every edge's `visits` and `values`.
+    `policy` is the target for each edge, and -1 if it is illegal. In a game that lists its legal
+    actions, `actions` says which those are. `value` is the best move's, and `proven` says that it
+    is exact. `expected` and `estimate` are `Searched.foreseen`, or NaN for a move never tried. A
+    recipe that has further heads also gets every edge's `visits` and `values`.
     """
-    rows = [(name, "f4", (actions,)) for name in ("policy", *("visits", "values") * with_edges)]
-    return np.dtype([*rows, ("value", "f4"), ("expected", "f4"), ("proven", "?"), ("action", "i4")])
+    rows: list[Any] = [
+        (name, "f4", (sizes.edges,)) for name in ("policy", *("visits", "values") * with_edges)
+    ]
+    rows += [("actions", "i2", (sizes.edges,))] * bool(sizes.slots)
+    each = (sizes.values,) if sizes.values > 1 else ()
+    rows += [(name, "f4", each) for name in ("value", "expected", "estimate")]
+    return np.dtype([*rows, ("proven", "?"), ("action", "i4")])
 
 
 def exact_logits(margins: Margins) -> Floats:
@@ -69,9 +76,9 @@ class ScoringPlayer:
     def decide(self, positions: States, rng: Generator) -> Decisions:
         engine = self.engine
         actions = engine.best_actions(positions, self.score(positions, rng), rng)
-        notes = np.zeros(len(positions), note_type(engine.sizes.actions, self.recipe.notes_edges))
+        notes = np.zeros(len(positions), note_type(engine.sizes, self.recipe.notes_edges))
         notes["action"] = actions
-        return Decisions(engine.play(positions, actions), notes)
+        return Decisions(engine.advance(positions, actions), notes)
 
 
 def searching(
@@ -80,7 +87,7 @@ def searching(
     """A network that plays to win. It has no solver or table, so it must know the endings."""
     search, manner = engine.search(evaluator), f"by our search, {simulations:,} simulations"
     return ScoringPlayer(
-        engine, recipe, lambda states, _: search.run(states, simulations).preference, manner
+        engine, recipe, lambda states, _: search.preference(states, simulations), manner
     )
 
 
@@ -96,12 +103,13 @@ class Explorer:
             exploration=recipe.exploration,
             noise_weight=recipe.noise_weight,
             adjusts_priors=recipe.adjusts_priors,
+            caution=0.0,  # An ending that surprises the network is just what it must learn.
         )
 
     def decide(self, positions: States, rng: Generator) -> Decisions:
         engine, recipe = self._engine, self._recipe
-        notes = np.zeros(len(positions), note_type(engine.sizes.actions, recipe.notes_edges))
-        legal, solved = engine.legal(positions), engine.solves(positions) & recipe.exact_policy
+        notes = np.zeros(len(positions), note_type(engine.sizes, recipe.notes_edges))
+        legal, solved = engine.edges(positions), engine.solves(positions) & recipe.exact_policy
         # The largest of logits plus Gumbel noise is a draw from their softmax.
         draws = recipe.temperature or solved.any()
         luck = rng.gumbel(size=legal.shape) if draws else np.zeros(legal.shape)
@@ -112,24 +120,33 @@ class Explorer:
             notes["value"][solved] = engine.utility(margins.max(axis=1))
 
         roots, legal, rows = positions[~solved], legal[~solved], np.flatnonzero(~solved)
-        found = self.search.run(roots, self._simulations(roots), self._noise(legal, rng))
+        found = self.search.by_edge(roots, self._simulations(roots), self._noise(legal, rng))
+        each, shape = np.arange(len(rows)), (len(rows), *notes["value"].shape[1:])
         if recipe.temperature:
+            best = found.preference.argmax(axis=1)
             with np.errstate(divide="ignore"):
-                scores = np.log(found.visits) + recipe.temperature * luck[rows]
-            notes["action"][rows], notes["value"][rows] = scores.argmax(axis=1), found.best_values
+                chosen = (np.log(found.visits) + recipe.temperature * luck[rows]).argmax(axis=1)
         else:
-            notes["action"][rows] = best = engine.best_actions(roots, found.preference, rng)
-            notes["value"][rows] = found.values[np.arange(len(rows)), best]
+            best = chosen = best_of(found.preference, legal, rng)
+        notes["action"][rows] = found.actions[each, chosen]
+        notes["value"][rows] = found.worths[each, best].reshape(shape)
         # Strong play keeps to a narrow kind of position, and a model's opponents do not.
         astray = rng.random(len(positions)) < recipe.random_moves
         notes["action"][astray] = engine.detours(positions, astray, rng)
 
-        played = np.arange(len(rows)), notes["action"][rows]
-        notes["expected"][rows] = np.where(found.visits[played] > 0, found.values[played], np.nan)
+        tried = (found.actions == notes["action"][rows, None]) & (found.visits > 0)
+        expected, estimates = found.foreseen(tried.argmax(axis=1))
+        notes["expected"][rows] = np.where(tried.any(1, keepdims=True), expected, np.nan).reshape(
+            shape
+        )
+        notes["estimate"][rows] = estimates.reshape(shape)
         notes["policy"][rows], notes["proven"][rows] = self._policy(found), found.proven
+        if engine.sizes.slots:
+            notes["actions"][rows] = found.actions
         if recipe.notes_edges:
             notes["visits"][rows], notes["values"][rows] = found.visits, found.values
-        return Decisions(engine.play(positions, notes["action"]), notes)
+        # Games that begin from one position of a file must not share their dice.
+        return Decisions(engine.advance(engine.seeded(positions, rng), notes["action"]), notes)
 
     def _simulations(self, roots: States) -> ArrayLike:
         factors = np.ones(len(roots), np.int64)
@@ -155,5 +172,5 @@ class Explorer:
             return np.where(legal, found.visits / found.visits.sum(axis=1, keepdims=True), -1)
         priors = np.log(np.maximum(found.priors, 1e-12))
         return policy_target(
-            recipe.prior_weight * priors + recipe.value_weight * found.values, legal
+            recipe.prior_weight * priors + recipe.value_weight * found.scaled_values, legal
         )

@@ -7,10 +7,11 @@ from selfplay_rules.training.game import RulesGame
 
 
 def move_columns(game: RulesGame, trace: Trace) -> dict[str, np.ndarray]:
-    notes = trace.notes
+    notes, listed = trace.notes, ["actions"] * bool(game.engine.sizes.slots)
     return {
         "position": game.notation.arrays(trace.positions),
         "action": notes["action"],
+        **{name: notes[name] for name in listed},
         "policy": notes["policy"].clip(min=0),
         "value": notes["value"],
     }

@@ -163,7 +163,7 @@ def test_training_beats_the_untrained_network(game, trainer, rng):
     trained, untrained = (
         game.contender(one.network.evaluate) for one in (trainer, new_trainer(game))
     )
-    assert play_pairs(game, trained, untrained, game.openings(150, rng), rng).mean() > 0.55
+    assert play_pairs(game, trained, untrained, game.openings(150, rng), rng).points.mean() > 0.55
     shares = game.probes(100, rng).measure(trainer.network.evaluate)
     assert shares and all(0.6 < share <= 1 for name, share in shares.items() if "agreement" in name)
 
@@ -176,4 +176,6 @@ def test_an_unknown_opponent_is_refused(game):
 def test_a_pair_of_games_mirrors_the_dice(rng):
     game = Pig()
     timid = game.opponent("timid", {}, None)
-    assert (play_pairs(game, timid, timid, game.openings(100, rng), rng).sum(axis=1) == 1).all()
+    assert (
+        play_pairs(game, timid, timid, game.openings(100, rng), rng).points.sum(axis=1) == 1
+    ).all()

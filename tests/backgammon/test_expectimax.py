@@ -244,7 +244,7 @@ def test_opponents_are_as_strong_as_they_should_be(stronger, weaker, least):
         pytest.importorskip("gnubg_nn")
     rng = np.random.default_rng(0)
     players = (GAME.opponent(name, {}, make_compiler(GAME)) for name in (stronger, weaker))
-    assert 6 * play_pairs(GAME, *players, openings(200, rng), rng).mean() - 3 > least
+    assert 6 * play_pairs(GAME, *players, openings(200, rng), rng).points.mean() - 3 > least
 
 
 def test_an_engine_that_is_not_installed_is_named(monkeypatch):

@@ -15,12 +15,13 @@ from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
 from selfplay_common import formats
 from selfplay_common.errors import InputError
-from selfplay_rules.admission import with_playthroughs
+from selfplay_rules.admission import for_run
+from selfplay_rules.checking.check import check_rules
+from selfplay_rules.checking.sizing import JOB_BYTES
+from selfplay_rules.compiling import loops
 from selfplay_rules.rules_file import engine as engines
-from selfplay_rules.rules_file import loops, playthroughs
-from selfplay_rules.rules_file.check import check_rules
+from selfplay_rules.rules_file import playthroughs
 from selfplay_rules.rules_file.rules import load_rules
-from selfplay_rules.rules_file.sizing import JOB_BYTES
 
 PLAIN = [*SMALL, "rules.compile=false"]
 FILLING = """\
@@ -77,7 +78,7 @@ def test_rules_that_differ_in_each_process_are_refused(tmp_path):
 
 
 def as_a_new_process():
-    for cached in (load_rules, engines._engine, playthroughs.replay):
+    for cached in (load_rules, engines._engine, playthroughs.changes):
         cached.cache_clear()
 
 
@@ -86,7 +87,7 @@ def test_rules_that_read_a_file_cannot_change_under_a_model_or_a_run(tmp_path):
     run = RunDirectory(tmp_path / "run")
     config = config_of(tmp_path, walled(f"int(np.loadtxt({str(wall)!r}))"))
     with run.claimed():
-        run.begin(with_playthroughs(config, run))
+        run.begin(for_run(config, run))
     new, _ = exported(tmp_path / "new", config)
     old, _ = exported(tmp_path / "old", config)
     arrays, strings = formats.decode((old / "game_weights.bin").read_bytes(), ".bin")
@@ -96,7 +97,7 @@ def test_rules_that_read_a_file_cannot_change_under_a_model_or_a_run(tmp_path):
     uses = [
         lambda: selfplay.load_model(new, rules="stored").predict("a1"),
         lambda: selfplay.load_model(old / "game_weights.bin", rules="stored").predict("a1"),
-        lambda: check_game(with_playthroughs(config, run)),
+        lambda: check_game(for_run(config, run)),
     ]
     for use in uses:
         use()

@@ -10,8 +10,9 @@ from mancala.engine import rules as kalah_rules
 from mancala.engine.variant import Variant
 from selfplay_common.errors import InputError
 from selfplay_common.user_files import UserFile, imported
-from selfplay_rules.rules_file.check import check_rules
-from selfplay_rules.rules_file.engine import FileEngine, engine_for
+from selfplay_rules.checking.check import check_rules
+from selfplay_rules.rules_file import engine as engines
+from selfplay_rules.rules_file.engine import engine_for
 from selfplay_rules.rules_file.notation import FileNotation
 from selfplay_rules.rules_file.rules import Rules
 
@@ -81,9 +82,9 @@ def line_of(text, words):
         ("np.arange(8, -1, -1)", "np.arange(9)", "symmetry 1 is not one"),
         ("return board[a]\n", "return 3 * board[a]\n", "set STAKES"),
         ("return int(board.sum())", "return int(board.sum()) + 2 * board[4]", "mover must give"),
-        ("return board[a]\n", "return board[a] == 1\n", "result must give None or one number"),
+        ("return board[a]\n", "return board[a] == 1\n", "result must give None or numbers"),
         ("return after", "return after.astype(int)", "move gave an array of int64"),
-        (".reshape(3, 3)", " + np.random.rand(9)", "features gave two different answers"),
+        (".reshape(3, 3)", " + np.random.rand(9)", "features draws a random number"),
         (".reshape(3, 3)", " * (np.inf if board[4] else 1)", "not finite"),
         ("after[cell]", "after[cell + 9]", "line 19: IndexError"),
     ],
@@ -124,7 +125,7 @@ def test_a_file_that_is_no_game_is_refused(old, new, cause):
 
 def test_what_numba_cannot_compile_is_named_by_its_line_and_runs_uncompiled():
     text = edited("    after[cell] =", "    cell = int(f'{cell}'.encode())\n    after[cell] =")
-    with pytest.raises(InputError, match=f"line {line_of(text, 'encode')}: Numba.*compile=false"):
+    with pytest.raises(InputError, match=f"compile=false.*\n.*line {line_of(text, 'encode')}: "):
         check_rules(engine_of(text))
     assert check_rules(engine_of(text, compiled=False)) == []
 
@@ -158,7 +159,7 @@ def features(at): return [taken(at, cell) for cell in range(CELLS)]"""
     for cells in (64, 5):
         monkeypatch.setenv("CELLS", str(cells))
         file = UserFile(name="bits.py", text=text)
-        engine = FileEngine(Rules("bits", file, imported.__wrapped__(file)), compiled=True)
+        engine = engines.engine_of(Rules("bits", file, imported.__wrapped__(file)), compiled=True)
         assert check_rules(engine) == [] and engine.rules.actions == cells + 1
     position = [2**63 + 1, 0, 1]
     assert engine.fields(FileNotation(engine).read(position))["position"].tolist() == [position]
@@ -177,7 +178,7 @@ def test_an_interrupt_passes_through_uncompiled_rules():
         engine.play(engine.start(), 0)
 
 
-@given(st.permutations(range(9)), st.sampled_from([" ", ",", "; ", "\t"]), st.booleans())
+@given(st.permutations(range(9)), st.sampled_from(["", " ", ",", "; ", "\t"]), st.booleans())
 def test_a_position_is_the_moves_played_however_they_are_typed(cells, separator, shouted):
     engine = engine_of(NOUGHTS)
     text = separator.join(engine.rules.action_names[cell] for cell in cells[:4]) + separator
@@ -210,7 +211,11 @@ def test_the_rules_own_parse_is_used_and_its_errors_name_its_line():
 
 
 @pytest.mark.parametrize(
-    "name", ["dots_and_boxes", "othello", "hex(swap=true,board_size=2)", "python_tic_tac_toe"]
+    "name",
+    [
+        *("dots_and_boxes", "othello", "hex(swap=true,board_size=2)", "python_tic_tac_toe"),
+        *("pig(players=3,winscore=12)", "catch", "einstein_wurfelt_nicht"),
+    ],
 )
 def test_an_openspiel_game_keeps_every_promise_and_ends_as_it_should(name):
     pyspiel = pytest.importorskip("pyspiel")
@@ -220,19 +225,22 @@ def test_an_openspiel_game_keeps_every_promise_and_ends_as_it_should(name):
     state = engine.start()
     while not theirs.is_terminal():
         assert engine.fields(state)["mover"] == theirs.current_player()
+        for outcome, odds in theirs.chance_outcomes() if theirs.is_chance_node() else ():
+            assert engine.odds(state)[0, outcome] == pytest.approx(odds)
         theirs.apply_action(action := int(engine.best_actions(state, 0, rng)[0]))
         state = engine.play(state, action)
-    assert engine.fields(state)["over"] and engine.fields(state)["value"] == theirs.returns()[0]
+    assert engine.finished(state)
+    np.testing.assert_allclose(engine.stakes * engine.scores(state)[0], theirs.returns())
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("backgammon", "it has chance"),
+        ("negotiation", "it rolls its own dice"),
         ("phantom_ttt", "hidden information"),
         ("matrix_rps", "do not take turns"),
-        ("catch", "not for two players"),
         ("chess", "the limit is"),
+        ("pig(players=9)", "it has 9 players"),
         ("hex(size=3)", "cannot load"),
         ("hexx", "no game named 'hexx'"),
     ],

@@ -143,8 +143,8 @@ def test_a_model_refuses_other_code_than_it_was_trained_with(tmp_path, rules):
         selfplay.match(selfplay.load_model(dense, rules="stored"), folder)
     folder = dense
     for file in (rules, folder / "rules.py"):
-        file.write_text(f"{NOUGHTS}\nraise SystemExit")
-    with pytest.raises(InputError, match="trained on other rules"):
+        file.write_text(NOUGHTS.replace("0 if board.all()", "1 if board.all()"))
+    with pytest.raises(InputError, match=r"the result differs.*--init.*--rules stored"):
         selfplay.load_model(folder, rules=rules).predict("a1")
     with pytest.raises(InputError, match="not the file that the model was trained with"):
         selfplay.load_model(folder, rules="stored").predict("a1")
@@ -152,15 +152,12 @@ def test_a_model_refuses_other_code_than_it_was_trained_with(tmp_path, rules):
         selfplay.evaluate("connect4", against=folder / "game_weights.bin")
 
 
-def test_a_run_keeps_its_rules_and_refuses_changed_ones(tmp_path, rules):
+def test_a_run_keeps_its_rules_however_the_file_is_saved(tmp_path, rules):
     run, config = RunDirectory(tmp_path / "run"), load_config(str(rules))
     with run.claimed():
         run.begin(config)
     rules.write_bytes(b"\xef\xbb\xbf" + NOUGHTS.replace("\n", "\r\n").encode())
     assert run.changes(load_config(os.path.relpath(rules))) == {}
-    rules.write_text(NOUGHTS.replace("0 if board.all()", "1 if board.all()"))
-    with pytest.raises(InputError, match=r"noughts\.py has changed since the run in .* began"):
-        run.changes(load_config(str(rules)))
     rules.unlink()
     assert run.config() == config == checked(config.stored())
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from command import refusal, wait_for
 from live import training
-from rules_games import NETWORK, NOUGHTS
+from rules_games import NETWORK, NOUGHTS, SOLO, TOWER
 
 import selfplay
 from cluster.tracking.store import connect
@@ -33,7 +33,9 @@ def test_a_file_of_rules_trains_registers_serves_and_reports(tmp_path, monkeypat
     assert "my game.py (sha256" in selfplay.report(run).path.read_text()
 
     rules.write_text(f"{NOUGHTS}\nSTAKES = 2")
-    assert "my game.py has changed" in refusal("train", rules, "--run-dir", run.path, cwd=tmp_path)
+    assert "(STAKES was 1); `selfplay train FILE --init" in refusal(
+        "train", rules, "--run-dir", run.path, cwd=tmp_path
+    )
     assert connect(uri).search_model_versions("name = 'my-game'")
     expected = run.champion.predict(["a1", "a1 b2"]).value
     shutil.rmtree(run.path)
@@ -81,3 +83,29 @@ def test_the_rules_reach_a_node_that_cannot_see_their_file(tmp_path):
             status = live.reach(lambda now: now["promotions"])
             live.interrupt()
     assert status["restarts"] == 0 and (live.run.champion / "rules.py").read_text() == NOUGHTS
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("text", [TOWER, SOLO], ids=["three seats", "solo"])
+def test_a_game_with_dice_trains_resumes_after_an_edit_serves_and_sweeps(
+    tmp_path, monkeypatch, text
+):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    for records, words in ((20_000, ""), (30_000, "# A comment.\n")):
+        (rules := tmp_path / "tower.py").write_text(words + text)
+        overrides = QUICK | {"records": records}
+        run = selfplay.train(rules, run_dir=tmp_path / "run", overrides=overrides, quiet=True)
+        assert run.status().restarts == 0 and run.status().state == "finished"
+    assert selfplay.match(run.champion, "random").score > 0.52
+    assert ("Mean score" in selfplay.report(run).path.read_text()) == (text == SOLO)
+    served = mlflow.pyfunc.load_model("models:/tower@champion").predict(["hi", "lo add"])
+    np.testing.assert_allclose(
+        served["scores"], run.champion.predict(["hi", "lo add"]).scores, atol=1e-4
+    )
+    vary, overrides = {"rules.simulations": [2, 20]}, QUICK | {"records": 5000}
+    swept = selfplay.sweep(
+        rules, vary=vary, seeds=1, overrides=overrides, run_dir=tmp_path / "sweep", quiet=True
+    )
+    assert len(swept.results) == 2

@@ -8,7 +8,7 @@ from training import new_trainer, new_worker
 from actors.worker import Job
 from cluster.games import make_compiler
 from selfplay_common.user_files import UserFile
-from selfplay_rules.rules_file.game import file_game
+from selfplay_rules.file_game import file_game
 from selfplay_rules.rules_file.lookahead import minimax, rollouts
 from selfplay_rules.settings import RulesSettings
 

@@ -158,3 +158,17 @@ def test_a_game_with_a_search_of_its_own_is_refused_with_the_reason(tool, tmp_pa
     arguments = {"opponents": {"out": tmp_path}, "review": {"log": tmp_path}}.get(tool, {})
     with pytest.raises(selfplay.InputError, match="has a search of its own"):
         getattr(selfplay, tool)(model="backgammon-champion", **arguments)
+
+
+def test_quoted_cells_and_move_numbers_are_read_and_an_empty_cell_is_not_passed_over():
+    notation = selfplay.load_model("connect4")._game.notation
+    assert notation.actions('"4","5","6",""') == notation.actions("1. 4 5 2. 6") == [3, 4, 5]
+    for text in (",4,5", "4; ;5"):
+        with pytest.raises(selfplay.InputError, match="an empty cell"):
+            notation.actions(text)
+
+
+def test_a_command_whose_letter_is_a_move_is_offered_by_its_word(tmp_path):
+    model = untrained(tmp_path, f"{NOUGHTS}\nACTION_NAMES = 'abcdefghi'")
+    options = "--model", model.source, "--rules", "stored", "--simulations", 1
+    assert "or: hint, m moves, u undo" in command("play", *options, stdin="q\n").stdout

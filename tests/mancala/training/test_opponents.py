@@ -12,7 +12,7 @@ from mancala.engine.engine import KalahEngine
 from mancala.engine.variant import Variant
 from mancala.training.probes import tactical_moves
 from selfplay_common.errors import InputError
-from selfplay_rules.training.opponents import value_minimax
+from selfplay_rules.training.opponents import KINDS
 
 V1, V2 = (str(client_data.model_path(name)) for name in ("v1_14_split", "v2_32x2"))
 
@@ -38,7 +38,7 @@ def actions(kalah, name, positions):
 def test_opponents_rank_as_expected(kalah, stronger, weaker):
     rng = np.random.default_rng(0)
     players = opponent(kalah, stronger), opponent(kalah, weaker)
-    assert play_pairs(kalah, *players, kalah.openings(50, rng), rng).mean() > 0.65
+    assert play_pairs(kalah, *players, kalah.openings(50, rng), rng).points.mean() > 0.65
 
 
 def test_greedy_banks_the_most_at_once(kalah):
@@ -81,7 +81,7 @@ def test_minimax_over_a_value_agrees_with_a_plain_version():
             return sign * forward(model, np.array([plain.features(after)]))[1][0]
         return sign * max(value(after, reply, depth - 1) for reply in plain.actions(after))
 
-    found = value_minimax(playing_by(evaluator_of(model), engine), positions, 2)
+    found = KINDS["value"].score(playing_by(evaluator_of(model), engine), 2)(positions, None)
     for scores, position in zip(found, positions, strict=True):
         for action in plain.actions(position[:-1]):
             assert scores[action] == pytest.approx(value(position[:-1], action, 2), abs=1e-4)

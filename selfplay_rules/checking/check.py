@@ -1,21 +1,24 @@
 """Checking by random play that rules keep their promises, before anything trains on them."""
 
-import zlib
-from collections import Counter, defaultdict
+import random
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from selfplay_common.errors import InputError
+from selfplay_rules.checking.feature_checks import TURNED, hidden_share, turns_features_alone
+from selfplay_rules.checking.stalling import REPEATS, longest_game
+from selfplay_rules.compiling.faults import UNCOMPILED
+from selfplay_rules.compiling.memory import write, write_scores
 from selfplay_rules.engine.engine import States
-from selfplay_rules.rules_file.engine import FileEngine
-from selfplay_rules.rules_file.entry_points import UNCOMPILED
-from selfplay_rules.rules_file.memory import write
+from selfplay_rules.rules_file.engine import FileEngine, engine_of
+from selfplay_rules.rules_file.entry_points import NEVER_ENDS
 from selfplay_rules.rules_file.rules import Rules
-from selfplay_rules.rules_file.stalling import REPEATS, longest_game
 from selfplay_rules.rules_file.states import OVER
+from selfplay_rules.rules_file.survey import LONGEST_GAME, checked_odds
 
 CLOSE_MOVES = 1000
 """Whole games are examined closely, in Python, until they have had this many moves."""
@@ -26,6 +29,11 @@ STALLED_GAMES, STALLED_MOVES = 32, 3000
 """Up to this many games are drawn out, or fewer once they have had this many moves."""
 BLIND_SHARE, DOUBTFUL_SHARE = 0.08, 0.01
 """Rules are refused, or draw a warning, if the features hide the legal actions this often."""
+USE_CHANCES = (
+    "the trainer rolls the dice: where luck comes next, let mover give -1 and chances(position) "
+    "the probability of each outcome, and let move(position, outcome) apply the one it is given"
+)
+_TRIES = 3
 
 
 def check_rules(engine: FileEngine) -> list[str]:
@@ -33,70 +41,66 @@ def check_rules(engine: FileEngine) -> list[str]:
 
     Returns warnings about what is allowed, but is more often a mistake.
     """
-    rng, plain = np.random.default_rng(0), FileEngine(engine.rules, compiled=False)
-    moves: list[tuple[States, int]] = []
+    rng, rules = np.random.default_rng(0), engine.rules
+    plain, moves = engine_of(rules, False, engine.sizes.slots), list[tuple[States, int]]()
     while len(moves) < CLOSE_MOVES:
         moves += _examined_game(plain, rng)
     states, actions = np.concatenate([one[0] for one in moves]), np.array([one[1] for one in moves])
-    after = plain.fields(plain.play(states, actions))
+    after = plain.play(states, actions)
+    finals, decisions = after[plain.finished(after)], states[~plain.at_chance(states)]
     if engine.compiled:
         _check_compiled(plain, engine, states, actions)
-        _play_quickly(engine, after["over"].sum() * QUICK_MOVES // len(moves), rng)
-    longest_game(engine, STALLED_GAMES, STALLED_MOVES)
-    hidden, example = _hidden_share(engine, states)
+        _play_quickly(engine, len(finals) * QUICK_MOVES // len(moves), rng)
+    if not rules.outcomes:
+        longest_game(engine, STALLED_GAMES, STALLED_MOVES)
+    hidden, example = hidden_share(engine, decisions)
     blind = (
         f"in {hidden:.0%} of random positions, the features are those of another position with "
         "other legal actions"
     )
-    with engine.rules.about(example):
+    with rules.about(example):
         _promise(
             hidden < BLIND_SHARE,
             f"a network could not see the game, since {blind}; features must show more",
         )
-    never_lost = (after["value"] >= 0).all()
-    one_mover = np.ptp(plain.fields(states)["mover"]) == 0
+    results = plain.results(finals)
+    never_lost = (rules.seats, rules.values) == (2, 1) and results.min() >= 0
+    never_lost &= results.min() == 0 or len(results) >= 12  # A few wins in a row may be luck.
+    idle = sorted(set(range(rules.seats)) - set(plain.movers(decisions).tolist()))
+    only = (
+        "only one seat ever moved" if len(idle) == rules.seats - 1 else f"seats {idle} never moved"
+    )
     doubts = {
         "seat 0 lost no random game: result must give its score, not the winner's seat": never_lost,
-        "only one seat ever moved in random games": one_mover,
+        f"{only} in random games": bool(idle),
         blind: hidden >= DOUBTFUL_SHARE,
+        TURNED: turns_features_alone(engine, rng),
     }
-    return [f"{engine.rules.file.name}: {doubt}" for doubt in doubts if doubts[doubt]]
-
-
-def _hidden_share(engine: FileEngine, states: States) -> tuple[float, np.ndarray]:
-    """The share of the states whose legal actions are not the usual ones for their features.
-
-    One of those positions comes with it, if there are any.
-    """
-    fields, kinds = engine.fields(states), defaultdict[tuple[int, int], Counter[bytes]](Counter)
-    keys = list(zip(map(zlib.crc32, engine.features(states)), fields["mover"], strict=True))
-    for key, legal in zip(keys, fields["legal"], strict=True):
-        kinds[key][legal.tobytes()] += 1
-    usual = {key: counts.most_common(1)[0][0] for key, counts in kinds.items()}
-    odd = [usual[key] != legal.tobytes() for key, legal in zip(keys, fields["legal"], strict=True)]
-    return float(np.mean(odd)), fields["position"][np.argmax(odd)]
+    return [f"{rules.file.name}: {doubt}" for doubt in doubts if doubts[doubt]]
 
 
 def _examined_game(engine: FileEngine, rng: Generator) -> Iterator[tuple[States, int]]:
     rules, state, seen = engine.rules, engine.start(), set[bytes]()
     with rules.about(rules.start):
-        _promise(
-            np.array_equal(rules.functions.start(), rules.start), "start is not always the same"
-        )
-    while not state[0, OVER]:
-        position = engine.fields(state)["position"][0].copy()
-        action = int(engine.best_actions(state, 0, rng)[0])
+        same = all(np.array_equal(rules.functions.start(), rules.start) for _ in range(_TRIES))
+        _promise(same, f"start is not always the same ({USE_CHANCES})")
+    for made in count(1):
+        position, is_roll = engine.fields(state)["position"][0].copy(), engine.at_chance(state)[0]
         with rules.about(position):
-            _promise(position.tobytes() not in seen, REPEATS)
-            _check_position(rules, position)
+            _promise(made < LONGEST_GAME, NEVER_ENDS)
+            _promise(rules.outcomes or position.tobytes() not in seen, REPEATS)
+            (_check_roll if is_roll else _check_position)(rules, position)
+        action = int(engine.best_actions(state, 0, rng)[0])
         with rules.about(position, action):
             _check_move(rules, position, action)
         seen.add(position.tobytes())
         yield state, action
-        after = engine.play(state, action)
-        with rules.about(position, action):
-            _check_symmetries(rules, position, action)
-        state = after
+        state = engine.play(state, action)
+        if not is_roll:
+            with rules.about(position, action):
+                _check_symmetries(rules, position, action)
+        if state[0, OVER]:
+            return
 
 
 def _promise(kept: object, broken: str) -> None:
@@ -107,19 +111,32 @@ def _promise(kept: object, broken: str) -> None:
 def _pure(rules: Rules, name: str, position: np.ndarray, *arguments: int) -> Any:
     """What a function gives, provided that it leaves its position alone and repeats its answer."""
     given, function = position.copy(), getattr(rules.functions, name)
+    before = _generators()
     answer = function(given, *arguments)
+    _promise(_generators() == before, f"{name} draws a random number ({USE_CHANCES})")
     _promise(given.tobytes() == position.tobytes(), f"{name} changed its position in place")
     kept, again = np.array(answer), function(position.copy(), *arguments)
     _promise(
         kept.tobytes() == np.array(again).tobytes(),
-        f"{name} gave two different answers (games of chance need the full Game protocol)",
+        f"{name} gave two different answers ({USE_CHANCES})",
     )
     return answer
 
 
+def _generators() -> tuple[Any, ...]:
+    """What changes whenever NumPy's or Python's shared generator is used."""
+    _, words, place, *_ = np.random.get_state()
+    return words[0], place, random.getstate()[1][-1]
+
+
+def _check_roll(rules: Rules, position: np.ndarray) -> None:
+    _pure(rules, "mover", position)
+    write(checked_odds(_pure(rules, "chances", position)), np.empty(rules.outcomes), "chances")
+
+
 def _check_position(rules: Rules, position: np.ndarray) -> None:
     seat, features = _pure(rules, "mover", position), np.empty(rules.feature_shape, np.float32)
-    _promise(np.ndim(seat) == 0, "mover must give 0 or 1")
+    _promise(np.ndim(seat) == 0, "mover must give one number, which is a seat")
     legal = np.asarray(_pure(rules, "legal", position))
     _promise(legal.dtype == np.bool_, f"legal gave {legal.dtype}, and not True or False")
     write(_pure(rules, "features", position), features, "features")
@@ -134,14 +151,9 @@ def _check_move(rules: Rules, position: np.ndarray, action: int) -> None:
     )
     write(after, position.copy(), "move")
     if (score := _pure(rules, "result", after)) is not None:
-        _promise(
-            np.ndim(score) == 0 and np.asarray(score).dtype.kind in "iuf",
-            f"result must give None or one number, seat 0's score, and not {score!r:.40}",
-        )
-        _promise(
-            abs(score) <= rules.stakes,
-            f"result gave {score}: set STAKES, now {rules.stakes}, to the largest score possible",
-        )
+        is_a_number = np.asarray(score).dtype.kind in "iuf"
+        _promise(is_a_number, f"result must give None or numbers, and not {score!r:.40}")
+        write_scores(score, np.empty(rules.values), rules.stakes)
 
 
 def _check_symmetries(rules: Rules, position: np.ndarray, action: int) -> None:
@@ -164,7 +176,10 @@ def _check_symmetries(rules: Rules, position: np.ndarray, action: int) -> None:
         allowed = np.asarray(functions.legal(image))[order]
         _promise(np.array_equal(allowed, legal), f"{none}: the legal actions differ")
         moved = functions.move(image, int(order[action]))
-        _promise(functions.result(moved) == functions.result(after), f"{none}: the results differ")
+        _promise(
+            np.array_equal(functions.result(moved), functions.result(after)),
+            f"{none}: the results differ",
+        )
         _promise(
             ended or any(np.array_equal(moved, other) for other in later),
             f"{none}: the same move in its image leads somewhere else",
@@ -174,11 +189,23 @@ def _check_symmetries(rules: Rules, position: np.ndarray, action: int) -> None:
 def _check_compiled(
     plain: FileEngine, compiled: FileEngine, states: States, actions: np.ndarray
 ) -> None:
-    same = (plain.play(states, actions) == compiled.play(states, actions)).all(axis=1)
-    same &= np.isclose(plain.features(states), compiled.features(states), 1e-4, 1e-6).all(axis=1)
+    afters, (ours, theirs) = (
+        (engine.play(states, actions) for engine in (plain, compiled)),
+        (engine.options(states) for engine in (plain, compiled)),
+    )
+    same, deciding = np.equal(*afters).all(axis=1), ~plain.at_chance(states)
+    width = min(ours.shape[1], theirs.shape[1])
+    ours, theirs, decisions = ours[:, :width], theirs[:, :width], states[deciding]
+    same &= (ours["action"] == theirs["action"]).all(axis=1)
+    same &= np.isclose(ours["odds"], theirs["odds"], equal_nan=True).all(axis=1)
+    close = np.isclose(plain.features(decisions), compiled.features(decisions), 1e-4, 1e-6)
+    same[deciding] &= close.all(axis=1)
     for number in range(plain.rules.symmetry_count):
-        images = (np.hstack(engine.images(states, number)) for engine in (plain, compiled))
-        same &= np.equal(*images).all(axis=1)
+        listed = ours["action"][deciding]
+        images = (
+            np.hstack(engine.images(decisions, number, listed)) for engine in (plain, compiled)
+        )
+        same[deciding] &= np.equal(*images).all(axis=1)
     first = int(same.argmin())
     with plain.rules.about(plain.fields(states)["position"][first], int(actions[first])):
         _promise(
@@ -189,10 +216,10 @@ def _check_compiled(
 
 
 def _play_quickly(engine: FileEngine, games: int, rng: Generator) -> None:
-    states = engine.start(min(games, _MOST_GAMES))
+    states = engine.wander(np.zeros(min(games, _MOST_GAMES), np.int64), rng)
     while len(states):
         finite = np.isfinite(engine.features(states)).all(axis=1)
         with engine.rules.about(engine.fields(states)["position"][finite.argmin()]):
             _promise(finite.all(), "features gave a number that is not finite")
-        states = engine.play(states, engine.best_actions(states, 0, rng))
+        states = engine.advance(states, engine.best_actions(states, 0, rng))
         states = states[states[:, OVER] == 0]

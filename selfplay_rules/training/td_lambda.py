@@ -7,23 +7,21 @@ from selfplay_common.arrays import Floats
 
 
 def lambda_returns(
-    values: Floats,
+    scores: Floats,
     *,
     expected: Floats,
-    movers: np.ndarray,
     linked: NDArray[np.bool_],
     td_lambda: float,
 ) -> Floats:
-    """Each move's value, plus the later TD errors of its game, fading by `td_lambda` a move.
+    """Each move's scores, plus the later TD errors of its game, fading by `td_lambda` a move.
 
-    A TD error is the next position's value less what the search `expected` of the move played, so
+    A TD error is the next position's score less what the search `expected` of the move played, so
     an exploring move adds none. The sum stops at a move that is not `linked` to the next, which is
-    why that array has no entry for the last move.
+    why those two arrays have no entry for the last move.
     """
-    signs = np.where(movers[1:] == movers[:-1], 1, -1)
-    found, rows = values.copy(), np.flatnonzero(linked & ~np.append(linked[1:], False))
+    found, rows = scores.copy(), np.flatnonzero(linked & ~np.append(linked[1:], False))
     while len(rows):  # Back along every run of linked moves at once.
-        found[rows] += td_lambda * (signs[rows] * found[rows + 1] - expected[rows])
+        found[rows] += td_lambda * (found[rows + 1].astype(float) - expected[rows])
         rows = rows[rows > 0] - 1
         rows = rows[linked[rows]]
     return np.clip(found, -1, 1)

@@ -29,7 +29,11 @@ def longest_game(engine: FileEngine, games: int, moves: int) -> int:
 @cache
 def game_length(source: Source) -> int:
     """The moves to allow for in each game. It is the same on any machine, and compiles nothing."""
-    return longest_game(engine_for(source, compiled=False), _GAMES, _MOVES)
+    if (engine := engine_for(source, compiled=False)).sizes.outcomes:
+        return max(
+            engine.rules.survey.longest, 1
+        )  # Half of those are rolls, which leaves a margin.
+    return longest_game(engine, _GAMES, _MOVES)
 
 
 def _stalled_game(engine: FileEngine, rng: Generator) -> int:
@@ -44,7 +48,7 @@ def _stalled_game(engine: FileEngine, rng: Generator) -> int:
             with engine.rules.about(fields["position"]):
                 raise InputError(REPEATS)
         seen.add(key)
-        for action in rng.permutation(np.flatnonzero(fields["legal"])):
+        for action in rng.permutation(engine.options(state)["action"][0]):
             if not (after := engine.play(state, action))[0, OVER]:
                 break
         state = after

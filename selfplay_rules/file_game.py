@@ -4,13 +4,14 @@ from functools import partial
 
 from selfplay_common.seam import Layout
 from selfplay_common.user_files import UserFile
-from selfplay_rules.rules_file.engine import engine_for
+from selfplay_rules.checking.profile import advice_on_speed
+from selfplay_rules.checking.sizing import bytes_a_game
+from selfplay_rules.checking.stalling import game_length
+from selfplay_rules.rules_file.engine import configured_engine
 from selfplay_rules.rules_file.export import RulesFormat
 from selfplay_rules.rules_file.lookahead import minimax, rollouts
 from selfplay_rules.rules_file.notation import FileNotation
 from selfplay_rules.rules_file.probes import probes
-from selfplay_rules.rules_file.sizing import bytes_a_game
-from selfplay_rules.rules_file.stalling import game_length
 from selfplay_rules.settings import RulesSettings
 from selfplay_rules.training.game import Hooks, RulesGame
 from selfplay_rules.training.opponents import Kind
@@ -28,11 +29,12 @@ OPPONENTS = {
         largest=10_000,
     ),
 }
+_EXPECTIMAX = OPPONENTS["minimax"]._replace(manner="by expectimax, depth {}", largest=4)
 
 
 def file_game(settings: RulesSettings, module: UserFile | None = None) -> RulesGame:
     """`module` is the user's own network, if they have one."""
-    engine = engine_for(settings.source, settings.compile)
+    engine = configured_engine(settings)
     labeller = Labeller(FileNotation(engine), settings.recipe)
     layout = Layout(
         engine.sizes.inputs,
@@ -47,10 +49,11 @@ def file_game(settings: RulesSettings, module: UserFile | None = None) -> RulesG
         layout=layout,
         export=export,
         probes=partial(probes, engine),
-        opponents=OPPONENTS,
+        opponents=OPPONENTS if engine.sizes.is_duel else OPPONENTS | {"minimax": _EXPECTIMAX},
         bare_model=f"search:{settings.gate_simulations}",
         longest_game=partial(game_length, settings.source),
         bytes_a_game=partial(bytes_a_game, settings.source),
         check_behaviour=export.check_behaviour,
+        advice=partial(advice_on_speed, engine),
     )
     return RulesGame(hooks)

@@ -1,0 +1,110 @@
+"""The backup of a duel: each edge keeps the mean of its results, for the side that moves there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from selfplay_common.arrays import Floats
+from selfplay_common.jit import helper, int64
+from selfplay_rules.search.moves import Moves
+from selfplay_rules.search.tree import (
+    EXACT,
+    ILLEGAL_PRIOR,
+    NONE,
+    UNTRIED,
+    WAITING,
+    Edges,
+    Forest,
+    Record,
+    Tuning,
+    add_fresh,
+    add_node,
+)
+from selfplay_rules.search.values import quick_tanh
+
+FIELDS = (("sign", "i2"),)
+"""What turns a node's values into its parent's."""
+
+
+class Negamax(NamedTuple):
+    seats: int = 2
+
+    def values_into(self, answer: Floats, outputs: Floats) -> None:
+        answer[len(answer) - 1] = quick_tanh(outputs[len(outputs) - 1])
+
+    def cross(
+        self, forest: Forest, index: int, edge: int, moves: Moves, edges: Edges, tuning: Tuning
+    ) -> None:
+        node = forest.nodes[index]
+        if node.child[edge] == UNTRIED:
+            tree = forest.trees[node.tree]
+            new = forest.nodes[np.uint32(tree.first + tree.nodes)]
+            sign, known, value = moves.play_into(node.board, edges.action_of(node, edge), new.board)
+            if not known:
+                add_fresh(forest, add_node(forest, node.tree, index))
+                new.edge, new.sign, node.child[edge] = edge, sign, WAITING
+                return
+            node.child[edge], node.mean[edge] = EXACT, value
+            if tuning.proofs:
+                _prove(forest, index, edge, edges)
+        _back_up(forest.nodes, index, edge, np.float64(node.mean[edge]), np.float64(1))
+
+    def settle(
+        self, forest: Forest, index: int, answer: Floats, moves: Moves, edges: Edges, tuning: Tuning
+    ) -> None:
+        node, value = forest.nodes[index], answer[len(answer) - 1]
+        untried = np.float32(value - tuning.fpu_reduction)
+        for edge in range(len(node.mean)):
+            node.mean[edge] = untried
+        if node.parent != NONE:
+            above = np.uint32(node.parent)
+            parent, edge = forest.nodes[above], int64(node.edge)
+            parent.child[np.uintp(edge)] = index
+            visits = np.float64(parent.visits[np.uintp(edge)])
+            _back_up(forest.nodes, int64(above), edge, np.float64(node.sign * value), visits)
+
+    def scale_at(self, forest: Forest, node: Record) -> np.float32:
+        return np.float32(1)
+
+    def report(self, forest: Forest, tree: Record) -> None:
+        """The root's edges say everything."""
+
+
+@helper
+def _back_up(nodes: np.ndarray, index: int, last: int, value: float, visits: float) -> None:
+    """Give a result, seen from node `index`, to `visits` already counted on the way to `last`."""
+    node, edge = nodes[np.uintp(index)], np.uintp(last)
+    while True:
+        value = np.float64(node.mean[edge]) if node.child[edge] == EXACT else value
+        node.mean[edge] += (value - node.mean[edge]) * visits / node.visits[edge]
+        if node.parent == NONE:
+            return
+        # A move may keep the turn, so depth says nothing about whose value it is.
+        value *= node.sign
+        node, edge = nodes[np.uint32(node.parent)], np.uintp(node.edge)
+
+
+@helper
+def _prove(forest: Forest, index: int, last: int, edges: Edges) -> None:
+    """Carry up the tree what follows from an edge that has just become exact.
+
+    A node is proven once an edge is worth 1 or every edge is exact (Winands et al., 2008).
+    """
+    node, edge = forest.nodes[np.uintp(index)], np.uintp(last)
+    while True:
+        # An exact edge has nothing left to explore, and a lost one is never worth a visit.
+        node.prior[edge] = ILLEGAL_PRIOR if node.mean[edge] <= -1 else np.float32(0)
+        best, unknown = np.float32(-1), edges.may_lack_some(node)
+        for other in range(len(node.prior)):
+            if node.child[other] == EXACT:
+                best = max(best, node.mean[other])
+            else:
+                unknown |= node.prior[other] != ILLEGAL_PRIOR
+        if unknown and best < 1:
+            return
+        if node.parent == NONE:
+            forest.trees[node.tree].left = 0
+            return
+        value = node.sign * best
+        node, edge = forest.nodes[np.uint32(node.parent)], np.uintp(node.edge)
+        node.child[edge], node.mean[edge] = EXACT, value
