@@ -14,6 +14,13 @@ REMEMBERED_JOBS = 4096
 class BufferSettings(Settings):
     capacity: int = Field(default=500_000, ge=1, le=1_000_000_000)
     """The most records that the buffer holds. The oldest are overwritten."""
+    first_window: int | None = Field(default=None, ge=1)
+    """If set, samples come from only the newest records: so many at first, and more as they come.
+
+    Early records soon go stale, since the network that labelled them was weak.
+    """
+    window_growth: float = Field(default=0.05, ge=0, le=1)
+    """What each new record adds to that window."""
     samples_per_record: float = Field(default=8.0, gt=0, le=1000)
     """The most samples that the learner may draw for each new record."""
     least_samples_per_record: float = Field(default=3.0, ge=0, le=1000)
@@ -62,7 +69,9 @@ class ReplayBuffer:
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw by age, so that `rng` picks the same records from a buffer that was restored."""
         self.drawn += count
-        places = rng.integers(self._next - self.size, self._next, size=count)
+        settings = self._settings
+        window = (settings.first_window or self.size) + int(settings.window_growth * self.added)
+        places = rng.integers(self._next - min(window, self.size), self._next, size=count)
         return self._ring.take(places, axis=0).view(self._record)[:, 0]
 
     def state(self, since: int = 0) -> dict[str, np.ndarray]:

@@ -82,6 +82,7 @@ def pinned(source: str) -> str:
 
 def _exported(checkpoint: Path, rules: str | None) -> Path:
     """The weights file of a checkpoint's network, among the other files of a promotion."""
+    from learner.tables import with_patterns_of
     from learner.training import Trainer
 
     if not (run := RunDirectory.holding(checkpoint)):
@@ -89,7 +90,7 @@ def _exported(checkpoint: Path, rules: str | None) -> Path:
     check_allowed((config := run.config()).code, rules)
     game, state = registration_of(config).make(config), read_checkpoint(checkpoint).learner
     settings = config.learner.model_copy(update={"device": "cpu"})
-    trainer = Trainer(game.layout, config.network, settings, config.seed)
+    trainer = Trainer(with_patterns_of(state, game.layout), config.network, settings, config.seed)
     try:
         trainer.restore(state)
     except (KeyError, RuntimeError) as error:

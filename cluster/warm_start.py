@@ -6,7 +6,7 @@ from actors.game import Game
 from cluster.registration import registration_of
 from cluster.run.config import Config, checked
 from cluster.run.directory import RunDirectory
-from cluster.run.growth import can_grow, grown
+from learner.growth import can_grow, grown
 from learner.settings import settings_of
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
@@ -44,12 +44,12 @@ def warm_start(
     grew = run and can_grow(shape, before.network)
     usual = warmed.replaced(network=before.network.model_dump()) if grew else warmed
     asked = checked(usual.model_dump(mode="json"), overrides).network
-    if weights and asked != shape and can_grow(shape, asked):
-        return warmed.replaced(network=asked.model_dump()), grown(weights, shape, asked)
+    if asked != shape and can_grow(shape, asked):
+        return warmed.replaced(network=asked.model_dump()), weights and grown(weights, shape, asked)
     for key, wanted in asked:
         if wanted != getattr(shape, key):
             raise InputError(
-                f"network.{key} cannot be {wanted}: {source} has {getattr(shape, key)}. A new run "
-                "may add blocks to a dense network, or multiply its width by a whole number"
+                f"network.{key} cannot be {wanted}: {source} has {getattr(shape, key)}. A network "
+                "that is not convolutional may grow wider or deeper, but none can shrink"
             )
     return warmed, weights

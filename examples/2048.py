@@ -70,22 +70,11 @@ def result(position: np.ndarray) -> int | None:
 
 
 def features(position: np.ndarray) -> np.ndarray:
-    """Each row and column is described against the largest tile, so skill carries up the scale."""
-    found, top = np.zeros((8, 9), np.float32), max(position[:16].max(), 1)
-    for number in range(8):
-        line, own, last = LINES[number // 4, number % 4], found[number], 0
-        for at in range(4):
-            power = position[line[at]]
-            rise = (power**4 - position[line[max(at - 1, 0)]] ** 4) / top**4
-            own[0] += power == 0
-            own[1] += power > 0 and power == last  # A merge.
-            own[2 + (rise < 0)] += abs(rise)
-            own[4] += abs(power - last) / 4 if power and last else 0
-            last = power or last
-        own[5], own[6] = position[2 * number] / top, position[2 * number + 1] / top
-        own[7] = min(own[2], own[3])  # How far the line is from being in order.
-    found[0, 8], found[1, 8] = np.log2(position[SCORE] + 500) - 11, top / 4
-    return found
+    """A plane for each size of tile, and one for the empty cells."""
+    planes = np.zeros((16, 4, 4), np.float32)
+    for cell in range(16):
+        planes[min(position[cell], 15), cell // 4, cell % 4] = 1
+    return planes
 
 
 def symmetries(position: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
@@ -22,6 +22,10 @@ from selfplay_common.settings import Settings
 
 COMPOSITE = {"battery": 0.1, "tactics": 0.1, "agreement": 0.8}
 """Each group of measurements' share in the composite score. Agreement has the least noise."""
+LAST_MATCH = 16
+"""A run's last weights may play this many times `most_pairs`, since no later ones will."""
+VETO_ERRORS = 3
+"""A composite score overrules a match only if it is this many standard errors below the other."""
 FIXED_PAIRS = 16
 """The pairs of games between two fixed opponents on the ladder: few, as some are slow."""
 
@@ -153,6 +157,7 @@ class Gate:
         champion: bytes | None,
         provenance: Mapping[str, str],
         seconds: float = float("inf"),
+        is_last: bool = False,
     ) -> Verdict:
         """Test a candidate against the `champion`'s exported weights file, if there is one.
 
@@ -167,12 +172,12 @@ class Gate:
         if champion is not None:
             holder = self._compiler(game.load(champion))
             to_beat = self._score_of(champion, holder) if self._probes.representative else None
-            openings = game.openings(settings.most_pairs, rng)
+            openings: list[np.ndarray] = []
             match = play_match(
                 game,
                 game.contender(evaluator),
                 game.contender(holder),
-                openings,
+                self._fresh_openings(openings, is_last, rng),
                 rng,
                 round_pairs=settings.round_pairs,
                 false_promotions=settings.false_promotions,
@@ -187,16 +192,37 @@ class Gate:
                 f"over {match.pairs} pairs"
             )
             if not match.passed:
-                reason += f": {why_not_passed(match, len(openings))}"
+                reason += f": {why_not_passed(match, sum(map(len, openings)))}"
             if to_beat is not None:
-                improved = score > to_beat
-                verb = "beats" if improved else "does not beat"
+                improved = score > to_beat - VETO_ERRORS * self._error(to_beat)
+                verb = "is within luck of" if improved else "is clearly below"
+                verb = "beats" if score > to_beat else verb
                 reason = f"score {score:.4f} {verb} {to_beat:.4f}; {reason}"
             if not (improved and match.passed):
                 return Verdict(measurements, match, reason, {})
         files = checked_export(game, candidate, provenance)
         self._champion_score = files[game.weights_file], score
         return Verdict(measurements, match, reason, files)
+
+    def _fresh_openings(
+        self, given: list[np.ndarray], is_last: bool, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Batches of distinct openings, each of which is also added to `given`."""
+        most, seen = self._settings.most_pairs, set[bytes]()
+        for size in (most, LAST_MATCH * most)[: 1 + is_last]:
+            found = self._game.openings(size, rng)
+            is_new = np.array([row.tobytes() not in seen for row in found], np.bool_)
+            given.append(found[is_new][: size - len(seen)])
+            seen.update(row.tobytes() for row in found)
+            yield given[-1]
+
+    def _error(self, score: float) -> float:
+        """Roughly the standard error of a difference between two composite scores near this."""
+        settings = self._settings
+        games = 2 * settings.battery_pairs * max(len(settings.battery), 1)
+        trials = {"battery": games, "tactics": settings.probes / 8, "agreement": settings.probes}
+        share = sum(COMPOSITE[group] ** 2 / count for group, count in trials.items())
+        return float((2 * score * (1 - score) * share) ** 0.5)
 
     def _score_of(self, champion: bytes, evaluator: Evaluator) -> float:
         if self._champion_score is None or self._champion_score[0] != champion:

@@ -5,6 +5,7 @@ each player plays the opening by itself.
 """
 
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,7 +122,7 @@ def play_match(
     game: Game,
     player: Player,
     opponent: Player,
-    openings: np.ndarray,
+    openings: Iterable[np.ndarray],
     rng: Generator,
     *,
     round_pairs: int,
@@ -130,12 +131,16 @@ def play_match(
 ) -> SequentialResult:
     """Play rounds of pairs until the test decides, the openings run out or the time is up.
 
-    `deadline` is a value of `time.monotonic`.
+    `openings` come in batches, which are taken as needed. `deadline` is a `time.monotonic`.
     """
     test = SequentialTest(false_promotions)
-    for first in range(0, len(openings), round_pairs):
+    for some in (
+        batch[first : first + round_pairs]
+        for batch in openings
+        for first in range(0, len(batch), round_pairs)
+    ):
         began = time.monotonic()
-        points, _ = play_pairs(game, player, opponent, openings[first : first + round_pairs], rng)
+        points, _ = play_pairs(game, player, opponent, some, rng)
         test.add(points.mean(axis=1))
         now = time.monotonic()
         if test.decided or now + (now - began) > deadline:

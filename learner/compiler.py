@@ -15,9 +15,10 @@ from pathlib import Path
 from selfplay_common.cache import find, store
 from selfplay_common.files import cache_dir
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parent / "c"
 _SOURCES = {
-    "inference": ("forward.c", "vectors.h"),
+    "inference": ("forward.c", "patterns.h", "vectors.h"),
+    "tables": ("tables.c", "patterns.h", "vectors.h"),
     "training": ("fused.c", "product.h", "vectors.h"),
 }
 """The sources of each library, by its purpose: the file to compile, then its headers."""
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def library(purpose: str = "inference") -> ctypes.CDLL | None:
-    """The compiled code for inference or training, or None if this machine cannot build it.
+    """The compiled code for one of the purposes, or None if this machine cannot build it.
 
     `CC` names the compiler, and `SELFPLAY_CFLAGS` replaces the flag that targets this processor.
     """

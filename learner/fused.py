@@ -63,10 +63,10 @@ _spare: deque[Floats] = deque(maxlen=16)
 def run(
     library: ctypes.CDLL, stages: Sequence[Stage], features: Tensor, mean: Tensor, deviation: Tensor
 ) -> tuple[Tensor, ...]:
-    """Run the forward pass and return the `LAST` stages' outputs. Only parameters get gradients."""
+    """Give the `LAST` stages' outputs. `mean` and `deviation` get no gradients."""
     parameters = (part for stage in stages for part in stage.parameters)
     inputs = [part.contiguous() for part in (features, mean, deviation)]
-    return _Fused.apply(library, stages, inputs, *parameters)
+    return _Fused.apply(library, stages, inputs, inputs[0], *parameters)
 
 
 def _workspace(size: int) -> Floats:
@@ -87,9 +87,10 @@ class _Fused(torch.autograd.Function):
         library: ctypes.CDLL,
         stages: Sequence[Stage],
         inputs: list[Tensor],
+        features: Tensor,
         *_parameters: Tensor,
     ) -> tuple[Tensor, ...]:
-        rows, outputs = len(inputs[0]), []
+        rows, outputs = len(features), []
         layers = (_FusedLayer * len(stages))()
         for layer, (kind, source, parts) in zip(layers, stages, strict=True):
             layer.kind, layer.source = kind, source
@@ -98,6 +99,10 @@ class _Fused(torch.autograd.Function):
             if kind == LayerKind.LAST:
                 outputs.append(parts[0].new_empty(rows, layer.outputs))
                 layer.rows = outputs[-1].data_ptr()
+        ctx.deviation, ctx.features = inputs[2], None
+        if features.requires_grad:
+            ctx.features = torch.empty_like(features)
+            layers[0].rows = ctx.features.data_ptr()
         plan = _Pass(layers, len(layers), rows)
         library.arrange.restype = ctypes.c_int64
         workspace = _workspace(library.arrange(ctypes.byref(plan)))
@@ -118,5 +123,5 @@ class _Fused(torch.autograd.Function):
             gradients += parts
             if stage.kind == LayerKind.LAST:
                 layer.rows = next(unread).data_ptr()
-        ctx.library.backward(ctypes.byref(ctx.plan))
-        return None, None, None, *gradients
+        ctx.library.backward(ctypes.byref(ctx.plan), ctypes.c_void_p(ctx.deviation.data_ptr()))
+        return None, None, None, ctx.features, *gradients

@@ -10,7 +10,7 @@ import numpy as np
 
 from learner import compiler, native
 from learner.planes import read_planes
-from learner.settings import kind_of
+from learner.settings import COMPILED_KINDS, kind_of
 from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.layers import Layer, Layers, read_layers
@@ -80,7 +80,7 @@ def evaluator(
 
     A network that is not dense needs its game's `layout`.
     """
-    if layout is None or kind_of(weights) == "dense":
+    if layout is None or kind_of(weights) in COMPILED_KINDS:
         path = choose_path(precision=precision, device=device)
         return _Compiled(copy.deepcopy(read_layers(weights, heads)), path)
     from learner.modules import ModulePass
@@ -120,11 +120,13 @@ class _Compiled:
         return _Compiled(replace(self._layers, heads=self._layers.heads[:1]), self._path)
 
     @cached_property
-    def factored(self) -> tuple[Evaluator, Floats, Floats]:
+    def factored(self) -> tuple[Evaluator, Floats, Floats] | None:
         """An evaluator that stops short of the first head's last layer, and that layer.
 
         Its matrix is (outputs, inputs), so that a few outputs can be computed cheaply.
         """
+        if (patterns := self._layers.patterns) and len(patterns.policy):
+            return None
         (first, last), *others = self._layers.heads
         same = np.eye(last.inputs, dtype=np.float32), np.zeros(last.inputs, np.float32)
         short = replace(self._layers, heads=[(first, Layer(*same, None)), *others])
@@ -132,7 +134,7 @@ class _Compiled:
 
     def __call__(self, features: Floats) -> Floats:
         rows = np.ascontiguousarray(features, dtype=np.float32)
-        inputs = self._layers.projection.inputs
+        inputs = self._layers.inputs
         if rows.ndim != 2 or rows.shape[1] != inputs:
             raise InputError(f"the network takes rows of {inputs} features, not shape {rows.shape}")
         return self._forward(rows)

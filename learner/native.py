@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats, Routine
 from selfplay_common.layers import Layer, Layers
+from selfplay_common.patterns import Patterns
 
 _PRECISIONS = ("float32", "bfloat16", "int8")
 """The precisions, in the order in which forward.c numbers them."""
@@ -19,10 +20,38 @@ class _Layer(ctypes.Structure):
     )
 
 
+class NativePatterns(ctypes.Structure):
+    """As patterns.h takes them. Unless it is `rounded`, it shares the table, as training must."""
+
+    _ARRAYS = "marks", "planes", "policy", "reads", "firsts", "strides", "table"
+    _SIZES = "mark_count", "plane_count", "cells", "patterns", "length", "channels", "switch_plane"
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in _ARRAYS),
+        *((name, ctypes.c_int64) for name in _SIZES),
+        ("step", ctypes.c_float),
+    )
+
+    def __init__(self, given: Patterns, rounded: bool = False) -> None:
+        table: NDArray[np.generic] = given.table
+        step = 0.0
+        if rounded:  # A number that is not finite still reaches the outputs, through the step.
+            largest = np.maximum(np.maximum(given.table.max(), -given.table.min()), 1e-20)
+            step = float(largest / (32767 // given.firsts.shape[1]))
+            with np.errstate(invalid="ignore"):
+                table = np.rint(scaled := given.table / step, out=scaled).astype(np.int16)
+        numbers = (array.astype(np.int32) for array in (given.reads, given.firsts, given.strides))
+        arrays = given.marks, given.planes, given.policy, *numbers, table
+        self._kept = [np.ascontiguousarray(array) for array in arrays]
+        sizes = len(given.marks), len(given.planes) - 1, *given.reads.shape, given.table.shape[1]
+        addresses = (array.ctypes.data if array.size else None for array in self._kept)
+        super().__init__(*addresses, *sizes, int(given.switch.max(initial=-1)), step)
+
+
 class _Network(ctypes.Structure):
     _fields_ = (
         ("layers", ctypes.POINTER(_Layer)),
-        *((name, ctypes.c_int64) for name in ("blocks", "heads", "outputs", "widest")),
+        ("patterns", ctypes.POINTER(NativePatterns)),
+        *((name, ctypes.c_int64) for name in ("inputs", "blocks", "heads", "outputs", "widest")),
     )
 
 
@@ -38,9 +67,10 @@ class NativePass:
 
     def __init__(self, library: ctypes.CDLL, layers: Layers, precision: str) -> None:
         """`precision` is that of the hidden layers."""
-        # The first layer's weights are large and cancel, which 8 bits cannot follow. A head's last
-        # layer is too small to gain from them.
-        plan = [(layers.projection, "float32")]
+        # The weights of raw features are large and cancel, which 8 bits cannot follow. A head's
+        # last layer is too small to gain from them.
+        is_hidden = layers.patterns and precision == "int8"
+        plan = [(layers.projection, precision if is_hidden else "float32")]
         plan += [(layer, precision) for block in layers.blocks for layer in block]
         for first, last in layers.heads:
             plan += [(first, precision), (last, "float32")]
@@ -54,16 +84,18 @@ class NativePass:
                 self._arrays.append(array)
                 setattr(entry, name, array.ctypes.data)
 
-        widest = max(max(layer.matrix.shape) for layer, _ in plan)
+        widest = max(layers.inputs, *(max(layer.matrix.shape) for layer, _ in plan))
         self._outputs = layers.outputs
-        network = _Network(table, len(layers.blocks), len(layers.heads), self._outputs, widest)
+        self._patterns = NativePatterns(layers.patterns, rounded=True) if layers.patterns else None
+        sizes = layers.inputs, len(layers.blocks), len(layers.heads), self._outputs, widest
+        network = _Network(table, self._patterns and ctypes.pointer(self._patterns), *sizes)
         self._network = ctypes.pointer(network)
         self._forward = library.forward
         self._forward.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
         self.routine = Routine(
             function=ctypes.cast(self._forward, ctypes.c_void_p).value or 0,
             network=ctypes.addressof(network),
-            inputs=layers.projection.inputs,
+            inputs=layers.inputs,
             outputs=layers.outputs,
             rows=library.group_rows(),
             lanes=library.strip_rows(),

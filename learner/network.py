@@ -10,8 +10,11 @@ from torch import Tensor, nn
 
 from learner import compiler, fused
 from learner.fused import LayerKind, Stage
+from learner.growth import grown
 from learner.settings import NetworkSettings
+from learner.tables import RowGradient, Tables
 from selfplay_common.arrays import Floats, Weights
+from selfplay_common.patterns import PREFIX, Patterns
 from selfplay_common.seam import Layout
 
 THRESHOLD_SHARE = 0.75
@@ -32,7 +35,10 @@ class Dense(nn.Module):
 
 
 class Network(nn.Module):
-    """The network, from features to the raw outputs of each head. It standardises its inputs."""
+    """The network, from features to the raw outputs of each head. It standardises its inputs.
+
+    Or it has `tables` in front, whose channels are then the inputs, and stand as they are.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -41,12 +47,15 @@ class Network(nn.Module):
     def __init__(self, layout: Layout, settings: NetworkSettings) -> None:
         super().__init__()
         width, hidden = settings.width, settings.head_width
-        self.layout = layout
+        self.layout, self._settings = layout, settings
         self._fusable = width % fused.WIDTH_MULTIPLE == hidden % fused.WIDTH_MULTIPLE == 0
-        self.register_buffer("mean", torch.zeros(layout.inputs))
-        self.register_buffer("deviation", torch.ones(layout.inputs))
-        self.register_buffer("anchor", torch.zeros(width, layout.inputs))
-        self.projection = Dense(layout.inputs, width)
+        has_tables = settings.kind == "patterns"
+        self.tables = Tables.untrained(layout, settings.channels) if has_tables else None
+        inputs = self.tables.outputs if self.tables else layout.inputs
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+        self.register_buffer("anchor", torch.zeros(width, inputs))
+        self.projection = Dense(inputs, width)
         self.firsts = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
         self.seconds = nn.ModuleList(Dense(width, width) for _ in range(settings.blocks))
         for second in self.seconds:
@@ -60,33 +69,55 @@ class Network(nn.Module):
     def fused_library(self) -> ctypes.CDLL | None:
         """Return the compiled passes, which use only one thread, if training would use them now."""
         suits = self._fusable and _is_plain(self.mean) and torch.get_num_threads() == 1
-        return compiler.library("training") if suits else None
+        if not suits or (self.tables and not compiler.library("tables")):
+            return None
+        return compiler.library("training")
 
     def is_matrix(self, name: str) -> bool:
         """Whether a parameter is one that decays, and that SOAP may take."""
         return name.endswith("linear.weight")
 
     def forward(
-        self, features: Tensor, *, mixed: bool = False, wanted: Mapping[str, Tensor] | None = None
+        self,
+        features: Tensor,
+        *,
+        mixed: bool = False,
+        wanted: Mapping[str, Tensor] | None = None,
+        sparse: list[RowGradient] | None = None,
     ) -> dict[str, Tensor]:
         """If `mixed`, torch computes all but the first and last layers in bfloat16.
 
-        A head that is in `wanted` gives only the outputs listed there.
+        A head that is in `wanted` gives only the outputs listed there. `sparse` is for `Tables`.
         """
-        lasts = {name: _parameters(layer) for name, layer in self.heads.items()}
-        for name, rows in (wanted or {}).items():
-            lasts[name] = tuple(part.index_select(0, rows) for part in lasts[name])
-        if (
+        fusable = (
             torch.is_grad_enabled()
             and not features.requires_grad
             and _is_plain(features)
-            and features.shape[1:] == self.mean.shape
-            and (library := self.fused_library())
-        ):
-            stages, names = self._stages(lasts)
-            outputs = fused.run(library, stages, features, self.mean, self.deviation)
-            return {head.name: outputs[names.index(head.name)] for head in self.layout.heads}
-        return self._eager(features, lasts, mixed)
+            and features.shape[1:] == (self.layout.inputs,)
+        )
+        library, wanted = self.fused_library() if fusable else None, wanted or {}
+        if not self.tables:
+            return self._dense(features, library, mixed, wanted)
+        cells, logits = self.tables(features, sparse if library else None)
+        outputs, first = self._dense(cells, library, mixed, wanted), self.layout.heads[0]
+        if logits.shape[1]:
+            logits = nn.functional.pad(logits, (0, first.size - logits.shape[1]))
+            outputs[first.name] = (
+                outputs[first.name] + logits[:, wanted.get(first.name, slice(None))]
+            )
+        return outputs
+
+    def _dense(
+        self, x: Tensor, library: ctypes.CDLL | None, mixed: bool, wanted: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        lasts = {name: _parameters(layer) for name, layer in self.heads.items()}
+        for name, rows in wanted.items():
+            lasts[name] = tuple(part.index_select(0, rows) for part in lasts[name])
+        if not library:
+            return self._eager(x, lasts, mixed)
+        stages, names = self._stages(lasts)
+        outputs = fused.run(library, stages, x, self.mean, self.deviation)
+        return {head.name: outputs[names.index(head.name)] for head in self.layout.heads}
 
     def _stages(self, lasts: Lasts) -> tuple[list[Stage], list[str]]:
         """The layers in the order that fused.c takes them, and the heads in that order."""
@@ -124,16 +155,15 @@ class Network(nn.Module):
         A board game turns on exact counts, and gradient descent is slow to carve them out of a
         random first layer. A first layer that was loaded keeps its function.
         """
-        linear, weight, bias = self.projection.linear, *self._folded()
-        features = features.flatten(end_dim=-2)
-        self.mean.copy_(features.mean(dim=0))
-        self.deviation.copy_(
-            features.std(dim=0, correction=0).clamp(min=self.layout.least_deviation)
-        )
-        if self.anchor.any():
-            self.anchor.copy_(linear.weight.copy_(weight * self.deviation))
-            linear.bias.copy_(bias + (weight * self.mean).sum(dim=1))
+        if self.tables:
             return
+        linear, features = self.projection.linear, features.flatten(end_dim=-2)
+        deviation = features.std(dim=0, correction=0).clamp(min=self.layout.least_deviation)
+        if self.anchor.any():
+            self._standardise(features.mean(dim=0), deviation)
+            return
+        self.mean.copy_(features.mean(dim=0))
+        self.deviation.copy_(deviation)
         levels = self.layout.thresholds[: int(THRESHOLD_SHARE * linear.out_features)]
         signs: dict[int, int] = {}
         for unit, (feature, level) in enumerate(levels):
@@ -146,6 +176,30 @@ class Network(nn.Module):
         linear.weight.mul_(2)
         linear.bias.mul_(2)
         self.anchor.copy_(linear.weight)
+
+    def _standardise(self, mean: Tensor, deviation: Tensor) -> None:
+        """Change the standardisation, and the first layer so that it computes the same."""
+        linear, weight, bias = self.projection.linear, *self._folded()
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation)
+        self.anchor.copy_(linear.weight.copy_(weight * deviation))
+        linear.bias.copy_(bias + (weight * mean).sum(dim=1))
+
+    @torch.no_grad()
+    def grow_from(self, state: Mapping[str, Tensor]) -> bool:
+        """If `state` is that of a smaller network, compute what that does, and say so."""
+        sizes = {
+            "width": len(state["anchor"]),
+            "blocks": sum(name.startswith("firsts.") and "norm.bias" in name for name in state),
+            "head_width": len(state[f"towers.{self.layout.head_names[0]}.norm.bias"]),
+        }
+        if (shape := self._settings.model_copy(update=sizes)) == self._settings:
+            return False
+        (small := Network(self.layout, shape)).load_state_dict(state)
+        self.load(grown(small.weights(), shape, self._settings))
+        if not self.tables:
+            self._standardise(*(state[name].to(self.mean) for name in ("mean", "deviation")))
+        return True
 
     @torch.no_grad()
     def undo_decay(self, share: float) -> None:
@@ -172,7 +226,10 @@ class Network(nn.Module):
         """A copy as named arrays, with the standardisation folded into the first layer."""
         parts = self.parts()
         parts["proj_w"], parts["proj_b"] = self._folded()
-        return {name: part.cpu().numpy().T.copy() for name, part in parts.items()}
+        parts = {name: part.t() for name, part in parts.items()}
+        if self.tables:
+            parts |= {PREFIX + name: part for name, part in self.tables.parts().items()}
+        return {name: part.cpu().numpy().copy() for name, part in parts.items()}
 
     def _folded(self) -> tuple[Tensor, Tensor]:
         """The first layer's weight and bias, for inputs that are not standardised."""
@@ -188,7 +245,10 @@ class Network(nn.Module):
             parameter.zero_()
         for name, part in self.parts().items():
             part.copy_(torch.tensor(weights[name].T))
-        self.anchor.copy_(self.projection.linear.weight)
+        if self.tables:
+            self.tables.load(Patterns.read(weights))
+        else:
+            self.anchor.copy_(self.projection.linear.weight)
 
     @torch.no_grad()
     def evaluate(self, features: Floats) -> Floats:

@@ -7,18 +7,24 @@ from pydantic import Field
 from learner.planes import planes_of, read_planes
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
-from selfplay_common.layers import read_layers
+from selfplay_common.layers import has_patterns, read_layers
+from selfplay_common.patterns import CHANNEL_MULTIPLE
 from selfplay_common.seam import Layout
 from selfplay_common.settings import Settings
 from selfplay_common.user_files import OptionalFile
 
 LOOPBACK = "127.0.0.1"
 """The address at which replicas listen when they are all on one machine."""
+COMPILED_KINDS = "dense", "patterns"
+NO_BOARD = (
+    "a network of patterns needs features of (planes, rows, columns) that show pieces on a board: "
+    "set network.kind=dense"
+)
 
 
 class NetworkSettings(Settings):
-    kind: Literal["dense", "conv"] = "dense"
-    """Whether the layers are fully connected or convolutional."""
+    kind: Literal["dense", "patterns", "conv"] = "dense"
+    """Fully connected layers, the same after tables of a board's patterns, or convolutions."""
     module: OptionalFile = None
     """A Python file with a torch module named `Network`, to use in place of the other keys."""
     width: int = Field(default=192, ge=8, le=4096)
@@ -30,29 +36,33 @@ class NetworkSettings(Settings):
 
     That changes no output.
     """
+    channels: int = Field(default=8, ge=8, le=64, multiple_of=CHANNEL_MULTIPLE)
+    """The numbers that each cell gets from the tables, in a network of `patterns`."""
 
     @property
     def is_dense(self) -> bool:
-        return self.kind == "dense" and self.module is None
+        """Whether it has dense layers and no others but tables, so that the C passes run it."""
+        return self.kind in COMPILED_KINDS and self.module is None
 
     @property
     def described(self) -> str:
-        kind = "" if self.is_dense else " convolutional"
+        kind = {"dense": "", "patterns": " pattern", "conv": " convolutional"}[self.kind]
         return (
             "the user's network" if self.module else f"a {self.width}x{self.blocks}{kind} network"
         )
 
     def check_suits(self, layout: Layout) -> None:
-        if not (self.is_dense or layout.shape):
+        if (self.kind != "dense" or self.module) and not layout.shape:
             raise InputError("network.kind and network.module are for games given by their rules")
         if self.kind == "conv" and not self.module:
             planes_of(layout.shape)
 
 
 def kind_of(weights: Weights) -> str:
-    """`conv` or `module`, which then begins each array's name, or else `dense`."""
-    prefix = next(iter(weights), "").partition(".")[0]
-    return prefix if prefix in ("conv", "module") else "dense"
+    """`conv` or `module`, which then begins each array's name, or else one of COMPILED_KINDS."""
+    if (prefix := next(iter(weights), "").partition(".")[0]) in ("conv", "module"):
+        return prefix
+    return "patterns" if has_patterns(weights) else "dense"
 
 
 def settings_of(weights: Weights, layout: Layout) -> NetworkSettings:
@@ -64,11 +74,14 @@ def settings_of(weights: Weights, layout: Layout) -> NetworkSettings:
     if kind_of(weights) == "conv":
         return NetworkSettings.model_construct(kind="conv", **read_planes(weights, layout).sizes)
     layers = read_layers(weights, layout.head_names)
-    return NetworkSettings.model_construct(
+    shape = NetworkSettings.model_construct(
         width=layers.projection.outputs,
         blocks=len(layers.blocks),
         head_width=layers.heads[0][0].outputs,
     )
+    if not layers.patterns:
+        return shape
+    return shape.model_copy(update={"kind": "patterns", "channels": layers.patterns.table.shape[1]})
 
 
 class LearnerSettings(Settings):
@@ -83,5 +96,5 @@ class LearnerSettings(Settings):
     learning_rate: float = Field(default=0.008, gt=0, le=1)
     """The peak learning rate, which holds between the warm-up and the decay."""
     decay_share: float = Field(default=0.7, ge=0, le=1)
-    """The last share of each invocation, over which the learning rate falls to zero."""
+    """The last share of the run's time, over which the learning rate falls to zero."""
     weight_decay: float = Field(default=0.1, ge=0, le=1)

@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import layer_norm
 
 from learner.devices import refuse_tf32
+from learner.tables import Tables
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 from selfplay_common.layers import Layer, Layers
@@ -48,6 +49,7 @@ class TorchPass:
             refuse_tf32()
         self._device = device
         self._dtype = dtype = torch.bfloat16 if bfloat16 else torch.float32
+        self._tables = Tables(layers.patterns).to(device) if layers.patterns else None
         self._projection = _TorchLayer(layers.projection, device, torch.float32)
         self._blocks = [
             (_TorchLayer(first, device, dtype), _TorchLayer(second, device, dtype))
@@ -65,10 +67,12 @@ class TorchPass:
         outputs = np.empty((len(rows), self._outputs), np.float32)
         for start in range(0, len(rows), self._rows_at_once):
             part = slice(start, start + self._rows_at_once)
-            x = self._projection(torch.tensor(rows[part], device=self._device))
-            x = x.relu_().to(self._dtype)
+            x = torch.tensor(rows[part], device=self._device)
+            x, logits = self._tables(x) if self._tables else (x, x[:, :0])
+            x = self._projection(x).relu_().to(self._dtype)
             for first, second in self._blocks:
                 x = second(first(x).relu_()).add_(x).relu_()
             heads = [last(first(x).relu_()) for first, last in self._heads]
+            heads[0][:, : logits.shape[1]] += logits
             outputs[part] = torch.cat(heads, dim=1).cpu().numpy()
         return outputs

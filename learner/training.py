@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from learner.network import Network
 from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import LONGEST_SIDE, Map, StackedSoap
+from learner.tables import RowGradient, RowRms
 from learner.torch_pass import has_bfloat16
 from selfplay_common.seam import Head, Layout
 
@@ -111,7 +112,7 @@ class Trainer:
         Given a number of `shards`, a step rounds the same way whatever the number of threads.
         """
         self.settings, self.device = settings, choose_device(settings.device)
-        self.steps = 0
+        self.steps = self._cold_step = 0
         self.warnings: list[str] = []
         """Warnings about training, which the caller should show and then clear."""
         self.recorder: Recorder | None = None
@@ -140,15 +141,21 @@ class Trainer:
         rate, decay = settings.learning_rate, settings.weight_decay
         self._optimisers: list[Optimiser] = []
         if matrices and settings.optimiser == "soap":
-            # A side as long as the network is wide costs no more than its hidden layers do.
-            most = max(LONGEST_SIDE, shape.width)
+            # A side as long as the network is wide costs no more than its hidden layers do. The
+            # tables' channels are many, and a basis for them would cost a fifth of each step.
+            most = max(
+                0 if shape.kind == "patterns" else LONGEST_SIDE, shape.width, shape.head_width
+            )
             self._optimisers.append(
                 StackedSoap(matrices, rate, decay, self._map, batched=not on_cpu, most_columns=most)
             )
         elif matrices:
             self._optimisers.append(AdamW(matrices, rate, decay))
+        if (table := named.pop("tables.table", None)) is not None:
+            self._optimisers.append(RowRms(table, rate, decay))
         if named:
             self._optimisers.append(AdamW(named.values(), rate, 0))
+        self._table = table
         self._flat, self._derived = _side_by_side([self._head_weights, *self._parameters])
         """The heads' losses and then each gradient, as one tensor and as views of it."""
         for parameter, gradient in zip(self._parameters, self._derived[1:], strict=True):
@@ -185,7 +192,9 @@ class Trainer:
         settings = self.settings
         self.steps += 1
         falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
-        rate = settings.learning_rate * min(self.steps / WARM_UP_STEPS, falling, 1)
+        rate = settings.learning_rate * min(
+            (self.steps - self._cold_step) / WARM_UP_STEPS, falling, 1
+        )
         if self._captured and _load(batch, into=self._captured[0]):
             self._captured[1]()
         else:
@@ -205,20 +214,26 @@ class Trainer:
         shards = (batch.rows(slice(at, at + size), self.device) for at in range(0, rows, size))
         first, *others = self._map_shards(partial(self._derive_shard, whole=rows), shards)
         for total, part, *parts in zip(self._derived, first, *others, strict=True):
+            if isinstance(part, RowGradient):
+                total.zero_()
+                for one in (part, *parts):
+                    one.add_to(total)
+                continue
             total.copy_(part)
             for other in parts:
                 total.add_(other)
 
-    def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor]:
+    def _derive_shard(self, shard: Tensors, whole: int) -> list[Tensor | RowGradient]:
         """Return a shard's contribution to the losses over `whole` rows, then to each gradient."""
         features, options = shard.features.flatten(end_dim=-2), shard.options
-        first, narrowed = self.network.layout.heads[0], {}
+        first, sparse = self.network.layout.heads[0], list[RowGradient]()
+        asked: dict[str, Any] = {} if self._table is None else {"sparse": sparse}
         is_wide = first.loss == "options" and first.size > MANY_OUTPUTS
         # A step that is captured for a GPU cannot change its shapes.
         if is_wide and options is not None and options.is_cpu and isinstance(self.network, Network):
             used, options = _among_those_used(options, first.size)
-            narrowed = {"wanted": {first.name: used}}
-        outputs = self.network(features, mixed=self.mixed_precision, **narrowed)
+            asked["wanted"] = {first.name: used}
+        outputs = self.network(features, mixed=self.mixed_precision, **asked)
         parts = []
         for head in self.network.layout.heads:
             found = outputs[head.name].reshape(len(shard.features), -1)
@@ -226,10 +241,15 @@ class Trainer:
                 found = option_scores(found, options)
             parts.append(head_loss(head, found, shard.targets[head.name], shard.weights[head.name]))
         losses = torch.stack(parts) * (len(shard.features) / whole)
-        gradients = torch.autograd.grad(
-            losses @ self._head_weights, self._parameters, materialize_grads=True
-        )
-        return [losses.detach(), *gradients]
+        total = losses @ self._head_weights
+        gradients = torch.autograd.grad(total, self._parameters, allow_unused=True)
+        derived: list[Tensor | RowGradient] = [losses.detach()]
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            if sparse and parameter is self._table:
+                derived.append(sparse[0])
+            else:
+                derived.append(torch.zeros_like(parameter) if gradient is None else gradient)
+        return derived
 
     def _capture(self, recorder: Recorder, batch: Tensors) -> None:
         """Record the step, and use the recording if it matches. No training state is changed."""
@@ -268,11 +288,16 @@ class Trainer:
         return arrays | {"steps": np.array(self.steps)}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        """A smaller network's state is grown to this one's size, and its optimisers begin anew."""
+
         def under(prefix: str) -> dict[str, Tensor]:
             names = (name for name in state if name.startswith(prefix))
             return {name.removeprefix(prefix): torch.tensor(state[name]) for name in names}
 
         self.steps = int(state["steps"])
+        if isinstance(self.network, Network) and self.network.grow_from(under("network/")):
+            self._cold_step = self.steps
+            return
         self.network.load_state_dict(under("network/"))
         for number, optimiser in enumerate(self._optimisers):
             indices = range(len(optimiser.parameters))

@@ -64,7 +64,7 @@ def opponents(
     _make_room(folder)
     game, yardsticks = teacher._student_game(), teacher._yardsticks
     compiler, simulations = make_compiler(game, "float32"), [*RUNGS.values()]
-    taught = students(game, teacher._trained.network, [*RUNGS], np.random.default_rng(seed))
+    taught = students(game, teacher._trained, [*RUNGS], np.random.default_rng(seed))
     files, candidates = [], list[Player]()
     for weights, (steps, count) in zip(taught, RUNGS.items(), strict=True):
         files.append(game.export(weights, {"training_steps": str(steps)})[game.weights_file])

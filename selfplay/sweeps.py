@@ -71,8 +71,9 @@ class SweepResult:
     """Whether the first is above each of the others, with 95% confidence for each."""
     verdict: str
     records: int
-    """The budget of each trial."""
+    """The budget of each trial, or 0 if that was `cpu_seconds`."""
     plot: str
+    cpu_seconds: float = 0
 
     def __str__(self) -> str:
         width = max(len(one.label) for one in self.results)
@@ -101,8 +102,9 @@ def sweep(
 ) -> SweepResult | None:
     """Train every combination of the values in `vary` with each of `seeds` seeds, and rate them.
 
-    Trials run in lockstep, to the same budget: the config's `records`, or else the records that
-    this machine makes in about `minutes`. Each champion then plays about `pairs` pairs of games.
+    Trials get equal CPU time: the config's `cpu_seconds`, or else what their cores give in about
+    `minutes`. If the config has `records`, they run in lockstep to that budget instead. Each
+    champion then plays about `pairs` pairs of games.
 
     The other arguments are as in `train`. If it is interrupted it returns None, and the same call
     resumes. It raises RunError only if every trial fails.
@@ -136,7 +138,7 @@ def run_sweep(
     """`sweep`, in a process that it has to itself. `grid` has values as `--set` takes them."""
     from cluster.sweep.parent import ParentRun
     from cluster.sweep.plan import SweepPlan
-    from cluster.sweep.training import settle_budget, train_trials
+    from cluster.sweep.training import train_trials
 
     check_whole("seeds", seeds, 1)
     check_whole("pairs", pairs, 1, MOST_PAIRS)
@@ -145,12 +147,12 @@ def run_sweep(
     if minutes is not None:
         check_positive("minutes", minutes, LONGEST_MINUTES)
         overrides = [*overrides, f"minutes={minutes}"]
-    plan = SweepPlan(source, grid, seeds, overrides, folder, display.warn, rules)
+    plan = SweepPlan(source, grid, seeds, overrides, folder, display.warn, rules, bool(address))
     parent, state = ParentRun(plan, display), "FAILED"
     with handlers_restored(), plan.claimed():
         try:
             stop_at_once()
-            settle_budget(plan, bool(address), display)
+            plan.store()
             failures = train_trials(plan, address, parent.begin(), display)
             if len(failures) == len(plan.trials):
                 parent.record({}, failures, [])
@@ -165,7 +167,7 @@ def run_sweep(
             display.say("Stopped. The same command resumes the sweep.")
             state, result = "KILLED", None
         finally:
-            if plan.stored.records:
+            if plan.stored.budget:
                 parent.end(state)
     return result
 
@@ -215,6 +217,7 @@ def _rated(
         clear=clear,
         verdict=verdict,
         records=plan.stored.records or 0,
+        cpu_seconds=plan.stored.cpu_seconds or 0,
         plot=str(plan.folder / "ratings.svg"),
     )
     return result, dict(zip(trials, elos, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.errors import InputError
+from selfplay_common.patterns import PREFIX, Patterns
 
 EPSILON = np.float32(1e-5)
 
@@ -44,6 +45,12 @@ class Layers:
     projection: Layer
     blocks: list[tuple[Layer, Layer]]
     heads: list[tuple[Layer, Layer]]
+    patterns: Patterns | None = None
+    """Tables that come before the projection, and may add to the first head."""
+
+    @property
+    def inputs(self) -> int:
+        return (self.patterns or self.projection).inputs
 
     @property
     def outputs(self) -> int:
@@ -51,10 +58,13 @@ class Layers:
 
     def __call__(self, features: Floats) -> Floats:
         """An `Evaluator` in plain float32 NumPy, against which the fast ones are checked."""
-        x = relu(self.projection(features))
+        x, logits = self.patterns(features) if self.patterns else (features, features[:, :0])
+        x = relu(self.projection(x))
         for first, second in self.blocks:
             x = relu(second(relu(first(x))) + x)
-        return np.hstack([last(relu(first(x))) for first, last in self.heads])
+        outputs = np.hstack([last(relu(first(x))) for first, last in self.heads])
+        outputs[:, : logits.shape[1]] += logits
+        return outputs
 
 
 def relu(x: Floats) -> Floats:
@@ -93,10 +103,18 @@ def read_layers(weights: Weights, heads: Sequence[str]) -> Layers:
         first = layer(name, "1", "ln", width)
         return first, layer(name, "2", None, first.outputs)
 
-    projection = layer("proj", "", "ln", None)
+    patterns = Patterns.read(weights) if has_patterns(weights) else None
+    projection = layer("proj", "", "ln", patterns.outputs if patterns else None)
     width = projection.outputs
     blocks = [
         (layer(name, "1", "ln1", width, width), layer(name, "2", "ln2", width, width))
         for name in takewhile(lambda name: f"{name}_w1" in weights, (f"res{i}" for i in count()))
     ]
-    return Layers(projection, blocks, [head(name) for name in heads])
+    layers = Layers(projection, blocks, [head(name) for name in heads], patterns)
+    if patterns and len(patterns.policy) and layers.heads[0][1].outputs < len(patterns.reads):
+        raise InputError(f"the head {heads[0]} has no output for each cell")
+    return layers
+
+
+def has_patterns(weights: Weights) -> bool:
+    return any(name.startswith(PREFIX) for name in weights)

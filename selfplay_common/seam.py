@@ -1,6 +1,7 @@
 """The plain data that passes between a game and the code that trains it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from selfplay_common.arrays import Floats, Weights
 
 if TYPE_CHECKING:
+    from selfplay_common.patterns import Patterns
     from selfplay_common.user_files import UserFile
 
 
@@ -32,6 +34,25 @@ class Head:
     """If set, this head shares the hidden layer of the head named, and exists only in training."""
 
 
+class Board(NamedTuple):
+    """What a game's features show of a board whose cells each hold one of a few things."""
+
+    shape: tuple[int, int, int]
+    """Planes, rows and columns."""
+    marks: list[tuple[int, float]]
+    """For each thing that a cell can hold, a plane and the number that is then on it."""
+    switch: list[int]
+    """The first plane, if any, that is all 0 in some positions and all 1 in the others."""
+    symmetries: list[NDArray[np.int64]]
+    """Grids of cells' numbers, turned or mirrored in each way that leaves the game the same."""
+    peaks: list[float]
+    """The largest size of a number on each plane."""
+
+
+def _no_board() -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a game asks of a network. An evaluator's columns follow the order of `heads`."""
@@ -46,6 +67,10 @@ class Layout:
     """The shape of one position's features, in a game that can have other networks than dense."""
     module: "UserFile | None" = None
     """The user's own network, for weights that were trained in it."""
+    board: Callable[[], Board | None] = field(default=_no_board, compare=False)
+    """Finds the board in the features, which may take a few random games."""
+    patterns: "Patterns | None" = field(default=None, compare=False)
+    """Those of the network that training goes on from, since an edit may change what is found."""
 
     @property
     def head_names(self) -> list[str]:

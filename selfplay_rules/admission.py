@@ -10,6 +10,7 @@ from cluster.display import Display
 from cluster.run.config import Config
 from cluster.run.directory import RunDirectory
 from cluster.subprocesses import call_in_subprocess
+from learner.settings import NO_BOARD
 from selfplay_common import formats
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming, read_file
@@ -74,6 +75,9 @@ def check(config: Config, warn: Callable[[str], None]) -> None:
     for doubt in check_rules(engine):
         warn(doubt)
     game.labeller.held_out(engine.start(0))
+    network = config.network
+    if network.is_dense and network.kind == "patterns" and not (config.init or game.layout.board()):
+        raise InputError(NO_BOARD)
     if isinstance(file := config.rules.source, UserFile):
         here = playthroughs.record(engine_for(file, compiled=False))
         if not call_in_subprocess(partial(_plays_the_same, file, here)):

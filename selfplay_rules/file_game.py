@@ -7,6 +7,8 @@ from selfplay_common.user_files import UserFile
 from selfplay_rules.checking.profile import advice_on_speed
 from selfplay_rules.checking.sizing import bytes_a_game
 from selfplay_rules.checking.stalling import game_length
+from selfplay_rules.outside.rival import Rival
+from selfplay_rules.rules_file.board import board_of
 from selfplay_rules.rules_file.engine import configured_engine
 from selfplay_rules.rules_file.export import RulesFormat
 from selfplay_rules.rules_file.lookahead import minimax, rollouts
@@ -28,6 +30,7 @@ OPPONENTS = {
         lambda engine, games: lambda states, rng: rollouts(engine, states, games, rng),
         largest=10_000,
     ),
+    "gtp": Kind("as `{}` does", Rival, takes_command=True),
 }
 _EXPECTIMAX = OPPONENTS["minimax"]._replace(manner="by expectimax, depth {}", largest=4)
 
@@ -42,6 +45,7 @@ def file_game(settings: RulesSettings, module: UserFile | None = None) -> RulesG
         least_deviation=0.25,  # A cell that is seldom filled at first must not be magnified.
         shape=engine.rules.feature_shape,
         module=module,
+        board=lambda: board_of(engine),  # A copy of a partial would copy the engine.
     )
     export = RulesFormat(engine, settings, layout)
     hooks = Hooks(

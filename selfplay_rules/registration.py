@@ -9,7 +9,7 @@ from cluster.registration import Exportable, Registration
 from selfplay_common.packages import presets
 from selfplay_common.reading import naming
 from selfplay_rules.rules_file.weights import WEIGHTS_FILE, RulesWeights, holds_rules_model
-from selfplay_rules.settings import OPENSPIEL, RulesSettings, names_rules, source_of
+from selfplay_rules.settings import RulesSettings, names_rules, source_of
 
 if TYPE_CHECKING:
     from cluster.run.config import Config
@@ -33,12 +33,7 @@ def _defaults_for(name: str, asked: Mapping[str, Any]) -> list[Mapping[str, Any]
     from selfplay_rules.checking.sizing import fitted, kinds_of
 
     source = source_of(asked.get("rules.source", name))
-    applies = {
-        "all": True,
-        **kinds_of(source),
-        "torch": asked.get("network.kind") == "conv" or bool(asked.get("network.module")),
-        "uncompiled": name.startswith(OPENSPIEL) or asked.get("rules.compile") is False,
-    }
+    applies = kinds_of(source, asked)
     layers = [tables[layer] for layer in applies if applies[layer]]
     usual = layered([Config().model_dump(), *layers])
     return [*layers, fitted(source, usual), {"rules": {"source": source}}]

@@ -35,9 +35,12 @@ class Predictor:
         features, legal = self.notation.inputs(positions)
         logits, values = self.network(features)
         found = {"logits": np.where(legal, logits, -np.inf), "value": values}
-        return found | (
-            {"scores": self.scores(self.notation.read(positions))} if self.scores else {}
-        )
+        if self.scores:
+            found["value"] = values + self.notation.engine.banked(
+                states := self.notation.read(positions)
+            )
+            found["scores"] = self.scores(states)
+        return found
 
 
 def predictor_of(game: RulesGame, data: bytes) -> Predictor:

@@ -15,7 +15,7 @@ from selfplay_common.packages import ENTRY_POINTS
 from selfplay_common.settings import Settings
 from selfplay_common.user_files import OptionalFile, UserFile, attached
 
-CONNECT4, OPENSPIEL = "connect4", "openspiel:"
+BUILT_IN, OPENSPIEL = ("connect4", "othello"), "openspiel:"
 MOST_SIMULATIONS = 1_000_000
 MOST_PLAYERS = 8
 
@@ -24,7 +24,7 @@ Source = UserFile | str
 
 
 def is_built_in(name: str) -> bool:
-    return name == CONNECT4 or name.startswith(OPENSPIEL)
+    return name in BUILT_IN or name.startswith(OPENSPIEL)
 
 
 def is_installed(name: str) -> bool:
@@ -89,8 +89,8 @@ class Recipe:
 
 
 class RulesSettings(Settings):
-    source: Annotated[Source, BeforeValidator(source_of)] = CONNECT4
-    """The rules: a Python file, an installed game, `connect4` or `openspiel:NAME`."""
+    source: Annotated[Source, BeforeValidator(source_of)] = BUILT_IN[0]
+    """The rules: a Python file, an installed game, `connect4`, `othello` or `openspiel:NAME`."""
     compile: bool = True
     """Whether Numba compiles the rules. Uncompiled, they run some tens of times as slowly."""
     held_out: OptionalFile = None

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from cluster.registration import registration_of, registrations
 from cluster.run import ladder
 from cluster.run.directory import RunDirectory
@@ -82,6 +84,8 @@ class History:
         self.ratings = ladder.ratings(run)
         self.promoted_at: dict[str, float] = {}
         """The time of each promotion, by the champion's name on the ladder."""
+        self.promoted_after: dict[str, float] = {}
+        """The CPU seconds that the run had used by each promotion."""
         self.origin: dict[str, str] = {}
         """Who began the latest invocation, and how."""
         self._run, self._promoted = run, dict[int, int]()
@@ -155,6 +159,22 @@ class History:
         """Whether a candidate has had to beat the champion's composite score, besides the match."""
         return any(decision.reason.startswith("score ") for decision in self.decisions)
 
+    @property
+    def growth(self) -> np.ndarray:
+        """(champions, 3): the base 2 logarithm of each one's CPU seconds, its Elo and its error."""
+        rated = [(name, cpu) for name, cpu in self.promoted_after.items() if name in self.ratings]
+        rows = [(math.log2(cpu), *self.ratings[name][:2]) for name, cpu in rated if cpu >= 1]
+        return np.array(rows, np.float64).reshape(-1, 3)
+
+    @property
+    def last_doubling(self) -> float | None:
+        """The Elo that the second half of all its CPU time gained, if the ladder reaches so far."""
+        logs, elos, _ = self.growth.T
+        half = math.log2(max(sum(self.cpu_seconds.values()), 1)) - 1
+        if len(logs) < 2 or logs[0] > half:
+            return None
+        return float(elos[-1] - np.interp(half, logs, elos))
+
     def champion(self, prefix: str = "") -> Decision | None:
         """The last promoted candidate with measurements under `prefix`, or else the last one."""
         measured = [
@@ -184,6 +204,8 @@ class History:
             self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
         elif kind == "promotion":
             self.promoted_at[ladder.champion_name(event["number"])] = self.seconds
+            used = sum(self.cpu_seconds.values())
+            self.promoted_after[ladder.champion_name(event["number"])] = used
             self._promoted[event["steps"]] = int(event["number"])
         elif kind == "fault":
             self._note("fault", str(event["cause"]))

@@ -23,6 +23,8 @@ from gate.gate import COMPOSITE, battery_shares
 from gate.statistics import points_per_game
 
 MOST_INCIDENTS = 200
+WORTHWHILE_ELO = 30
+"""A last doubling gains about this much even at a wall, from the fall of the learning rate."""
 FIRST_ROWS = 12
 """The rows of a long table that are shown until the reader asks for all."""
 _GROUPS = {
@@ -69,6 +71,7 @@ def render(runs: Sequence[RunDirectory], judge: Judge | None = None) -> str:
         "duration": duration,
         "headline": _headline,
         "legend": _legend,
+        "outlook": _outlook,
         "percent": "{:.1%}".format,
         "period": _period,
         "phrase": phrase,
@@ -132,6 +135,20 @@ def _headline(history: History) -> tuple[dict[str, str], str]:
     unit = "shares of the points" if stakes == 1 else "points per game"
     notes.append(f"Results against a player are {unit}, and ± gives a 95% interval.")
     return figures, " ".join(notes)
+
+
+def _outlook(histories: Sequence[History]) -> str:
+    """Whether more training would help each run."""
+    sentences = []
+    for history in histories:
+        whose = f"{history.name}'s" if histories[1:] else "the run's"
+        if (gain := history.last_doubling) is not None:
+            advice = "should help" if gain >= WORTHWHILE_ELO else "would gain little by itself"
+            sentences.append(
+                f"The last doubling of {whose} CPU time gained about {gain:.0f} Elo, so more "
+                f"training {advice}."
+            )
+    return " ".join(sentences) or "There are too few champions yet to say what a doubling gains."
 
 
 def _with_error(share: float, error: float, stakes: int) -> str:

@@ -174,6 +174,18 @@ class Plots:
                 lines.append(Series("", points, colour(index), marks="dots"))
         return [replace(chart, level=0) for chart in self._timed("Champions' Elo", lines, "elo")]
 
+    @_shared_by(id)
+    def growth(self) -> list[Chart]:
+        charts = []
+        for index, history in self._runs.items():
+            if len(points := history.growth) > 1:
+                powers = range(int(points[0, 0]), int(points[-1, 0]) + 2)
+                ticks = {float(power): f"{2**power:,}" for power in powers}
+                line = Series("", sampled(points), colour(index), marks="dots")
+                title = f"Elo against CPU time{self._whose}"
+                charts.append(Chart(title, [line], "elo", "CPU seconds", x_ticks=ticks))
+        return charts
+
     @_shared_by(lambda history: history.settings("gate.battery"))
     def seats(self) -> list[Chart]:
         by_seat = partial(battery_shares, by="seat")

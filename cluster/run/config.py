@@ -30,7 +30,7 @@ from learner.settings import LearnerSettings, NetworkSettings
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming, read_file
 from selfplay_common.settings import Settings
-from selfplay_common.user_files import UserFile
+from selfplay_common.user_files import STORED, UserFile
 
 SIZE_LIMIT = 2**20
 LONGEST_MINUTES = 525_600
@@ -123,6 +123,8 @@ class Config(Settings):
     """An invocation's wall-clock budget. `--minutes` overrides it."""
     records: int | None = Field(default=None, ge=1)
     """The whole run's budget of self-play records, which a restart does not renew."""
+    cpu_seconds: float | None = Field(default=None, gt=0)
+    """The whole run's budget of processor time, in self-play, the learner and the gate."""
     lockstep: bool = False
     """Train in rounds that no clock affects, so that the run can be repeated byte for byte."""
     init: Annotated[str | None, AfterValidator(lambda text: text or None)] = None
@@ -191,6 +193,21 @@ class Config(Settings):
         keys = ["network.module", *self.entry.code_keys]
         return [file for file in map(self.flat().get, keys) if isinstance(file, UserFile)]
 
+    @property
+    def commands(self) -> set[str]:
+        """The opponents that start a program."""
+        names = *self.selfplay.fixed_opponents, *self.gate.battery
+        return {name for name in names if name.startswith("gtp:")}
+
+    def check_commands(self, overrides: Sequence[str], rules: str | None) -> None:
+        """For a stored config: the user must allow each of its commands, or have typed it."""
+        typed = checked({}, [one for one in overrides if "gtp:" in one]).commands
+        if rules != STORED and (commands := sorted(self.commands - typed)):
+            raise InputError(
+                f"its opponent {commands[0]!r:.200} starts a program: add --rules {STORED} if you "
+                "trust that, or --set other opponents"
+            )
+
     def other_games(self) -> set[str]:
         """The sections that its game does not use."""
         return set(self.model_extra or ()) - {self.entry.section}
@@ -222,14 +239,17 @@ def _preset_files() -> dict[str, Path]:
     return {name: path for game in catalogue().values() for name, path in game.presets.items()}
 
 
-def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Config:
+def load_config(
+    source: str = "default", overrides: Sequence[str] = (), kept: Mapping[str, Any] | None = None
+) -> Config:
     """Load and check a config. An override is `KEY=VALUE`.
 
     `source` is a preset, a TOML file, or a game of a registered family, such as a file of rules.
+    Such a game's defaults vary, with the budget for one, so a table of `kept` keys goes over them.
     """
     if source.lower() in presets():
         path = _preset_files()[source.lower()]
-    elif defaults := _family_defaults({"game": source}, overrides):
+    elif defaults := _family_defaults({"game": source}, overrides, kept or {}):
         return checked(layered(defaults), overrides)
     elif not (path := Path(source)).exists():
         raise InputError(f"{source!r} is neither a file nor a preset ({', '.join(presets())})")
@@ -238,30 +258,35 @@ def load_config(source: str = "default", overrides: Sequence[str] = ()) -> Confi
             table = tomllib.loads(read_file(path, SIZE_LIMIT).decode("utf-8-sig"))
         except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not a TOML file in UTF-8: {error}") from error
-    return config_from(table, overrides)
+    return config_from(table, overrides, kept)
 
 
-def config_from(table: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+def config_from(
+    table: Mapping[str, Any], overrides: Sequence[str] = (), kept: Mapping[str, Any] | None = None
+) -> Config:
     """Check a table. If its `game` is one of a family, it goes over that game's defaults."""
-    if defaults := _family_defaults(table, overrides):
+    if defaults := _family_defaults(table, overrides, kept or {}):
         table = layered([*defaults, {key: table[key] for key in table if key != "game"}])
     return checked(table, overrides)
 
 
-def _family_defaults(table: Mapping[str, Any], overrides: Sequence[str]) -> list[Mapping[str, Any]]:
+def _family_defaults(
+    table: Mapping[str, Any], overrides: Sequence[str], kept: Mapping[str, Any]
+) -> list[Mapping[str, Any]]:
     """The tables that go under `table`, or none if its game is of no family."""
     name = table.get("game")
     if not isinstance(name, str) or name in (game.name for game in catalogue().values()):
         return []
-    asked = {
+    asked = _overridden(layered([kept, table]), overrides)
+    asked |= {
         f"{section}.{key}": value
-        for section, values in _overridden(table, overrides).items()
+        for section, values in asked.items()
         if isinstance(values, dict)
         for key, value in values.items()
     }
     for game in catalogue().values():
         if game.defaults_for and (tables := game.defaults_for(name, asked)):
-            return [*tables, {"game": game.name}]
+            return [*tables, kept, {"game": game.name}]
     return []
 
 

@@ -19,6 +19,7 @@ from cluster.run.catalogue import catalogue
 from cluster.run.config import Config, checked, load_config, printed
 from cluster.run.journal import Event, Journal
 from cluster.run.progress import Counters, Progress
+from learner.growth import SIZES, can_grow
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.files import partial_name, write_atomically
 from selfplay_common.reading import naming
@@ -28,7 +29,7 @@ FORMAT_VERSION = 1
 FIXED_KEYS = ("game", "init", "network.", "learner.optimiser")
 """The config keys, or prefixes of keys, that a resumed run may not change.
 
-What the run has stored depends on them. Each game adds its own.
+What the run has stored depends on them. Each game adds its own. A network may grow.
 """
 CONFIG_FILE = "config.toml"
 SILENT_SECONDS = 60
@@ -82,11 +83,21 @@ class RunDirectory:
     def chosen_config(self, source: str | None, default: str, overrides: list[str]) -> Config:
         """Load the config `source` with `overrides`. With no `source`, a run keeps its config.
 
-        A new run with no `source` gets the preset `default`.
+        A new run with no `source` gets the preset `default`. Defaults never change a network.
         """
         if self.exists and source is None:
             return self.config(overrides)
-        return load_config(source or default, overrides)
+        if not self.exists:
+            return load_config(source or default, overrides)
+        before = self.config()
+        config = load_config(source or default, overrides, before.model_dump(include={"network"}))
+        # Growth cannot be undone, so it is not left to a config that was named by mistake.
+        is_asked = before.init or any(one.lstrip().startswith("network.") for one in overrides)
+        for key in SIZES if can_grow(before.network, config.network) and not is_asked else ():
+            if (old := getattr(before.network, key)) != (new := getattr(config.network, key)):
+                refusal = self._cannot_change(f"network.{key}", old, new)
+                raise InputError(f"{refusal}, or grow it with --set network.{key}={new}")
+        return config
 
     def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:
         """The old and new value of each key that `config` changes. Unsafe changes are refused."""
@@ -100,7 +111,8 @@ class RunDirectory:
         ]
         # A changed file is the likeliest cause of any other change, so it is named first.
         for key in sorted(changes, key=lambda key: not isinstance(new[key], UserFile)):
-            if key.startswith((*FIXED_KEYS, *fixed)):
+            grows = key.removeprefix("network.") in SIZES and new[key] > old[key]
+            if key.startswith((*FIXED_KEYS, *fixed)) and not (grows and config.network.is_dense):
                 raise InputError(self._cannot_change(key, *changes[key]))
         return {key: (printed(before), printed(after)) for key, (before, after) in changes.items()}
 

@@ -34,6 +34,10 @@ class Counters:
         for name in ("games", "records", "steps", "samples", "candidates", "games_by_opponent"):
             setattr(self, name, getattr(earlier, name))
 
+    @property
+    def cpu(self) -> float:
+        return sum(self.cpu_seconds.values())
+
     def add_cpu(self, part: str, seconds: float) -> None:
         self.cpu_seconds[part] = self.cpu_seconds.get(part, 0.0) + seconds
 

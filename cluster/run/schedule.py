@@ -1,6 +1,5 @@
 """How an invocation's wall-clock budget is divided."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,8 @@ class Schedule:
     Times are values of `time.monotonic`.
     """
 
-    def __init__(self, began: float, seconds: float, records: int | None = None) -> None:
-        """Training also ends once the run, over all its invocations, has `records`."""
-        self.deadline, self._budget, self._records = began + seconds, seconds, records
+    def __init__(self, began: float, seconds: float) -> None:
+        self.deadline, self._budget = began + seconds, seconds
         self._training_began = began
         self._slowest_gate = 0.0
 
@@ -32,8 +30,9 @@ class Schedule:
         yield
         self.extend(time.monotonic() - began)
 
-    def begin_training(self) -> None:
-        self._training_began = time.monotonic()
+    def begin_training(self, earlier_seconds: float) -> None:
+        """Earlier invocations count, so the learning rate goes on as that of one long run would."""
+        self._training_began = time.monotonic() - earlier_seconds
 
     def note_gate(self, seconds: float) -> None:
         self._slowest_gate = max(self._slowest_gate, seconds)
@@ -55,14 +54,19 @@ class Schedule:
     @property
     def training_left(self) -> float:
         # The last candidate is the closest to its champion, so its match is the longest.
-        wanted = max(1.5 * self._slowest_gate, min(0.015 * self._budget, 60), 3)
+        wanted = max(1.5 * self._slowest_gate, min(0.015 * self._budget, 600), 3)
         return self.gate_left - min(wanted, 0.2 * self._budget)
 
-    def spent(self, records: int) -> bool:
-        return self.training_left <= 0 or records >= (self._records or math.inf)
+    def progress(self, work: float) -> tuple[float, float]:
+        """Return the share of the training that is done, and how much that rises each second.
 
-    def progress(self, records: int) -> tuple[float, float]:
-        """Return the share of the training that is done, and how much that rises each second."""
+        `work` is the share that is spent of any budget of records or of CPU time.
+        """
         gone = time.monotonic() - self._training_began
         whole = max(gone + self.training_left, 1e-3)
-        return max((gone / whole, 1 / whole), (records / (self._records or math.inf), 0))
+        return max((gone / whole, 1 / whole), (work, 0))
+
+    def expected_left(self, work: float) -> float:
+        """The seconds of training that are left, if the `work` goes on at its pace so far."""
+        gone = time.monotonic() - self._training_began
+        return min(self.training_left, gone * max(1 - work, 0) / max(work, 1e-9))

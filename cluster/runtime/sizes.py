@@ -4,6 +4,7 @@ from actors.game import Game
 from cluster.run.config import Config
 from selfplay_common.errors import InputError
 from selfplay_common.machine import memory_bytes
+from selfplay_common.patterns import MOST_ROWS
 
 _COPIES_IN_TRAINING = 8
 """The copies of each weight in training: itself, its gradient and the optimiser's moments."""
@@ -15,7 +16,8 @@ def state_bytes(config: Config, inputs: int = 0) -> int:
     """Estimate the bytes of the learner's state, the largest value that crosses the network."""
     shape = config.network
     weights = shape.width * (2 * shape.blocks * shape.width + max(inputs, _USUAL_ENDS))
-    return _COPIES_IN_TRAINING * 4 * weights
+    tables = 2 * MOST_ROWS * shape.channels * (shape.kind == "patterns")
+    return 4 * (_COPIES_IN_TRAINING * weights + tables)
 
 
 def store_bytes(config: Config, game: Game) -> int:

@@ -1,6 +1,7 @@
 """`selfplay train`: check everything, start Ray and MLflow, and hand over to the driver."""
 
 import asyncio
+import math
 import shutil
 import time
 from contextlib import AbstractContextManager
@@ -23,6 +24,7 @@ from cluster.tracking.process import catch_up
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
 from cluster.warm_start import warm_start
 from selfplay_common.errors import InputError
+from selfplay_common.reading import naming
 from selfplay_common.signals import Stopped, handlers_restored, stop_at_once
 
 
@@ -40,16 +42,20 @@ def train(
     """Train, or resume the run in `run_dir`. With no `source`, a run keeps the config it had.
 
     `began` is the `time.monotonic` that the budget counts from: by default, now. `rules` allows
-    the code of a `runs:/` source to run, as it does for a model.
+    the code of a `runs:/` source to run, as it does for a model, and a stored config's commands.
     """
     began = time.monotonic() if began is None else began
     run, display = RunDirectory(run_dir or usual_folder(source or "default")), display or Display()
     if source and is_a_run_uri(source):
         config = recorded_config(source, overrides or [], display.say, rules)
+    elif source is None and run.exists:
+        with naming(run.path):
+            (config := run.config(overrides)).check_commands(overrides or [], rules)
     elif rules:
         raise InputError("--rules is for `train runs:/ID`; to train a file, run `train FILE.py`")
     else:
-        config = run.chosen_config(source, "default", overrides or [])
+        budget = [f"minutes={minutes}"] if minutes else []  # A game's defaults may follow it.
+        config = run.chosen_config(source, "default", [*(overrides or []), *budget])
     if init == "":
         raise InputError("--init is empty; `--set init=` begins from random weights")
     if init:
@@ -74,7 +80,7 @@ def train_config(
     if config.lockstep:  # It ends by its records, and only an explicit --minutes may pause it.
         schedule = Schedule(began, 60 * (minutes or LONGEST_MINUTES))
     else:
-        schedule = Schedule(began, 60 * config.minutes, config.records)
+        schedule = Schedule(began, 60 * config.minutes)
     with handlers_restored(), run.claimed():
         try:
             stop_at_once()
@@ -86,6 +92,8 @@ def train_config(
 def check_lockstep(config: Config) -> None:
     if config.lockstep and not config.records:
         raise InputError("lockstep needs a budget of work: add --set records=N")
+    if config.lockstep and config.cpu_seconds:
+        raise InputError("no clock may affect a run in lockstep, so it cannot have cpu_seconds")
     if config.lockstep and (config.learner.replicas or 1) > 1:
         raise InputError("lockstep has one learner, so learner.replicas must be 1")
 
@@ -114,8 +122,11 @@ def _invoke(
             raise InputError(f"{game.name} has no client, so it cannot be published")
         check(config.publish_to, game.name)
     counters = Counters(**saved.counters) if saved else Counters()
-    if config.records and counters.records >= config.records:
-        display.say(f"{run.path} already has its {config.records:,} records.")
+    if (has_records := counters.records >= (config.records or math.inf)) or (
+        counters.cpu >= (config.cpu_seconds or math.inf) and run.status()["state"] == "finished"
+    ):
+        had = f"{config.records:,} records" if has_records else f"{counters.cpu:,.0f} CPU seconds"
+        display.say(f"{run.path} already has its {had}.")
         # Lockstep saves its last records after its last gate, so only the status can be missing.
         if run.config().lockstep and run.status()["state"] != "finished":
             run.end(Progress(counters, "finished").status())

@@ -87,7 +87,8 @@ class ParentRun:
             began=plan.stored.began,
             tags=tags | origin_tags(origin()),
         )
-        self._client.log_param(run.info.run_id, "records", plan.stored.records)
+        for name, budget in plan.stored.budget.items():
+            self._client.log_param(run.info.run_id, name, budget)
         self._info = run.info
         self._display.say(ui_hint(self._uri))
         self._display.say(f"In MLflow this sweep is at {links_to(self._uri, run)[0]}")

@@ -24,15 +24,20 @@ from cluster.run.directory import RunDirectory
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
+from selfplay_common.machine import cores
 from selfplay_common.reading import naming
 
 MOST_TRIALS = 200
 FILE = "sweep.json"
-USUAL = ("lockstep=true", "tracking.take_alias=false")
+SHARES = range(2, 9)
+"""The cores that a trial may get of a cluster, unless the config says."""
+BUSY_SHARE = 0.75
+"""The share of a trial's cores that its budget counts. The rest starts up, waits and saves."""
+USUAL = ("tracking.take_alias=false",)
 """What a trial has, unless `--set` or `--vary` says otherwise."""
 _NOT_VARIED = {
     "seed": "--seeds says how many each setting gets",
-    "minutes": "trials have a budget of records, so vary that",
+    "minutes": "trials have a budget of cpu_seconds or of records, so vary that",
 }
 _IDLE_IN_LOCKSTEP = {
     "gate.interval_seconds": "gate.candidates",
@@ -90,13 +95,19 @@ class Trial:
 
 
 class _Stored(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """In version 1 the budget is always of records."""
     id: str
     began: float
     config: dict[str, Any]
     """What all trials share, by dotted key."""
     records: int | None = None
-    """Each trial's budget, once it is known."""
+    cpu_seconds: float | None = None
+    """Each trial's budget is one of these two, once it is known."""
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        return self.model_dump(include={"records", "cpu_seconds"}, exclude_none=True)
 
 
 class SweepPlan:
@@ -109,13 +120,18 @@ class SweepPlan:
         folder: Path,
         warn: Callable[[str], None],
         rules: str | None = None,
+        on_cluster: bool = False,
     ) -> None:
         """`vary` has each key's values as `--set` would take them. `rules` is as for `train`."""
         if (count := seeds * math.prod(map(len, vary.values()))) > MOST_TRIALS:
             raise InputError(f"that is {count:,} trials, and the limit is {MOST_TRIALS}")
         self.source, self.folder, self.overrides = source, folder, [*USUAL, *overrides]
-        self._rules = rules
+        self._rules, self._before = rules, self._read()
+        budget = self._budget(self._load(()), "records" in vary, on_cluster)
+        self.overrides.insert(0, f"cpu_seconds={budget}" if budget else "lockstep=true")
         self.config = self._load(())
+        if self.config.lockstep and budget:
+            raise InputError("lockstep needs a budget of work: add --set records=N")
         if self.config.publish_to:
             warn("a sweep's trials are not published, so publish_to is left out")
         for key in vary:
@@ -141,18 +157,24 @@ class SweepPlan:
             for seed in range(self.config.seed, self.config.seed + seeds)
             for setting in self.settings
         ]
-        shared = {
-            key: value for key, value in self.config.in_use().items() if not key.startswith(_FREE)
-        }
-        self.stored = _Stored(
-            id=uuid.uuid4().hex, began=time.time(), config=json.loads(json.dumps(shared))
-        )
+        self.stored = _Stored(id=uuid.uuid4().hex, began=time.time(), config=_shared(self.config))
 
     def _load(self, choice: Sequence[str]) -> Config:
         overrides = [*self.overrides, *choice]
         if is_a_run_uri(self.source):
             return recorded_config(self.source, overrides, lambda _: None, self._rules)
-        return load_config(self.source, overrides)
+        config, before = load_config(self.source, overrides), self._before
+        if before and before.format_version == 1 and config.network.is_dense:
+            return load_config(self.source, overrides, _defaults_then(before.config))
+        return config
+
+    def _budget(self, config: Config, varies_records: bool, on_cluster: bool) -> float | None:
+        """Each trial's CPU seconds, unless it has a budget of records."""
+        if config.records or varies_records or (self._before and self._before.records):
+            return None
+        share = config.cluster.share.cpus or SHARES[0] if on_cluster else config.cluster.cpus
+        usual = 60 * config.minutes * (share or cores()) * BUSY_SHARE
+        return config.cpu_seconds or (self._before and self._before.cpu_seconds) or usual
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -167,25 +189,22 @@ class SweepPlan:
             except Timeout:
                 raise InputError("another `selfplay sweep` is using this directory") from None
         try:
-            if path.exists():
-                self._take_up(path)
+            if before := self._read():
+                if change := _difference(before.config, self.stored.config):
+                    raise InputError(
+                        f"{self.folder} holds a sweep with {change}: choose another --run-dir"
+                    )
+                self.stored = before
             yield
         finally:
             lock.release()
 
-    def _take_up(self, path: Path) -> None:
-        with naming(path):
+    def _read(self) -> _Stored | None:
+        with naming(path := self.folder / FILE):
             try:
-                before = _Stored.model_validate_json(path.read_bytes())
+                return _Stored.model_validate_json(path.read_bytes()) if path.exists() else None
             except ValidationError as error:
                 raise InputError("damaged, or written by a later release") from error
-        for key, value in self.stored.config.items():
-            if (old := before.config.get(key, value)) != value:
-                raise InputError(
-                    f"{self.folder} holds a sweep with {key} = {old}, not {value}: "
-                    "choose another --run-dir"
-                )
-        self.stored = before
 
     def first_model(self, config: Config) -> str | None:
         """A copy of the model that `init` names, made once: a run or an alias may move on."""
@@ -204,10 +223,39 @@ class SweepPlan:
             write_atomically(copy, data)
         return str(copy)
 
-    def set_budget(self, records: int) -> None:
-        self.stored.records = records
+    def store(self) -> None:
+        if not self.stored.budget:
+            records = self.config.records or max(one.config.records or 0 for one in self.settings)
+            self.stored.records, self.stored.cpu_seconds = records or None, self.config.cpu_seconds
         with naming(self.folder):
             write_atomically(self.folder / FILE, self.stored.model_dump_json(indent=2).encode())
+
+
+def _shared(config: Config) -> dict[str, Any]:
+    used = {key: value for key, value in config.in_use().items() if not key.startswith(_FREE)}
+    return dict(json.loads(json.dumps(used)))
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    changed = (key for key in new if old.get(key, new[key]) != new[key])
+    return next((f"{key} = {old[key]}, not {new[key]}" for key in changed), None)
+
+
+def _defaults_then(shared: Mapping[str, Any]) -> dict[str, Any]:
+    """A version 1 sweep's values of the keys whose defaults now follow the game or the budget."""
+    keys = {
+        "rules": ("simulations",),
+        "network": ("kind", "width", "blocks", "head_width"),
+        "learner": ("batch", "learning_rate"),
+        "selfplay": ("games",),
+        "buffer": ("capacity",),
+        "gate": ("battery",) * ("gtp:" not in str(shared.get("gate.battery"))),
+    }
+    table = {
+        section: {key: shared[name] for key in own if (name := f"{section}.{key}") in shared}
+        for section, own in keys.items()
+    }
+    return table | {"buffer": table["buffer"] | {"first_window": None}}
 
 
 def _values(config: Config, keys: Iterable[str]) -> dict[str, Any]:

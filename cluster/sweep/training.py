@@ -1,40 +1,18 @@
-"""Training every trial of a sweep that is not done, each to the same budget of work."""
+"""Training every trial of a sweep that is not done, each to the same budget."""
 
 import time
 from collections.abc import Mapping
 from functools import partial
 
 from cluster.display import Display
-from cluster.games import make_game
 from cluster.run.config import LONGEST_MINUTES, Config, checked
 from cluster.runtime.train import train_config
 from cluster.subprocesses import Call
-from cluster.sweep.plan import SweepPlan, Trial
+from cluster.sweep.plan import SHARES, SweepPlan, Trial
 from cluster.sweep.tuning import connected, run_trials
-from selfplay_common.machine import cores
 
-SHARES = range(2, 9)
-"""The cores that a trial may get of a cluster, unless the config says. Lockstep can use no more."""
 MOST_AT_ONCE = 16
 """Every trial keeps its driver and its buffer on this machine."""
-
-
-def settle_budget(plan: SweepPlan, on_cluster: bool, display: Display) -> None:
-    """Fix each trial's records, once: the config's, or else what its minutes come to here."""
-    config = plan.config
-    if not (records := plan.stored.records or config.records):
-        from cluster.sweep.budget import records_in
-
-        with display.building("the endgame table") as report:
-            make_game(config).prepare(report)
-        display.say(
-            f"Timing this machine, to turn {config.minutes:g} minutes a trial into records."
-        )
-        usual = (
-            config.cluster.share.cpus or SHARES[0] if on_cluster else config.cluster.cpus or cores()
-        )
-        records = records_in(config.minutes, config, min(usual, SHARES[-1]))
-    plan.set_budget(records)
 
 
 def train_trials(
@@ -43,8 +21,14 @@ def train_trials(
     """Returns why each trial that failed did. Raises Stopped on a signal."""
     todo, failures = [trial for trial in plan.trials if not trial.is_done], {}
     done = len(plan.trials) - len(todo)
+    stored = plan.stored
+    budget = (
+        f"{stored.records:,} records"
+        if stored.records
+        else f"{stored.cpu_seconds:,.0f} CPU seconds"
+    )
     display.say(
-        f"{len(plan.trials)} trials of {plan.stored.records:,} records each"
+        f"{len(plan.trials)} trials of {budget} each"
         + (f", of which {done} are done." if done else ".")
     )
     if not todo:
@@ -80,7 +64,9 @@ def _config(plan: SweepPlan, trial: Trial, tags: Mapping[str, str], share: int |
     table["cluster"]["share"]["cpus"] = config.cluster.share.cpus or share
     table |= {
         "seed": trial.seed,
-        "records": config.records if "records" in trial.setting.values else plan.stored.records,
+        **{
+            key: size for key, size in plan.stored.budget.items() if key not in trial.setting.values
+        },
         "minutes": config.minutes if config.lockstep else LONGEST_MINUTES,
         "init": trial.run.config().init if trial.run.exists else plan.first_model(config),
         "publish_to": None,

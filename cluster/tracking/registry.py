@@ -146,7 +146,7 @@ def _beats(
     challenger, rng = stored_player(game, data, compiler), np.random.default_rng(0)
     openings = game.openings(CHALLENGE_PAIRS, rng)
     match = play_match(
-        game, challenger, incumbent, openings, rng, round_pairs=128, false_promotions=0.05
+        game, challenger, incumbent, [openings], rng, round_pairs=128, false_promotions=0.05
     )
     tag = f"against_{holder.version}", f"{match.score:.3f}"
     client.set_model_version_tag(version.name, version.version, *tag)

@@ -45,6 +45,7 @@ def recorded_config(
     client_folder, config = table.pop("publish_to", None), checked(table, overrides)
     with naming(source):
         check_allowed([file for file in checked(table).code if file in config.code], rules)
+        config.check_commands(overrides, rules)
     if client_folder:
         say(f"That run published to {client_folder}. This one does so only with --set publish_to.")
     return config

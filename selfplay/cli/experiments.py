@@ -76,7 +76,7 @@ def sweep(
         typer.Option(
             callback=positive,
             max=525_600,
-            help="About how long one trial trains, unless its records are set.",
+            help="About how long one trial trains. All get the same CPU time.",
         ),
     ] = None,
     address: Address = None,

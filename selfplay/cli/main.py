@@ -12,6 +12,7 @@ from cluster.registration import registrations
 from selfplay.cli.analyse import analyse
 from selfplay.cli.audit import audit
 from selfplay.cli.experiments import games, match, sweep
+from selfplay.cli.gtp import gtp
 from selfplay.cli.models import convert, evaluate
 from selfplay.cli.opponents import opponents
 from selfplay.cli.play import play
@@ -44,6 +45,7 @@ for command in (
     audit,
     review,
     opponents,
+    gtp,
 ):
     app.command()(command)
 for game in registrations():

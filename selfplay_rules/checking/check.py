@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -176,10 +177,8 @@ def _check_symmetries(rules: Rules, position: np.ndarray, action: int) -> None:
         allowed = np.asarray(functions.legal(image))[order]
         _promise(np.array_equal(allowed, legal), f"{none}: the legal actions differ")
         moved = functions.move(image, int(order[action]))
-        _promise(
-            np.array_equal(functions.result(moved), functions.result(after)),
-            f"{none}: the results differ",
-        )
+        own, its = (np.array(functions.result(one), np.float64) for one in (after, moved))
+        _promise(np.isclose(own, its, equal_nan=True).all(), f"{none}: the results differ")
         _promise(
             ended or any(np.array_equal(moved, other) for other in later),
             f"{none}: the same move in its image leads somewhere else",
@@ -189,11 +188,12 @@ def _check_symmetries(rules: Rules, position: np.ndarray, action: int) -> None:
 def _check_compiled(
     plain: FileEngine, compiled: FileEngine, states: States, actions: np.ndarray
 ) -> None:
-    afters, (ours, theirs) = (
-        (engine.play(states, actions) for engine in (plain, compiled)),
-        (engine.options(states) for engine in (plain, compiled)),
-    )
-    same, deciding = np.equal(*afters).all(axis=1), ~plain.at_chance(states)
+    expected, found = (engine.fields(engine.play(states, actions)) for engine in (plain, compiled))
+    same, deciding = np.ones(len(states), np.bool_), ~plain.at_chance(states)
+    for name in expected.dtype.names or ():  # Scores may be rounded in other ways.
+        agree: Any = partial(np.isclose, atol=1e-12) if name in ("value", "scores") else np.equal
+        same &= agree(expected[name], found[name]).all(axis=tuple(range(1, found[name].ndim)))
+    ours, theirs = (engine.options(states) for engine in (plain, compiled))
     width = min(ours.shape[1], theirs.shape[1])
     ours, theirs, decisions = ours[:, :width], theirs[:, :width], states[deciding]
     same &= (ours["action"] == theirs["action"]).all(axis=1)

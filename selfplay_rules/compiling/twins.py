@@ -27,8 +27,11 @@ class Twins:
 
     @cached_property
     def digest(self) -> str:
-        """Of what gets compiled in: the code, and constants that may come from elsewhere."""
-        return hashlib.sha256(cloudpickle.dumps((self._file.code, self._constants))).hexdigest()
+        """Of what gets compiled in: the file, and constants that may come from elsewhere.
+
+        Its comments count too, since compiled code names its module, which is named for its text.
+        """
+        return hashlib.sha256(cloudpickle.dumps((self._file.digest, self._constants))).hexdigest()
 
     def of(self, function: FunctionType) -> Any:
         names = vars(self._module(function.__globals__))

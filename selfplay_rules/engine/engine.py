@@ -9,7 +9,8 @@ A *duel* is a game of two players with opposite scores and no dice. In any game,
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
+from weakref import WeakSet
 
 import numpy as np
 from numpy.random import Generator
@@ -55,7 +56,14 @@ class Oracle(Protocol):
         """The signs of `margins`, which are quicker to prove."""
 
 
+class Listener(Protocol):
+    def overhear(self, engine: "Engine", states: States, actions: Actions, after: States) -> None:
+        """Take note of moves that were made in games, or on the way to their openings."""
+
+
 class Engine(ABC):
+    listeners: ClassVar[WeakSet[Listener]] = WeakSet()
+    """Players that need a game's moves, and not only its position."""
     name: str
     """The game and variant. Models of one name can play each other."""
     action_names: Sequence[str]
@@ -117,6 +125,13 @@ class Engine(ABC):
     def scores(self, finals: States) -> Floats:
         """(n, seats): `worths`, for every seat."""
         return self.by_seat(self.worths(finals), np.zeros(len(finals), np.int64))
+
+    def banked(self, states: States) -> Floats:
+        """(n,): the mover's score so far, if the game shows it. A network's value is the rest.
+
+        Moves differ by a small part of a long game's score, which a network could not resolve.
+        """
+        return np.zeros(len(states), np.float32)
 
     def images(
         self, states: States, numbers: ArrayLike, actions: Actions | None = None
@@ -217,7 +232,10 @@ class Engine(ABC):
 
     def advance(self, states: States, actions: ArrayLike) -> States:
         """The states after one legal action each, and after any dice that follow it."""
-        return self.rolled(self.play(states, actions))
+        after = self.rolled(self.play(states, actions))
+        for listener in self.listeners:
+            listener.overhear(self, states, np.broadcast_to(actions, len(states)), after)
+        return after
 
     def at_chance(self, states: States) -> Mask:
         return np.asarray(self.movers(states) == CHANCE)
@@ -243,7 +261,8 @@ class Engine(ABC):
     def estimates(self, evaluator: Evaluator, states: States) -> Floats:
         """The scores that a network expects, with a seat to move in each state."""
         outputs = evaluator(self.features(states))[:, self.sizes.actions :]
-        return self.by_seat(self.value_scale.values(outputs), self.movers(states))
+        values = self.value_scale.values(outputs) + self.banked(states)[:, None]
+        return self.by_seat(values, self.movers(states))
 
     def search(
         self,

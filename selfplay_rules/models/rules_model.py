@@ -1,7 +1,7 @@
 """A model of any game of the stack, as a program uses it."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -90,6 +90,13 @@ class RulesModel(Model):
         simulations = SIMULATIONS if simulations is None else simulations
         check_whole("simulations", simulations, 1, MOST_SIMULATIONS)
         return self._analyst.searched(state, simulations)
+
+    def _chooser(self, simulations: int | None, seconds: float | None) -> Callable[[States], int]:
+        """As `analyse` in an unfinished state, with all of the time going to the choice of move."""
+        self.warm_up()
+        if seconds:
+            return lambda state: self._analyst.timed(state, seconds, every_move=False).line[0]
+        return lambda state: self._analysed(state, simulations, None).line[0]
 
     def warm_up(self) -> None:
         self._analysed(self._game.engine.first_decision(), 1, None)

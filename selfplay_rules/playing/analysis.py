@@ -12,17 +12,22 @@ from selfplay_rules.search.results import Searched
 from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
 
-FIRST_SIMULATIONS = 64
-WIDTH, NARROW_SIMULATIONS = 48, 4096
-"""A search of more simulations than this sends so many leaves to the network at once."""
+FEW_EDGES = 64
+"""With no more edges than this, every move gets a brief search even when the time is up."""
+WIDTH, NARROW_SIMULATIONS = 48, 200
+"""A search of more simulations than this sends up to so many leaves to the network at once."""
+NARROW_EXPECTIMAX = 4096
+"""The same outside a duel, where the outcomes of a roll already go together."""
 GLANCE_SHARE, BRIEF_SECONDS = 0.1, 0.01
 """The oracle's first share of the time. If that solves the position, the search is brief."""
 SEARCH_SHARE = 0.6
 """The search's share of the rest, in a position that the oracle could solve."""
-BROAD_EXPLORATION, BROAD_SHARE = 100.0, 0.15
+BROAD_EXPLORATION, BROAD_SHARE = 100.0, 0.1
 """PUCT starves the bad lines that a proof needs, so with no oracle a broad search goes first."""
-ROOT_SHARE = 0.6
+ROOT_SHARE = 0.75
 """The share of the search's time spent at the root. The rest is for the moves that it neglected."""
+TRUST = 0.05
+"""Such a move must be this much better than the root's choice, since its search was shorter."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,8 @@ class Analyst:
         """One search with no solver, which gives the same answer every time."""
         if self._engine.finished(state)[0]:
             return self._analysis(state, [])
-        search = self._wide if simulations > NARROW_SIMULATIONS else self._narrow
+        most = NARROW_SIMULATIONS if self._engine.sizes.is_duel else NARROW_EXPECTIMAX
+        search = self._wide if simulations > most else self._narrow
         moves = self._moves(state, search, search.by_edge(state, simulations))
         return self._analysis(state, [move for move in moves if move.visits])
 
@@ -154,7 +160,11 @@ class Analyst:
 
         solved = all(move.margin is not None for move in moves)
         if solved or every_move:  # By margin, since large ones round to one value.
-            moves.sort(key=lambda move: (move.margin or 0) if solved else move.value, reverse=True)
+            first = moves[0]
+            moves.sort(
+                key=lambda one: (one.margin or 0) if solved else one.value + TRUST * (one is first),
+                reverse=True,
+            )
         moves.sort(key=lambda move: move.standing, reverse=True)
         perfect = self._perfect_line(state, moves[0].action, deadline) if solved else None
         return self._analysis(state, moves, perfect)
@@ -186,15 +196,7 @@ class Analyst:
         return sorted(moves, key=lambda move: move.value, reverse=True) if is_whole else None
 
     def _deepened(self, search: TreeSearch, state: States, seconds: float) -> list[_Move]:
-        """Search afresh with ever more simulations. The cache makes the repeats nearly free."""
-        simulations, began = FIRST_SIMULATIONS, time.monotonic()
-        most = min(search.usual_limit, 2**20)
-        while True:
-            found, spent = search.by_edge(state, simulations), time.monotonic() - began
-            left, proven = seconds - spent, found.proven[0]
-            if left < 0.25 * spent or simulations >= most or proven:
-                return self._moves(state, search, found)
-            simulations = min(simulations + int(simulations * min(0.7 * left / spent, 2)) + 1, most)
+        return self._moves(state, search, search.timed(state, seconds))
 
     def _look_after(self, search: TreeSearch, state: States, move: _Move, seconds: float) -> None:
         """Give a move the value and line of a search of its own, if that goes further."""
@@ -203,7 +205,7 @@ class Analyst:
         if engine.finished(after)[0]:
             move.value = float(engine.for_seats(engine.worths(after), engine.movers(state))[0])
             move.outcome = int(np.sign(move.value))
-        elif seconds > 0 or engine.sizes.edges <= FIRST_SIMULATIONS:
+        elif seconds > 0 or engine.sizes.edges <= FEW_EDGES:
             best, *_ = replies = self._deepened(search, after, seconds)
             is_proven = best.outcome is not None and (
                 best.value >= 1
@@ -245,6 +247,7 @@ class Analyst:
         """The first of `moves` is the one to play."""
         engine, features = self._engine, self._engine.features(state)
         (logits, values), legal = self._plain(features), engine.legal(state)
+        values = values + engine.banked(state)
         line, sides = perfect or (moves[0].line if moves else []), []
         for action in line:
             sides.append(int(engine.movers(state)[0]))

@@ -14,8 +14,9 @@ from numpy.random import Generator
 from learner.learner import as_tensors
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Trainer
-from selfplay_common.arrays import Network, Weights
+from selfplay_common.arrays import Weights
 from selfplay_common.seam import Batch
+from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import policy_target
 
@@ -25,7 +26,7 @@ POSITIONS_A_STEP, MOST_NUMBERS = 64, 2**26
 
 
 def students(
-    game: RulesGame, teacher: Network, steps: Sequence[int], rng: Generator
+    game: RulesGame, teacher: Trained, steps: Sequence[int], rng: Generator
 ) -> Iterator[Weights]:
     """One network's weights after each of these rising numbers of training steps."""
     engine, sizes = game.engine, game.engine.sizes
@@ -33,8 +34,11 @@ def students(
     moves = rng.integers(game.hooks.longest_game() + 1, size=count)
     states = np.unique(engine.wander(moves, rng), axis=0)
     states = states[~game.labeller.held_out(states)]
-    logits, values = teacher(features := engine.features(states))
-    targets = {"policy": policy_target(logits, engine.legal(states)), "value": values[:, None]}
+    logits, values = teacher.network(features := engine.features(states))
+    if sizes.values > 1:
+        values = engine.value_scale.values(teacher.evaluator(features)[:, sizes.actions :])
+    values = engine.value_scale.targets(values.reshape(len(states), sizes.values))
+    targets = {"policy": policy_target(logits, engine.legal(states)), "value": values}
     whole = dict.fromkeys(targets, np.ones((len(states), 1), np.float32))
     examples = as_tensors(Batch(features, targets, whole))
     layout = replace(game.layout, heads=game.layout.heads[: len(targets)])

@@ -174,6 +174,9 @@ class FileEngine(Engine):
             return self.fields(finals)["scores"][:, : self.sizes.seats].copy()
         return self.by_seat(self.fields(finals)["value"], np.zeros(len(finals), np.int64))
 
+    def banked(self, states: States) -> Floats:
+        return np.where(self.finished(states), np.float32(0), self.fields(states)["value"])
+
     def features(self, states: States) -> Floats:
         found = np.zeros((len(states), 4 * self.sizes.inputs), np.uint8)
         return self._each(self._entries.encode, states, 0, found).view(np.float32)

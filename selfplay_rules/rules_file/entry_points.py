@@ -66,6 +66,7 @@ def entries(
     stakes, has_dice, state = rules.stakes, outcomes > 0, state_type(rules, listed)
     at, size = offset(state, "position"), state.itemsize
     scores_at = offset(state, "scores" if values > 1 else "value")
+    score_entry = -1 if rules.score_entry is None else rules.score_entry
     no_seat = f"mover must give {'0 or 1' if seats == 2 else f'a seat from 0 to {seats - 1}'}"
     no_seat += ", or -1 for chance" if has_dice else ", unless the rules set PLAYERS"
 
@@ -88,7 +89,7 @@ def entries(
         if not (CHANCE <= seat < seats and seat == int(seat)):
             raise InputError(no_seat)
         header["mover"], header["over"] = seat, False
-        scores.fill(0)
+        scores.fill(after.ravel()[score_entry] / stakes if score_entry >= 0 else 0)
         if not listed:
             write(legal(after), allowed, "legal")
             if not allowed.any():
@@ -158,7 +159,7 @@ def compiled(rules: Rules, listed: bool) -> Entries:
     """C functions that Numba compiles, or loads from the cache. Raises CompileError."""
     twins, cached = Twins(rules.file, rules.functions), stands_alone(rules.file)
     sizes = rules.start.shape, rules.start.dtype, rules.feature_shape, rules.actions
-    stamp = f"{twins.digest} {sizes} {rules.outcomes} {rules.values} {listed}"
+    stamp = f"{twins.digest} {sizes} {rules.outcomes} {rules.values} {rules.score_entry} {listed}"
 
     def compile_entry(entry: Entry) -> Any:
         inner = numba.njit(stamped(entry, stamp), no_cpython_wrapper=True, no_cfunc_wrapper=True)

@@ -75,6 +75,11 @@ class RulesFormat(ExportFormat):
         # `check_behaviour` plays the run's own, so an actor that only stores need compile nothing.
         if model.playthroughs and model.playthroughs != self._runs_playthroughs:
             playthroughs.replay(self._engine, model.playthroughs)
+        banks = model.strings.get("score_entry", "null") != "null"
+        if banks != (self._engine.rules.score_entry is not None):
+            raise OtherRulesError(
+                f"only one of its rules and these keeps the score in a position; {INIT}"
+            )
         return self._fitting(model)
 
     def _has_the_text_of(self, model: RulesWeights) -> bool:
@@ -115,7 +120,7 @@ class RulesFormat(ExportFormat):
         }
         if not rules.is_duel:
             facts |= {"seats": rules.seats, "values": rules.values, "outcomes": rules.outcomes}
-            facts |= {"score_scale": self._engine.value_scale}
+            facts |= {"score_scale": self._engine.value_scale, "score_entry": rules.score_entry}
         return strings | {name: json.dumps(fact) for name, fact in facts.items()}
 
     def _test_vectors(self, weights: Weights) -> bytes:
@@ -123,7 +128,7 @@ class RulesFormat(ExportFormat):
         features = engine.features(states := engine.wander(2 * np.arange(TEST_VECTORS), rng))
         outputs = plain_evaluator(weights, self._layout)(features)
         logits, values = np.hsplit(outputs, [engine.sizes.actions])
-        values = engine.value_scale.values(values)
+        values = engine.value_scale.values(values) + engine.banked(states)[:, None]
         columns = {
             "position": engine.fields(states)["position"],
             "mover": engine.movers(states),

@@ -52,10 +52,8 @@ def minimax(engine: FileEngine, states: States, depth: int) -> Floats:
     A game that has not ended by then counts as 0, or as a usual score. An illegal action has NaN.
     """
     if not engine.sizes.is_duel:
-        usual = np.float32(engine.value_scale.centre)
-        return expectimax(
-            engine, lambda some: np.full((len(some), engine.sizes.seats), usual), states, depth
-        )
+        usual = np.full(engine.sizes.seats, engine.value_scale.centre, np.float32)
+        return expectimax(engine, lambda some: usual + engine.banked(some)[:, None], states, depth)
     moves = _Moves.of(engine, states)
     values = np.empty(len(moves.rows), np.float32)
     _minimax(engine.calls, moves, *_scratch(engine, depth), np.zeros(depth, _FRAME), values)

@@ -15,7 +15,7 @@ from selfplay_common.user_files import UserFile, blamed_on, imported
 from selfplay_rules.compiling.idioms import for_numba
 from selfplay_rules.compiling.loops import with_timed_loops
 from selfplay_rules.rules_file.survey import Survey
-from selfplay_rules.settings import CONNECT4, MOST_PLAYERS, OPENSPIEL, Source, game_name
+from selfplay_rules.settings import BUILT_IN, MOST_PLAYERS, OPENSPIEL, Source, game_name
 
 REQUIRED = ("start", "legal", "move", "mover", "result", "features")
 MOST_ACTIONS = 32_000
@@ -69,6 +69,11 @@ class Rules:
     def survey(self) -> Survey:
         return Survey().play(self.functions, games=32, moves=6000)
 
+    @cached_property
+    def score_entry(self) -> int | None:
+        """The entry of a solo game's position that holds its score so far, if any does."""
+        return self.survey.score_entry if self.seats == 1 else None
+
     def symmetries(self, position: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = list(getattr(self.functions, "symmetries", lambda _: ())(position))
         if not all(
@@ -97,7 +102,7 @@ def load_rules(source: Source) -> Rules:
     """Run a file of rules, or find those that are built in."""
     if isinstance(source, UserFile):
         return load_rules_afresh(source)
-    if source == CONNECT4:
+    if source in BUILT_IN:
         return load_rules(UserFile.read(Path(__file__).parents[1] / "games" / f"{source}.py"))
     from selfplay_rules.games.openspiel import OpenSpielRules
 

@@ -10,7 +10,10 @@ import numpy as np
 from selfplay_rules.rules_file.rules import Rules
 
 HEADER = np.dtype([("value", "f4"), ("moves", "u2"), ("mover", "i1"), ("over", "?")])
-"""`value` is a final score that is one number, divided by the stakes. `moves` counts those made."""
+"""`value` is a final score that is one number, or else what is banked, divided by the stakes.
+
+`moves` counts those made.
+"""
 MOVER, OVER, LEGAL = 6, 7, HEADER.itemsize
 """The offsets of two of the header's fields, and of the byte for each action that follows it."""
 

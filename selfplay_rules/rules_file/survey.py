@@ -22,6 +22,8 @@ class Survey:
     outcomes: int = 0
     """The length of what `chances` gives."""
     results: list[np.ndarray] = field(default_factory=list)
+    finals: list[np.ndarray] = field(default_factory=list)
+    """The position that each of `results` is of."""
     legal_counts: list[int] = field(default_factory=list)
     """The number of legal actions in each decision."""
     lengths: list[int] = field(default_factory=list)
@@ -49,6 +51,15 @@ class Survey:
         varied = 4 < len(scores) == len(self.lengths) and np.ptp(scores) and np.ptp(self.lengths)
         return bool(varied and np.corrcoef(scores, self.lengths)[0, 1] > 0.9)
 
+    @property
+    def score_entry(self) -> int | None:
+        """Where a flattened position holds seat 0's score, if one entry was always the result."""
+        scores = np.array([result.flat[0] for result in self.results])
+        if len(set(scores)) < 5:  # Fewer could agree by luck.
+            return None
+        agrees = (np.reshape(self.finals, (len(scores), -1)) == scores[:, None]).all(axis=0)
+        return int(agrees.argmax()) if agrees.any() else None
+
     def play(self, functions: Any, games: int, moves: int) -> "Survey":
         """Add so many games, or fewer once they have had so many `moves`."""
         rng = np.random.default_rng(0)
@@ -66,6 +77,7 @@ class Survey:
         while made < LONGEST_GAME:
             if (result := functions.result(position.copy())) is not None:
                 self.results.append(np.array(result, np.float64))
+                self.finals.append(position)
                 break
             self.repeats |= position.tobytes() in seen
             seen.add(position.tobytes())

@@ -9,10 +9,11 @@ from typing import Self
 from selfplay_common import formats
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
+from selfplay_common.layers import has_patterns
 from selfplay_common.weights_file import WeightsFile
 
 FORMAT_VERSION = 2
-"""Version 2 adds dice, seats and `score_scale`. A model that needs none of those has version 1."""
+"""Version 2 adds dice, seats, `score_scale` and patterns. A model with none has version 1."""
 STEM = "game_weights"
 WEIGHTS_FILE, RULES_FILE, MODULE_FILE = f"{STEM}.bin", "rules.py", "network.py"
 VECTORS_FILE, MODULES_FILE = "test_vectors.json", "modules.json"
@@ -82,7 +83,5 @@ class RulesWeights(WeightsFile):
 
     def _own_strings(self) -> dict[str, str]:
         shapes = json.dumps({key: array.shape for key, array in self.arrays.items()})
-        return {
-            "format_version": str(FORMAT_VERSION if "seats" in self.strings else 1),
-            "shapes": shapes,
-        }
+        is_new = "seats" in self.strings or has_patterns(self.arrays)
+        return {"format_version": str(FORMAT_VERSION if is_new else 1), "shapes": shapes}

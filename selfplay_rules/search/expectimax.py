@@ -57,7 +57,7 @@ def fields(sizes: Sizes) -> tuple[tuple[str, str, tuple[int, ...]], ...]:
     return *counts, *numbers, *worths, ("link", "i4", (sizes.slots,))
 
 
-class Expectimax(NamedTuple):
+class ExpectimaxBackup(NamedTuple):
     """Its arrays are what it reports of each root, with a last axis as a network's values have."""
 
     scale: ValueScale
@@ -118,8 +118,10 @@ class Expectimax(NamedTuple):
             legal += node.action[edge] != NONE
         for later in range(seats):
             seat = (node.seat + later) % seats
-            node.worth[seat] = node.first[seat] = values[later] if later < count else -values[0]
-        node.expected = values[0]
+            value = values[later] if later < count else -values[0]
+            value = min(value + moves.score_of(node.board, int64(seat)), _UNSURE)
+            node.worth[seat] = node.first[seat] = value
+        node.expected = node.first[node.seat]
         if node.parent == NONE:
             tree.owed, tree.spread, tree.spreads = min(tuning.breadth, legal, tree.left), 0, 0
         _rate_untried(forest, node, tuning)

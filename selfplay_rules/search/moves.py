@@ -73,4 +73,4 @@ class ListedMoves(Moves, Protocol):
         """The seat to move, or CHANCE, or NOBODY."""
 
     def score_of(self, board: Boards, seat: int) -> float:
-        """What a finished game is worth to `seat`, from -1 to 1."""
+        """What a finished game is worth to `seat`, from -1 to 1, or else `Engine.banked`."""

@@ -27,7 +27,7 @@ _CALLS_AT_ONCE = 256
 """The most calls of a compiled network before Python is given the chance to notice a signal."""
 
 
-class Batch(NamedTuple):
+class Leaves(NamedTuple):
     """Arrays have a row for each node that the network is asked about at once."""
 
     boards: Boards
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     """Where the cache has each fresh node's answer."""
 
 
-class Searching(NamedTuple):
+class SearchRun(NamedTuple):
     """All that one run of the search works with."""
 
     forest: Forest
@@ -48,18 +48,18 @@ class Searching(NamedTuple):
     backup: Backup
     tuning: Tuning
     cache: Cache
-    batch: Batch
+    batch: Leaves
     routine: Routine
 
 
 @helper
-def _answer(run: Searching, index: int, answer: Floats) -> None:
+def _answer(run: SearchRun, index: int, answer: Floats) -> None:
     expand(run.forest, index, answer, run.roots, run.edges, run.tuning.noise_weight)
     run.backup.settle(run.forest, index, answer, run.moves, run.edges, run.tuning)
 
 
 @helper
-def _gather(run: Searching) -> int:
+def _gather(run: SearchRun) -> int:
     """Simulate until a full batch waits or no tree can go on, and count the nodes to evaluate."""
     forest, roots, moves, edges, backup, tuning, cache, batch, routine = run
     tally, ready = forest.tally[0], len(forest.trees)
@@ -95,7 +95,7 @@ def _gather(run: Searching) -> int:
 
 
 @helper
-def _take(run: Searching, count: int) -> None:
+def _take(run: SearchRun, count: int) -> None:
     """Give the network's outputs to the first `count` waiting nodes."""
     forest, _, moves, edges, backup, tuning, cache, batch, _ = run
     tally = forest.tally[0]
@@ -118,7 +118,7 @@ def _take(run: Searching, count: int) -> None:
         forest.waiting[row] = forest.waiting[row + count]
 
 
-def advance(run: Searching, count: int) -> int:
+def advance(run: SearchRun, count: int) -> int:
     """Take `count` rows of outputs, search on, and count the rows of the next batch.
 
     A compiled network has answered those already. The count is 0 at the end of the search, and -1

@@ -5,6 +5,7 @@ to the network in batches. The compiled loop calls a compiled network itself, an
 to have any other one called.
 """
 
+import time
 from collections.abc import Callable
 from functools import cache
 
@@ -20,10 +21,11 @@ from selfplay_rules.search.edges import EveryAction, LegalActions
 from selfplay_rules.search.evaluation_cache import new_cache
 from selfplay_rules.search.moves import CHANCE, OPTION, Boards, Moves, Sizes
 from selfplay_rules.search.results import Expectations, Searched
-from selfplay_rules.search.rounds import Batch, Searching, advance
+from selfplay_rules.search.rounds import Leaves, SearchRun, advance
 from selfplay_rules.search.tree import (
     ACTION,
     ILLEGAL_PRIOR,
+    VISITS,
     Forest,
     Roots,
     Tuning,
@@ -42,6 +44,10 @@ _MOST_NODE_BYTES = 2**28
 _CACHED_NUMBERS = 2**21
 _FEWEST_FACTORED = 256
 """With more actions than this, the policy's last layer is computed for the legal ones alone."""
+_FIRST_SIMULATIONS, _FASTEST = 64, 2_000_000
+"""What a timed search begins with, and the most simulations a second that it makes room for."""
+
+Backup = negamax.Negamax | expectimax.ExpectimaxBackup
 
 
 @cache
@@ -95,11 +101,6 @@ class TreeSearch:
         self.passes = 0
         """The number of boards sent to the network so far, roots included."""
 
-    @property
-    def usual_limit(self) -> int:
-        """The most simulations that one tree can have in the search's usual share of memory."""
-        return _MOST_NODE_BYTES // self._nodes.itemsize - 1
-
     def run(
         self, positions: Boards, simulations: ArrayLike, noise: Floats | None = None
     ) -> Searched:
@@ -119,20 +120,43 @@ class TreeSearch:
 
         In expectimax each position that a move's dice lead to counts as a simulation.
         """
+        roots, backup = self._roots(positions, simulations), self._backup(len(positions))
+        roots.noise[:, : self._sizes.edges] = 0 if noise is None else noise
+        if len(positions):
+            self._grow(self._forest(roots), roots, backup)
+        found = self._found(roots, backup)
+        self.simulations += int(roots.found[VISITS].sum(dtype=np.int64))
+        return found
+
+    def timed(self, position: Boards, seconds: float) -> Searched:
+        """Grow one position's tree until the time is up, it is proven or its memory is full."""
+        began, done = time.monotonic(), max(_FIRST_SIMULATIONS, self._tuning.breadth)
+        most = min(
+            done + int(max(seconds, 0) * _FASTEST), _MOST_NODE_BYTES // self._nodes.itemsize - 1
+        )
+        roots, backup = self._roots(position, most), self._backup(1)
+        forest, roots.simulations[0] = self._forest(roots), done
+        while True:
+            self._grow(forest, roots, backup)
+            found, spent = self._found(roots, backup), time.monotonic() - began
+            more = min(int(done * min(0.8 * (seconds - spent) / spent, 4)), most - done)
+            if more < done / 32 or found.proven[0]:
+                self.simulations += int(roots.found[VISITS].sum(dtype=np.int64))
+                return found
+            forest.trees["left"], done = more, done + more
+
+    def _roots(self, positions: Boards, simulations: ArrayLike) -> Roots:
         sizes, count = self._sizes, len(positions)
-        slots, edges = sizes.slots or sizes.actions, slice(sizes.edges)
-        roots = Roots(
+        return Roots(
             np.array(positions[:, : sizes.board_bytes], np.uint8, order="C"),
             np.full(count, simulations, np.int64),
-            np.zeros((count, slots), np.float32),
-            np.empty((ACTION + 1, count, slots), np.float32),
+            np.zeros((count, sizes.slots or sizes.actions), np.float32),
+            np.empty((ACTION + 1, count, sizes.slots or sizes.actions), np.float32),
         )
-        roots.noise[:, edges] = 0 if noise is None else noise
-        backup = self._backup(count)
-        if count:
-            self._grow(roots, backup)
+
+    def _found(self, roots: Roots, backup: Backup) -> Searched:
+        sizes, count, edges = self._sizes, len(roots.boards), slice(self._sizes.edges)
         priors, visits, values, exact, actions = roots.found[:, :, edges]
-        self.simulations += int(visits.sum(dtype=np.int64))
         actions = np.where(priors == ILLEGAL_PRIOR, -1, actions).astype(np.int64)
         whole = roots.found[ACTION, :, -1] < 0 if sizes.slots else np.ones(count, np.bool_)
         if isinstance(backup, negamax.Negamax):
@@ -163,19 +187,19 @@ class TreeSearch:
     def _actions_of(self, node: np.void) -> list[int]:
         return node["action"].tolist() if self._sizes.slots else [*range(self._sizes.actions)]
 
-    def _backup(self, roots: int) -> negamax.Negamax | expectimax.Expectimax:
+    def _backup(self, roots: int) -> Backup:
         if (sizes := self._sizes).is_duel:
             return negamax.Negamax()
         worths, firsts = (
             np.empty((roots, sizes.slots + more, sizes.values), np.float32) for more in (0, 1)
         )
         tried, scales = np.empty((roots, sizes.slots), np.bool_), np.empty(roots, np.float32)
-        return expectimax.Expectimax(self._scale, tried, worths, firsts, scales)
+        return expectimax.ExpectimaxBackup(self._scale, tried, worths, firsts, scales)
 
-    def _grow(self, roots: Roots, backup: negamax.Negamax | expectimax.Expectimax) -> None:
-        forest, routine, count = self._forest(roots), self._routine, 0
+    def _grow(self, forest: Forest, roots: Roots, backup: Backup) -> None:
+        routine, count, forest.tally["passes"] = self._routine, 0, 0
         rows = min(len(forest.waiting), max(len(forest.trees) * self._tuning.width, routine.rows))
-        batch = Batch(
+        batch = Leaves(
             np.empty((rows, self._sizes.board_bytes), np.uint8),
             np.empty((rows, routine.inputs), np.float32),
             np.empty((rows, routine.outputs), np.float32),
@@ -184,7 +208,7 @@ class TreeSearch:
         )
         parts = self._moves, self._edges, backup, self._tuning, self._cache, batch, routine
         run, compiled = (
-            Searching(forest, roots, *parts),
+            SearchRun(forest, roots, *parts),
             _kernel_for(type(self._moves), self._sizes),
         )
         while count := compiled(run, count):

@@ -27,6 +27,8 @@ PRIOR, VISITS, MEAN, CHILD, ACTION = range(5)
 ILLEGAL_PRIOR = np.float32(-np.inf)
 _LEAST_EXPLORATION = np.float32(1e-20)
 """Zero times ILLEGAL_PRIOR would not be a number."""
+_STRIP = 16
+"""So many positions cost a network about what one does. More save little, so they come later."""
 _CACHE_LINE = 64
 NONE = -1
 
@@ -192,7 +194,7 @@ def keep_ready(forest: Forest, count: int, width: int) -> int:
     for number in forest.ready[:count]:
         tree = forest.trees[number]
         # A young tree has too few branches to spread many simulations over.
-        free = tree.in_flight < min(width, 1 + (tree.nodes >> 3))
+        free = tree.in_flight < min(width, 1 + (tree.nodes >> 3), max(_STRIP, tree.nodes >> 7))
         forest.ready[np.uintp(kept)] = number
         kept += ((tree.left > 0) & free) | ((tree.left == 0) & (tree.waiting == 0))
     return kept

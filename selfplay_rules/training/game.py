@@ -157,6 +157,6 @@ class RulesGame:
         return parse_opponent(name, kinds, self.files.shipped, self.hooks.bare_model)
 
     def _player(self, name: OpponentName, model: Trained | None) -> ScoringPlayer:
-        kind, number, _ = name
-        score = kind.score(model or self.engine, number)
-        return ScoringPlayer(self.engine, self.recipe, score, kind.manner.format(number))
+        kind, given = name.kind, name.command or name.number
+        score = kind.score(model or self.engine, given)
+        return ScoringPlayer(self.engine, self.recipe, score, kind.manner.format(given))

@@ -20,14 +20,16 @@ Score = Callable[[States, Generator], ArrayLike]
 class Kind(NamedTuple):
     manner: str
     """How it plays, with a place for its number."""
-    score: Callable[[Any, int], Score]
-    """Given the game's engine, or a `Trained` if it `takes_model`, and its number."""
+    score: Callable[[Any, Any], Score]
+    """Given the game's engine, or a `Trained` if it `takes_model`, and its number or command."""
     largest: int = 0
     """The largest number in its name, or 0 if it takes none."""
     takes_model: bool = False
+    takes_command: bool = False
 
     def pattern(self, name: str) -> str:
-        return name + ":N" * bool(self.largest) + ":MODEL" * self.takes_model
+        parts = {"N": self.largest, "MODEL": self.takes_model, "COMMAND": self.takes_command}
+        return ":".join([name, *filter(parts.get, parts)])
 
 
 class OpponentName(NamedTuple):
@@ -35,13 +37,14 @@ class OpponentName(NamedTuple):
     number: int = 0
     model: str | None = None
     """A shipped model's name or a weights file's path."""
+    command: str = ""
 
 
 def _by_value(model: Trained, depth: int) -> Score:
     engine = model.engine
 
     def leaf(states: States) -> Floats:
-        if engine.sizes.values > 1:
+        if not engine.sizes.is_duel:
             return engine.estimates(model.evaluator, states)
         return engine.by_seat(model.network(engine.features(states))[1], engine.movers(states))
 
@@ -72,12 +75,15 @@ def parse_opponent(
     """A model that is named alone plays as the opponent `bare`."""
     first, _, rest = (name if name.partition(":")[0] in kinds else f"{bare}:{name}").partition(":")
     kind, number = kinds[first], 0
+    if kind.takes_command and rest.strip():
+        return OpponentName(kind, command=rest)
     if kind.largest and (found := re.fullmatch(r"([0-9]{1,9})(?::(.+))?", rest)):
         number, rest = int(found[1]), found[2] or ""
         if not 1 <= number <= kind.largest:
             raise InputError(f"in the opponent {name!r}, the number must be 1 to {kind.largest}")
     is_a_model = rest in shipped or rest.lower().endswith(formats.SUFFIXES)
-    if bool(number) != bool(kind.largest) or (not is_a_model if kind.takes_model else rest):
+    is_whole = bool(number) == bool(kind.largest) and not kind.takes_command
+    if not is_whole or (not is_a_model if kind.takes_model else rest):
         patterns = ", ".join(kinds[one].pattern(one) for one in kinds)
         models = "".join(f"{one}, " for one in shipped)
         raise InputError(

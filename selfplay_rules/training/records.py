@@ -83,6 +83,7 @@ class Labeller:
         """Each record stands for itself or for one of its symmetric images, at random."""
         engine, states, count = self.engine, self.states_of(records), len(records)
         policy, values = records["policy"].astype(np.float32), records["value"].astype(np.float32)
+        values = values.reshape(count, engine.sizes.values) - engine.banked(states)[:, None]
         actions = records["actions"].copy() if engine.sizes.slots else None
         numbers = rng.integers(-1, engine.symmetry_count, count)
         if len(rows := np.flatnonzero(numbers >= 0)) and actions is not None:
@@ -90,7 +91,7 @@ class Labeller:
         elif len(rows):
             states[rows], order = engine.images(states[rows], numbers[rows])
             policy[rows[:, None], order] = policy[rows]
-        values = engine.value_scale.targets(values.reshape(count, engine.sizes.values))
+        values = engine.value_scale.targets(values)
         targets, whole = {"policy": policy, "value": values}, np.ones((count, 1), np.float32)
         options = None if actions is None else actions[:, :, None] + np.int16(1)
         return Batch(engine.features(states), targets, dict.fromkeys(targets, whole), options)

@@ -120,10 +120,21 @@ def test_a_better_score_without_the_match_is_not_enough(kalah, weak, strong):
     assert verdict.reason.endswith("over 2 pairs: the test ran out of pairs before it could decide")
 
 
-def test_the_match_without_a_better_score_is_not_enough(kalah, gate, weak, strong, monkeypatch):
-    monkeypatch.setattr("gate.gate.composite", lambda measurements: 0.5)
-    verdict = gate.judge(strong, kalah.export(weak.weights, {"copy": "2"})[kalah.weights_file], {})
-    assert verdict.match.passed and not verdict.promoted
+def test_the_last_weights_play_on_until_the_match_decides(kalah, weak, strong):
+    brief = Gate(kalah, SETTINGS.model_copy(update={"most_pairs": 2}), 0, {}, make_compiler(kalah))
+    verdict = brief.judge(strong, exported(kalah, weak), {}, is_last=True)
+    assert verdict.promoted and 2 < verdict.match.pairs <= 32
+
+
+@pytest.mark.parametrize("score, promoted", [(0.9, True), (0.897, True), (0.8, False)])
+def test_only_a_clearly_lower_score_overrules_a_won_match(
+    kalah, weak, strong, score, promoted, monkeypatch
+):
+    scores = iter([score, 0.9])
+    monkeypatch.setattr("gate.gate.composite", lambda measurements: next(scores))
+    gate = Gate(kalah, SETTINGS, 0, {}, make_compiler(kalah))
+    verdict = gate.judge(strong, exported(kalah, weak), {})
+    assert verdict.match.passed and verdict.promoted == promoted
 
 
 def test_a_match_stops_when_its_time_is_up(kalah, gate, strong):

@@ -27,7 +27,8 @@ def learn(layout, start, optimiser, batch, rows, replicas, refusals=0):
     """The losses and state after STEPS on those `rows`, from a source that at first has none."""
     settings = LearnerSettings(device="cpu", batch=ROWS, optimiser=optimiser)
     average = replicas.average if replicas.count > 1 else None
-    trainer = Trainer(layout, SMALL, settings, 0, 1, average)
+    # A lone learner sums the same two halves, since SOAP magnifies any difference in rounding.
+    trainer = Trainer(layout, SMALL, settings, 0, 1, average, shards=2 // replicas.count)
     trainer.restore(start)
     picked, calls = np.resize(rows, CHUNK_ROWS), itertools.count()
     parts = (batch.targets, batch.weights)
@@ -40,7 +41,7 @@ def replica(rank, first, layout, starts, batch):
     os.environ["GLOO_SOCKET_IFNAME"] = "fabric0"  # As a cluster's nodes may have it.
     replicas = Replicas()
     replicas.join(first, "127.0.0.1", rank=rank, count=2, device="cpu", seconds=240)
-    half = np.arange(ROWS)[rank::2]
+    half = np.arange(ROWS).reshape(2, -1)[rank]
     sockets = psutil.Process().net_connections()
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     replicas.follow_first([strided := (rank + torch.arange(6.0)).view(2, 3).T])

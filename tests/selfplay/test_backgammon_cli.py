@@ -146,6 +146,7 @@ def test_bad_plays_change_nothing_and_undo_keeps_the_dice():
         assert cause in "\n".join(said)
 
 
+@pytest.mark.long
 def test_fit_is_interrupted_resumed_tracked_and_scored_on_other_matches(tmp_path):
     dataset, run = games_of("heuristic", 40), RunDirectory(tmp_path / "runs" / "policy")
     dataset.save(tmp_path / "plays.npz")

@@ -41,7 +41,7 @@ def runs(kalah, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     saved_run(folder / "strong", "smoke", train(kalah, rounds=6), ["seed=1"])
     for name, source in [("weak", "smoke"), ("four", "connect4"), ("dice", "backgammon")]:
-        saved_run(folder / name, source)
+        saved_run(folder / name, source, None, ["network.kind=dense"])
     return folder
 
 

@@ -195,9 +195,9 @@ def test_a_finished_run_catches_up_with_a_store_that_missed_it(swept, sqlite_sto
 
 
 @pytest.mark.long
-def test_an_interrupted_sweep_of_minutes_resumes_and_finds_the_better_setting(tmp_path):
+def test_an_interrupted_sweep_of_cpu_time_resumes_and_finds_the_better_setting(tmp_path):
     arguments = ["sweep", "smoke", "--vary", "learner.learning_rate=1e-7,0.008", "--seeds", "2"]
-    arguments += ["--minutes", "0.15", "--run-dir", "s", "--pairs", "200", *shrunk({})]
+    arguments += ["--run-dir", "s", "--pairs", "200", *shrunk({"cpu_seconds": 30})]
     first, second = (
         RunDirectory(tmp_path / f"s/learner.learning_rate={rate}/seed-0")
         for rate in ("1e-07", "0.008")
@@ -215,7 +215,7 @@ def test_an_interrupted_sweep_of_minutes_resumes_and_finds_the_better_setting(tm
     )
     assert [run.description()["invocations"] for run in (first, second)] == [1, 2]
     statuses = [RunDirectory(tmp_path / run).status() for run in best["runs"] + worst["runs"]]
-    assert len(statuses) == 4 and len({(one["records"], one["samples"]) for one in statuses}) == 1
+    assert len(statuses) == 4 and all(sum(one["cpu_seconds"].values()) >= 30 for one in statuses)
 
 
 @pytest.mark.long
@@ -281,6 +281,43 @@ def test_values_with_commas_of_their_own_are_read_whole(values):
 def test_a_bad_grid_is_refused_before_anything_runs(vary, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         SweepPlan("smoke", dict([read_values(vary)]), 1, [], tmp_path, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "overrides, budget, lockstep",
+    [
+        (["minutes=2"], {"cpu_seconds": 180}, False),
+        (["cpu_seconds=50"], {"cpu_seconds": 50}, False),
+        (["records=900"], {"records": 900}, True),
+    ],
+)
+def test_trials_get_equal_cpu_time_unless_they_have_records(tmp_path, overrides, budget, lockstep):
+    networks = []
+    for cores in (2, 64):  # The second resumes.
+        vary, given = {"network.kind": ["patterns", "conv"]}, [*overrides, f"cluster.cpus={cores}"]
+        with (plan := SweepPlan("connect4", vary, 1, given, tmp_path, print)).claimed():
+            plan.store()
+        assert plan.stored.budget == budget and plan.config.lockstep == lockstep
+        networks.append([setting.config.network.width for setting in plan.settings])
+    assert networks == [[64, 32]] * 2
+
+
+def test_a_sweep_of_version_1_keeps_its_networks_and_starts_no_program(tmp_path):
+    config = {"network.kind": "dense", "network.width": 192, "network.blocks": 3, "lockstep": True}
+    stored = {"format_version": 1, "id": "0" * 32, "began": 0, "records": 900, "config": config}
+    (tmp_path / "sweep.json").write_text(json.dumps(stored))
+    arguments = "connect4", {"network.kind": ["dense", "conv"]}, 1, ["minutes=1"], tmp_path, print
+    with (plan := SweepPlan(*arguments)).claimed():
+        plan.store()
+    assert [setting.config.network.width for setting in plan.settings] == [192, 32]
+    assert plan.stored.budget == {"records": 900} and not plan.config.buffer.first_window
+    config["gate.battery"] = ["gtp:anything"]
+    (tmp_path / "sweep.json").write_text(json.dumps(stored))
+    with (
+        pytest.raises(InputError, match="holds a sweep with gate"),
+        SweepPlan(*arguments).claimed(),
+    ):
+        pass
 
 
 def test_lockstep_needs_a_budget_of_work(tmp_path):

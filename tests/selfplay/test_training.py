@@ -43,6 +43,7 @@ def script(folder, program, **variables):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+@pytest.mark.long
 def test_an_entry_point_gives_the_command_line_a_registered_game(tmp_path):
     (info := tmp_path / "site" / "pigs-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: pigs\nVersion: 1.0\n")
@@ -78,6 +79,7 @@ def test_the_example_notebook_runs_and_shows_its_progress(tmp_path, monkeypatch)
     assert text.count("time left") == 1 and "Status(state='finished'" in text
 
 
+@pytest.mark.long
 def test_a_users_game_is_interrupted_then_resumed_off_the_main_thread(tmp_path):
     """The game is registered by the script, and nothing of ours knows it."""
     (tmp_path / "common.py").write_text("raise SystemExit('imported')")

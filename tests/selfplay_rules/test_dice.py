@@ -29,13 +29,13 @@ EXAMPLES = {name: (ROOT / "examples" / f"{name}.py").read_text() for name in ("p
 SURVIVAL = """\
 import numpy as np
 
-PLAYERS, STAKES = 1, 1000
+PLAYERS, STAKES = 1, 2000
 
 def start(): return np.zeros(2, np.int16)
 def mover(position): return 0
-def legal(position): return np.array([position[0] < STAKES, position[0] > 0])
+def legal(position): return np.array([position[0] < 1000, position[0] > 0])
 def move(position, stops): return position + np.array([1 - stops, stops], np.int16)
-def result(position): return position[0] if position[1] else None
+def result(position): return 2 * position[0] if position[1] else None
 def features(position): return position / 10
 """
 
@@ -108,11 +108,32 @@ def test_where_longer_is_better_a_search_does_not_end_the_game_to_beat_a_low_est
     assert engine.rules.survey.longer_is_better
     state = engine.states_of([[90, 0]])
 
-    def behind(rows):  # It expects what a random game scores, which is far less than 90.
+    def behind(rows):  # It expects what a random game scores, which is far less than 180.
         return np.zeros((len(rows), 3), np.float32)
 
-    assert engine.search(behind, caution=0.0).preference(state, 50).argmax() == 1
-    assert engine.search(behind).preference(state, 50).argmax() == 0
+    assert engine.search(behind, caution=0.0).preference(state, 2).argmax() == 1
+    assert engine.search(behind).preference(state, 2).argmax() == 0
+
+
+def test_a_network_learns_only_the_score_to_come_and_every_answer_adds_the_rest(tmp_path, rng):
+    model = untrained(tmp_path, EXAMPLES["2048"])
+    game, engine = model._game, model._game.engine
+    board = [1, 2, 0, 0, 3, *[0] * 11]
+    poor, rich = ([*board, score, 0] for score in (16, 5016))
+    found = model.predict([poor, rich])
+    assert np.diff(found.scores[:, 0]) == pytest.approx(5000, abs=1)
+    assert np.diff(found.value) * engine.stakes == pytest.approx(5000, abs=1)
+    low, high = (model.analyse(one, simulations=1) for one in (poor, rich))
+    for ours, theirs in (
+        (low.value, high.value),
+        (low.values[low.action], high.values[low.action]),
+    ):
+        assert (theirs - ours) * engine.stakes == pytest.approx(5000, abs=1)
+    records = np.zeros(2, game.record)
+    records["state"] = engine.states_of([poor, rich])[:, : engine.sizes.board_bytes]
+    records["value"] = np.divide([316, 5316], engine.stakes)
+    first, second = game.batch(records, rng).targets["value"]
+    assert first == pytest.approx(second, abs=1e-3)
 
 
 def test_no_player_sees_the_dice_to_come(model, rng):
@@ -124,6 +145,10 @@ def test_no_player_sees_the_dice_to_come(model, rng):
             score(game.engine.seeded(states, rng), np.random.default_rng(0)) for _ in "ab"
         )
         np.testing.assert_array_equal(first, second)
+
+
+def test_scores_with_fractions_pass_the_check(model):
+    assert check_rules(model._game.engine) == []
 
 
 def test_the_dice_fall_by_their_odds(rng):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from command import answers
 from hypothesis import given
 from hypothesis import strategies as st
 from rules_games import NOUGHTS, engine_of
@@ -14,9 +15,9 @@ from cluster.run.directory import RunDirectory
 from selfplay import InputError
 from selfplay_common import formats
 from selfplay_rules.admission import for_run
+from selfplay_rules.checking import profile
 from selfplay_rules.checking.check import check_rules
 from selfplay_rules.engine.names import Names
-from selfplay_rules.checking import profile
 from selfplay_rules.rules_file.engine import engine_for
 
 PLAIN = [*SMALL, "rules.compile=false"]
@@ -144,10 +145,17 @@ def features(board): return board
         assert fault.startswith(f"  game.py, line {line_of(text, words)}: ") and remedy in fault
 
 
+def test_rules_compile_in_a_new_process_after_an_edit_of_a_comment(tmp_path):
+    for words in ("", "# A comment.\n"):
+        rules = written(tmp_path, {"game.py": words + NOUGHTS})
+        assert answers("match", "random", "random", "--game", rules, "--pairs", 2)[0]["games"] == 4
+
+
 def test_slow_rules_get_smaller_jobs(tmp_path):
     slow = edited("    after = b", "    for _ in range(1500):\n        np.zeros(2)\n    after = b")
     games = [
-        load_config(written(tmp_path, {"game.py": text})).selfplay.games for text in (NOUGHTS, slow)
+        load_config(written(tmp_path, {"game.py": text}), ["network.kind=dense"]).selfplay.games
+        for text in (NOUGHTS, slow)
     ]
     assert games[0] == 512 > games[1] >= 32
 

@@ -173,7 +173,9 @@ def test_a_fault_in_compiled_rules_is_explained_by_the_plain_ones():
 
 
 def test_an_interrupt_passes_through_uncompiled_rules():
-    engine = engine_of(edited("after = board.copy()", "raise KeyboardInterrupt"), compiled=False)
+    later = 'if "CTRL_C" in globals(): raise KeyboardInterrupt\n    after = board.copy()'
+    engine = engine_of(edited("after = board.copy()", later), compiled=False)
+    engine.rules.functions.CTRL_C = True
     with pytest.raises(KeyboardInterrupt):
         engine.play(engine.start(), 0)
 

@@ -23,7 +23,8 @@ from learner.training import Trainer
 from selfplay import InputError
 
 SMALL = ["network.width=16", "network.blocks=1", "learner.device=cpu"]
-KINDS = {"dense": [], "conv": ["network.kind=conv"], "module": [f"network.module={NETWORK}"]}
+KINDS = {kind: [f"network.kind={kind}"] for kind in ("dense", "patterns", "conv")}
+KINDS["module"] = [f"network.module={NETWORK}"]
 PONS = ROOT.parent / "shared" / "connect4" / "pons.jsonl"
 
 
@@ -69,11 +70,14 @@ def test_each_kind_of_network_learns_exports_and_starts_another_run(tmp_path, ru
     network.load(weights)
     for evaluator in (network.evaluate, make_compiler(game, "float32")(weights)):
         outputs = evaluator(np.array(given["features"], np.float32))
-        np.testing.assert_allclose(np.tanh(outputs[:, -1]), given["value"], atol=1e-4)
+        error = 1e-3 if kind == "patterns" else 1e-4  # The C pass rounds its table to 16 bits.
+        np.testing.assert_allclose(np.tanh(outputs[:, -1]), given["value"], atol=error)
 
 
 def test_a_client_can_run_a_dense_export_as_the_docs_describe(tmp_path):
-    folder, _ = exported(tmp_path / "model", load_config("connect4", SMALL))
+    folder, _ = exported(
+        tmp_path / "model", load_config("connect4", [*SMALL, "network.kind=dense"])
+    )
     w = dict(np.load(folder / "game_weights.npz"))
 
     def layer(x, matrix, bias, norm):

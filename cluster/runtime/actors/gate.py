@@ -27,6 +27,7 @@ class GateRole:
         rivals: ObjectHandle[Rivals],
         provenance: Mapping[str, str],
         seconds: float,
+        is_last: bool,
     ) -> tuple[float, Judgement]:
         """Judge the `Candidate` in `offered`, and play its ladder games if it is promoted.
 
@@ -34,7 +35,7 @@ class GateRole:
         """
         deadline, gate = time.monotonic() + seconds, self._gate or self._new_gate()
         candidate, (champion, entry) = offered.open(), rivals.open()
-        verdict = gate.judge(candidate, champion, provenance, deadline - time.monotonic())
+        verdict = gate.judge(candidate, champion, provenance, deadline - time.monotonic(), is_last)
         pairings = []
         if verdict.promoted:
             pairings = gate.place(candidate, verdict, entry, deadline - time.monotonic())

@@ -119,6 +119,7 @@ class LearnerRole:
         # Only this actor pays for importing torch.
         from learner.learner import Learner, Stretch
         from learner.replicas import Replicas
+        from learner.tables import with_patterns_of
         from learner.training import Trainer
 
         self._game, saved, replicas = warmed_up(config), opened(state), Replicas()
@@ -133,8 +134,9 @@ class LearnerRole:
             )
         average = replicas.average if rank else None
         shards, self._seed = LOCKSTEP_SHARDS if config.lockstep else None, config.seed
+        layout = with_patterns_of(saved or initial, self._game.layout)
         self._trainer = Trainer(
-            self._game.layout, config.network, config.learner, config.seed, threads, average, shards
+            layout, config.network, config.learner, config.seed, threads, average, shards
         )
         if saved is not None:
             self._trainer.restore(saved)

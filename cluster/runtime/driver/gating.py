@@ -50,21 +50,25 @@ class Gating:
     async def judge_last(self, timeout: float) -> None:
         try:
             async with asyncio.timeout(timeout):
-                await persist(lambda: self.judge(self._schedule.gate_left))
+                await persist(lambda: self.judge(self._schedule.gate_left, is_last=True))
         except TimeoutError:
             self._display.warn("the gate did not answer for the last weights, which are saved")
 
-    async def judge(self, seconds: float) -> None:
+    async def judge(self, seconds: float, is_last: bool = False) -> None:
         """Put the learner's present weights to the gate, whose match may take `seconds`."""
         began = time.monotonic()
         steps, candidate = await self._actors.learner.hand_over(LearnerRole.send_candidate)
         if steps is not None:
-            await self.decide(steps, candidate, seconds - (time.monotonic() - began))
+            await self.decide(steps, candidate, seconds - (time.monotonic() - began), is_last)
             self._schedule.note_gate(time.monotonic() - began)
             await persist(self.follow_promotions)
 
     async def decide(
-        self, steps: int, candidate: ObjectHandle[Any], seconds: float = math.inf
+        self,
+        steps: int,
+        candidate: ObjectHandle[Any],
+        seconds: float = math.inf,
+        is_last: bool = False,
     ) -> None:
         """Have the gate judge a candidate, and record the verdict."""
         began, counters, actors = time.monotonic(), self._progress.counters, self._actors
@@ -74,7 +78,7 @@ class Gating:
         # A close match must not last so long that the gate is taken to have hung.
         left = min(seconds - (time.monotonic() - began), self._longest_match)
         cpu, judgement = await actors.gate.hand_over(
-            GateRole.send_judgement, candidate, rivals, provenance, left
+            GateRole.send_judgement, candidate, rivals, provenance, left, is_last
         )
         counters.add_cpu("gate", cpu)
         verdict, number = await actors.storage.call(

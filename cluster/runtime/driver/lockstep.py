@@ -134,7 +134,7 @@ class LockstepDriver(Driver):
                 if actors.learner_is_misplaced:
                     self._place_learner_again()
                     self._holders[0] = await persist(actors.learner.wake)
-        await self._judge_once(await self._candidate())
+        await self._judge_once(await self._candidate(), is_last=True)
         await self._save()
         return True
 
@@ -190,7 +190,9 @@ class LockstepDriver(Driver):
             raise RunError("the weights became NaN: lower learner.learning_rate")
         return steps, candidate
 
-    async def _judge_once(self, candidate: tuple[int, ObjectHandle[Any]] | None) -> None:
+    async def _judge_once(
+        self, candidate: tuple[int, ObjectHandle[Any]] | None, is_last: bool = False
+    ) -> None:
         """A run that has gone back may have promoted this candidate, or a later one, already."""
         if candidate is None:
             return
@@ -198,7 +200,7 @@ class LockstepDriver(Driver):
         if (champion := self._progress.champion) and champion["steps"] >= candidate[0]:
             self._progress.counters.candidates += 1
         else:
-            await self._gating.decide(*candidate)
+            await self._gating.decide(*candidate, is_last=is_last)
 
     async def _save(self) -> None:
         self._check_whole()

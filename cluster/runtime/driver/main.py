@@ -69,6 +69,8 @@ class Driver:
         self._config, self._run, self._progress = config, run, progress
         self._schedule, self._display = schedule, display
         self._before = replace(progress.counters)
+        self._only_judges = progress.counters.cpu >= (config.cpu_seconds or math.inf)
+        """Whether the last invocation spent the budget, and was stopped before its last gate."""
         self._earlier_seconds = progress.counters.seconds - schedule.used
         invocation = run.description()["invocations"]
         actors = self._actors = RunActors(
@@ -152,11 +154,13 @@ class Driver:
     def _check_stepped(self, started: bool) -> None:
         """Raise RunError, with the cause, if this invocation has not trained at all."""
         counters, config = self._progress.counters, self._config
-        if counters.steps != self._before.steps:
+        if counters.steps != self._before.steps or (self._only_judges and counters.steps):
             return
         records, remedy = counters.records - self._before.records, "give it more --minutes"
         if not started:
             cause = "starting Ray and the actors took all of it"
+        elif counters.cpu >= (config.cpu_seconds or math.inf):
+            cause, remedy = f"it has used {counters.cpu:,.0f} CPU seconds", "raise cpu_seconds"
         elif not records:
             cause = f"no job of {config.selfplay.games:,} games was finished"
             remedy += ", or lower selfplay.games"
@@ -175,9 +179,17 @@ class Driver:
             min(max(self._schedule.left, 0), self._config.cluster.timeout_seconds) + GRACE_SECONDS
         )
 
+    @property
+    def _work(self) -> float:
+        """The share that is spent of the budget of records or of CPU time, if the run has one."""
+        records = self._workers.records_learnt / (self._config.records or math.inf)
+        return max(records, self._progress.counters.cpu / (self._config.cpu_seconds or math.inf))
+
     async def _keep_time(self) -> None:
         """Return when the budget for training is spent. A first build of tables is outside it."""
-        while not self._schedule.spent(self._workers.records_learnt):
+        while self._schedule.training_left > 0 and (
+            self._work < 1 or self._progress.state == "starting"
+        ):
             began = time.monotonic()
             await asyncio.sleep(0.1)
             if self._progress.state == "starting" and self._actors.nodes.preparing:
@@ -193,7 +205,7 @@ class Driver:
         if self._config.init and self._progress.champion is None:
             # The first champion is the model itself, which later ones must then beat.
             await persist(lambda: self._gating.judge(self._schedule.training_left))
-        self._schedule.begin_training()
+        self._schedule.begin_training(self._before.seconds)
         self._progress.state = "training"
         saving = self._checkpointing.regularly(self._config.cluster.checkpoint_seconds)
         await race(self._learn(), self._judge(), saving)
@@ -203,7 +215,7 @@ class Driver:
         actors = self._actors
         while True:
             await persist(actors.learner.wake)
-            course = self._schedule.progress(self._workers.records_learnt)
+            course = self._schedule.progress(self._work)
             due = self._workers.weights_are_due
             with suppress(Lost):
                 answers = await actors.learner.all_hand_over(
@@ -237,7 +249,8 @@ class Driver:
         await asyncio.sleep(min(interval, FIRST_CANDIDATE_SECONDS))
         while True:
             # A champion from just before the end would be too close for the last weights to beat.
-            worth_it = self._schedule.training_left > interval or self._progress.champion is None
+            left = self._schedule.expected_left(self._work)
+            worth_it = left > interval or self._progress.champion is None
             if worth_it and self._progress.counters.steps:
                 await persist(lambda: self._gating.judge(self._schedule.training_left))
             await asyncio.sleep(interval)
@@ -315,7 +328,9 @@ class Driver:
         self._progress.counters.seconds = self._earlier_seconds + self._schedule.used
 
     def _seconds_left(self) -> float:
-        return max(self._schedule.left, 0)
+        schedule = self._schedule
+        expected = schedule.expected_left(self._work)
+        return max(expected if expected < schedule.training_left else schedule.left, 0)
 
     def _note_loss(self, cause: str) -> None:
         self._progress.counters.restarts += 1

@@ -6,15 +6,18 @@ import pytest
 from command import refusal
 from live import shrunk, training
 from mlflow.artifacts import download_artifacts
-from training import new_trainer
+from training import new_trainer, new_worker
 
+from actors.worker import Job
 from cluster.games import make_game
 from cluster.run import ladder
 from cluster.run.config import load_config
 from cluster.run.directory import RunDirectory
 from cluster.tracking.store import connect
 from cluster.warm_start import warm_start
+from learner.learner import as_tensors
 from learner.settings import settings_of
+from learner.training import Trainer
 from mancala.client.forward import forward
 from mancala.client.weights import KalahWeights
 from mancala.engine.features import features
@@ -55,8 +58,8 @@ def test_a_run_takes_the_models_shape_with_an_exports_repeated_units_undone(tmp_
     assert all(np.allclose(found[name], weights[name]) for name in weights)
 
 
-@pytest.mark.parametrize(("width", "blocks"), [(64, 2), (32, 3), (96, 4)])
-def test_a_grown_model_begins_alike_and_its_copies_can_part(width, blocks):
+@pytest.mark.parametrize(("width", "blocks"), [(64, 2), (32, 3), (41, 4)])
+def test_a_grown_model_begins_alike_and_its_new_units_can_part(width, blocks):
     sizes = f"network.width={width}", f"network.blocks={blocks}"
     config, weights = started(f"init={json.dumps(str(V2))}", *sizes)
     small = KalahWeights.load(V2)
@@ -74,6 +77,28 @@ def test_a_run_that_grew_its_model_and_stored_nothing_grows_it_again(tmp_path):
     assert again == config and all(np.array_equal(found[name], weights[name]) for name in weights)
 
 
+@pytest.mark.parametrize("source", ["smoke", "connect4"])
+def test_a_resumed_run_grows_its_network_and_trains_every_new_unit(tmp_path, source):
+    sizes = ["network.width=16", "network.blocks=1", "network.head_width=16", "learner.device=cpu"]
+    sizes += ["kalah.table_megabytes=0", "kalah.labels.solve_stones=0"]
+    (run := RunDirectory(tmp_path)).begin(config := load_config(source, sizes))
+    larger = run.config(["network.width=48", "network.blocks=2", "network.head_width=32"])
+    assert run.changes(larger)["network.width"] == (16, 48)
+    with pytest.raises(InputError, match=r"network\.blocks = 1, not 0"):
+        run.changes(run.config(["network.width=48", "network.blocks=0"]))
+
+    game, rng = make_game(config), np.random.default_rng(0)
+    small, large = (Trainer(game.layout, c.network, c.learner, 0) for c in (config, larger))
+    records = new_worker(game, 16).play(Job((0,), 0), small.network.weights()).records
+    small.network.adapt_to((batch := as_tensors(game.batch(records, rng))).features)
+    before = [float(small.step(batch, 0).sum()) for _ in range(30)][-1]
+    large.restore(small.state())
+    found, expected = (one.network.evaluate(batch.features.numpy()) for one in (large, small))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert [float(large.step(batch, 0).sum()) for _ in range(60)][-1] < before
+    assert np.linalg.matrix_rank(large.network.weights()["res0_w1"][:, 16:]) == 32
+
+
 def test_a_presets_model_can_be_unset():
     assert load_config("kalah66").init and load_config("kalah66", ["init="]).init is None
 
@@ -84,7 +109,7 @@ def test_a_presets_model_can_be_unset():
         (["init=ppo"], "ppo: this is a v1 network"),
         (["init=champion", "kalah.pits=8"], "kalah-8-4 needs one of 8 pits"),
         (["init=champion", "network.blocks=1"], "network.blocks cannot be 1: champion has"),
-        (["init=champion", "network.width=300"], "300: champion has .* by a whole number"),
+        (["init=champion", "network.width=30"], "30: champion has .* none can shrink"),
         (["init=nowhere.bin"], "nowhere.bin"),
     ],
 )

@@ -189,6 +189,7 @@ def small_disk(tmp_path):
         yield Path(f"/proc/{holder.pid}/root{folder}")
 
 
+@pytest.mark.long
 def test_a_full_disk_stops_the_run_and_leaves_it_whole(tmp_path, stored, small_disk):
     run = RunDirectory(shutil.copytree(stored.path, small_disk / "run", symlinks=True))
     with training(tmp_path, *COMMAND, run_dir=run.path) as live:

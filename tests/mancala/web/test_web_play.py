@@ -109,6 +109,7 @@ def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page,
     check_log(page, log, turns)
 
 
+@pytest.mark.long
 def test_an_animated_game_on_another_board_ends_with_every_stone_in_place(page, tmp_path):
     with running(FileServer(site_files(random_model(Variant(4, 1, True))), 0)) as url:
         page.open(url, motion=True)

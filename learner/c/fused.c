@@ -21,7 +21,9 @@ typedef struct {
     int64_t kind, source, inputs, outputs;
     const float *parameters[4];
     float *gradients[4];
-    float *rows; /* A LAST layer's outputs going forward, and their gradients going backward. */
+    /* A LAST layer's outputs going forward, and their gradients going backward. The PROJECTION's
+     * are the gradients of the features, or null if those are not wanted. */
+    float *rows;
     /* Offsets in the workspace, set by `arrange`. `saved` counts from the start of a chunk's. */
     int64_t transposed, packed, vectors, sums, saved;
 } Layer;
@@ -77,6 +79,7 @@ int64_t arrange(Pass *pass) {
         layer->saved = pass->chunk_size;
         if (layer->kind != LAST) pass->chunk_size += CHUNK * (2 * stride(width) + 1);
         if (width > widest) widest = width;
+        if (layer->rows && layer->inputs > widest) widest = layer->inputs;
     }
     pass->scratch = size, pass->scratch_size = CHUNK * stride(widest);
     pass->chunks = size + 3 * pass->scratch_size;
@@ -153,8 +156,8 @@ static void load_parameters(const Layer *layer, float *workspace) {
     const ptrdiff_t inputs = layer->inputs, outputs = layer->outputs, width = padded(outputs);
     const float *weight = layer->parameters[WEIGHT];
     pack(workspace + layer->transposed, weight, inputs, width, outputs, 1, inputs);
-    if (layer->kind != PROJECTION)
-        pack(workspace + layer->packed, weight, outputs, inputs, inputs, inputs, 1);
+    if (layer->kind != PROJECTION || layer->rows)
+        pack(workspace + layer->packed, weight, outputs, padded(inputs), inputs, inputs, 1);
     for (int part = BIAS; part <= (layer->kind == LAST ? BIAS : SHIFT); part++)
         memcpy(workspace + layer->vectors + (part - BIAS) * width, layer->parameters[part],
                outputs * sizeof(float));
@@ -206,7 +209,7 @@ void forward(const Pass *pass, const float *features, const float *mean, const f
     }
 }
 
-static void backward_chunk(const Pass *pass, float *chunk, ptrdiff_t row) {
+static void backward_chunk(const Pass *pass, float *chunk, ptrdiff_t row, const float *deviation) {
     const ptrdiff_t count = least(CHUNK, pass->rows - row), even = count + count % 2;
     float *workspace = pass->workspace, *dz = workspace + pass->scratch;
     /* Only two gradients are ever pending: the trunk's, and one HIDDEN layer's. */
@@ -238,6 +241,14 @@ static void backward_chunk(const Pass *pass, float *chunk, ptrdiff_t row) {
                 .c = dy[slot], .c_row = stride(inputs), .adds = pending[slot],
                 .next = before.out, .next_end = before.end});
             pending[slot] = 1;
+        } else if (layer->rows) {
+            multiply(&(Product){
+                .rows = even, .columns = padded(inputs), .depth = outputs,
+                .a = dz, .a_row = line, .a_step = 1, .b = workspace + layer->packed,
+                .c = dy[1], .c_row = stride(inputs)});
+            for (ptrdiff_t r = 0; r < count; r++)
+                for (ptrdiff_t i = 0, to = (row + r) * inputs; i < inputs; i++)
+                    layer->rows[to + i] = dy[1][r * stride(inputs) + i] / deviation[i];
         }
         const Layer *coming = index ? layer - 1 : layer;
         multiply(&(Product){
@@ -250,7 +261,7 @@ static void backward_chunk(const Pass *pass, float *chunk, ptrdiff_t row) {
 }
 
 /* Follows `forward` on the same workspace, any number of times. */
-void backward(const Pass *pass) {
+void backward(const Pass *pass, const float *deviation) {
     const Layer *layers = pass->layers, *end = layers + pass->count;
     for (const Layer *layer = layers; layer < end; layer++)
         memset(pass->workspace + layer->sums, 0,
@@ -258,6 +269,6 @@ void backward(const Pass *pass) {
     /* The last chunks are the likeliest to be still in the cache. */
     for (ptrdiff_t index = (pass->rows + CHUNK - 1) / CHUNK; index--;)
         backward_chunk(pass, pass->workspace + pass->chunks + index * pass->chunk_size,
-                       index * CHUNK);
+                       index * CHUNK, deviation);
     for (const Layer *layer = layers; layer < end; layer++) store_gradients(layer, pass->workspace);
 }

@@ -10,6 +10,8 @@
 
 #include "vectors.h"
 
+#include "patterns.h"
+
 #define EPSILON 1e-5f
 
 /* Enough rows to repay a trip through the weights, few enough to stay in the cache. */
@@ -28,7 +30,8 @@ typedef struct {
 
 typedef struct {
     const Layer *layers; /* The projection, two for each block, then two for each head. */
-    int64_t blocks, heads, outputs, widest;
+    const Patterns *patterns; /* What comes before the projection, or null. */
+    int64_t inputs, blocks, heads, outputs, widest;
 } Network;
 
 /* The rows in hand. Strip s of any buffer starts at s * stride. */
@@ -198,12 +201,8 @@ INLINE void activate(const Layer *layer, Group *group, const floats *in, floats 
 
 static void load_rows(const Group *group, const float *rows, ptrdiff_t count, ptrdiff_t width,
                       floats *to) {
-    /* Left as they were, spare lanes might hold denormals, which are very slow. */
-    if (count % LANES) memset(to + count / LANES * group->stride, 0, width * sizeof(floats));
-    for (ptrdiff_t row = 0; row < count; row++, rows += width) {
-        float *lane = (float *)(to + row / LANES * group->stride) + row % LANES;
-        _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < width; i++) lane[i * LANES] = rows[i];
-    }
+    for (ptrdiff_t row = 0; row < count; row += LANES, to += group->stride)
+        into_lanes(rows + row * width, least(LANES, count - row), width, to);
 }
 
 static void store_rows(const Group *group, const floats *from, ptrdiff_t count, ptrdiff_t width,
@@ -214,7 +213,66 @@ static void store_rows(const Group *group, const floats *from, ptrdiff_t count, 
     }
 }
 
-/* `precision` is the hidden layers'. `scratch` holds three buffers for the group. */
+typedef int16_t Entries __attribute__((vector_size(16), aligned(2), may_alias));
+
+/* For one strip, sum each cell's rows as [cell][eight channels][lane]. No sum can overflow. */
+INLINE void sum_rows(const Patterns *p, const words *states, ptrdiff_t count, Entries *sums,
+                     ptrdiff_t patterns) {
+    const int16_t *table = p->table;
+    words rows[2][patterns];
+    find_rows(p, states, 0, rows[0]);
+    for (ptrdiff_t cell = 0; cell < p->cells; cell++) {
+        const uint32_t *found = (const uint32_t *)rows[cell & 1];
+        if (cell + 1 < p->cells) find_rows(p, states, cell + 1, rows[~cell & 1]);
+        for (ptrdiff_t c = 0; c < p->channels; c += 8, sums += LANES)
+            for (ptrdiff_t lane = 0; lane < count; lane++) {
+                Entries sum = {0};
+                UNROLLED for (ptrdiff_t one = 0; one < patterns; one++)
+                    sum += *(const Entries *)(table + c + found[one * LANES + lane]);
+                sums[lane] = sum;
+            }
+    }
+}
+
+/* For one strip, write the cells' channels and their logits. Gives the largest channel. */
+static floats look_up(const Patterns *p, const floats *features, ptrdiff_t count, Entries *sums,
+                      floats *out, floats *logits) {
+    const ptrdiff_t cells = p->cells, channels = p->channels, planes = p->plane_count;
+    const float *biases = p->planes + planes * channels;
+    words states[cells + 2];
+    floats peak = 1e-20f - (floats){0};
+    read_states(p, features, states);
+    if (count < LANES) memset(sums, 0, cells * channels * LANES * sizeof(int16_t));
+    if (p->patterns == 5) sum_rows(p, states, count, sums, 5);
+    else sum_rows(p, states, count, sums, p->patterns);
+    for (ptrdiff_t cell = 0; cell < cells; cell++) {
+        logits[cell] = (floats){0};
+        for (ptrdiff_t c = 0; c < channels; c += 8, sums += LANES, out += 8) {
+            int32_t by_lane[LANES][4], pairs[4][LANES];
+            floats x[8], logit = {0}, top = {0};
+            memcpy(by_lane, sums, sizeof by_lane);
+            for (int lane = 0; lane < LANES; lane++)
+                UNROLLED for (int k = 0; k < 4; k++) pairs[k][lane] = by_lane[lane][k];
+            UNROLLED for (int k = 0; k < 8; k++) {
+                words pair;
+                memcpy(&pair, pairs[k / 2], sizeof pair);
+                const ints sum = (ints)(k % 2 ? pair : pair << 16) >> 16;
+                x[k] = __builtin_convertvector(sum, floats) * p->step + biases[c + k];
+            }
+            for (ptrdiff_t plane = 0; plane < planes; plane++)
+                UNROLLED for (int k = 0; k < 8; k++)
+                    x[k] += features[plane * cells + cell] * p->planes[plane * channels + c + k];
+            UNROLLED for (int k = 0; k < 8; k++) {
+                top = larger(top, out[k] = x[k] = larger((floats){0}, x[k]));
+                if (p->policy) logit += x[k] * p->policy[c + k];
+            }
+            logits[cell] += logit, peak = larger(peak, top);
+        }
+    }
+    return peak;
+}
+
+/* `precision` is the hidden layers'. `scratch` holds four buffers for the group. */
 INLINE void pass(const Network *network, Group *group, floats *scratch, const float *features,
                  ptrdiff_t count, float *outputs, int precision) {
     const ptrdiff_t size = group->strips * group->stride;
@@ -222,8 +280,15 @@ INLINE void pass(const Network *network, Group *group, floats *scratch, const fl
     /* A layer whose input is packed can write over the floats, and spare the cache. */
     floats *second = precision == FLOAT32 ? spare : hidden;
     const Layer *layer = network->layers;
+    const Patterns *patterns = network->patterns;
+    floats *logits = spare + size;
 
-    load_rows(group, features, count, layer->inputs, hidden);
+    load_rows(group, features, count, network->inputs, patterns ? trunk : hidden);
+    for (ptrdiff_t s = 0, at = 0; patterns && s < group->strips; s++, at += group->stride) {
+        const floats peak = look_up(patterns, trunk + at, least(LANES, count - s * LANES),
+                                    (Entries *)spare, hidden + at, logits + at);
+        if (layer->precision == INT8) quantise(group, s, hidden + at, layer->inputs, peak);
+    }
     linear(layer, group, hidden, trunk);
     activate(layer++, group, trunk, trunk, 0, precision);
     for (int64_t block = 0; block < network->blocks; block++) {
@@ -236,6 +301,9 @@ INLINE void pass(const Network *network, Group *group, floats *scratch, const fl
         linear(layer, group, trunk, hidden);
         activate(layer++, group, hidden, hidden, 0, FLOAT32);
         linear(layer, group, hidden, spare);
+        if (head == 0 && patterns && patterns->policy)
+            for (ptrdiff_t at = 0; at < size; at += group->stride)
+                for (ptrdiff_t i = at; i < at + patterns->cells; i++) spare[i] += logits[i];
         store_rows(group, spare, count, layer->outputs, outputs, network->outputs);
         outputs += layer++->outputs;
     }
@@ -248,14 +316,14 @@ int forward(const Network *network, const float *features, int64_t rows, float *
     Group group;
     /* An odd stride keeps the strips of a tile out of each other's cache sets. */
     group.stride = padded(network->widest) + 5;
-    void *memory = malloc((4 * strips * group.stride + 1) * sizeof(floats));
+    void *memory = malloc((5 * strips * group.stride + 1) * sizeof(floats));
     if (!memory) return 1;
     floats *scratch = (floats *)(((uintptr_t)memory | (sizeof(floats) - 1)) + 1);
-    group.packed = (ints *)(scratch + 3 * strips * group.stride);
+    group.packed = (ints *)(scratch + 4 * strips * group.stride);
 
     for (ptrdiff_t row = 0; row < rows; row += strips * LANES) {
         const ptrdiff_t count = least(strips * LANES, rows - row);
-        const float *in = features + row * network->layers->inputs;
+        const float *in = features + row * network->inputs;
         float *out = outputs + row * network->outputs;
         group.strips = (count + LANES - 1) / LANES;
         if (precision == INT8) pass(network, &group, scratch, in, count, out, INT8);

@@ -1,0 +1,1 @@
+"""Playing other programs, and being played by them, through the Go Text Protocol (GTP)."""
