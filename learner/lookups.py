@@ -38,13 +38,10 @@ def lookups(board: Board) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     cells, states = board.symmetries[0].size, len(board.marks) + 1
     length = max(size for size in range(1, LONGEST + 1) if states**size <= MOST_CONTENTS)
     patterns = [_patterns_of(cell, board, length) for cell in range(cells)]
-    groups, places, used = (
-        defaultdict[object, list[PatternKind]](list),
-        dict[PatternKind, tuple[int, int]](),
-        0,
-    )
+    groups = defaultdict[object, list[PatternKind]](list)
     for kind in sorted({kind for own in patterns for kind, _ in own}):
         groups[kind.outline].append(kind)
+    places, used = dict[PatternKind, tuple[int, int]](), 0
     for kinds in groups.values():
         places |= {kind: ((used + at) % MOST_ROWS, len(kinds)) for at, kind in enumerate(kinds)}
         used += len(kinds) * states ** len(kinds[0].offsets)

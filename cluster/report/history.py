@@ -160,6 +160,10 @@ class History:
         return any(decision.reason.startswith("score ") for decision in self.decisions)
 
     @property
+    def cpu(self) -> float:
+        return sum(self.cpu_seconds.values())
+
+    @property
     def growth(self) -> np.ndarray:
         """(champions, 3): the base 2 logarithm of each one's CPU seconds, its Elo and its error."""
         rated = [(name, cpu) for name, cpu in self.promoted_after.items() if name in self.ratings]
@@ -170,7 +174,7 @@ class History:
     def last_doubling(self) -> float | None:
         """The Elo that the second half of all its CPU time gained, if the ladder reaches so far."""
         logs, elos, _ = self.growth.T
-        half = math.log2(max(sum(self.cpu_seconds.values()), 1)) - 1
+        half = math.log2(max(self.cpu, 1)) - 1
         if len(logs) < 2 or logs[0] > half:
             return None
         return float(elos[-1] - np.interp(half, logs, elos))
@@ -204,8 +208,7 @@ class History:
             self.totals = {name: max(self.totals[name], event[name]) for name in _TOTALS}
         elif kind == "promotion":
             self.promoted_at[ladder.champion_name(event["number"])] = self.seconds
-            used = sum(self.cpu_seconds.values())
-            self.promoted_after[ladder.champion_name(event["number"])] = used
+            self.promoted_after[ladder.champion_name(event["number"])] = self.cpu
             self._promoted[event["steps"]] = int(event["number"])
         elif kind == "fault":
             self._note("fault", str(event["cause"]))

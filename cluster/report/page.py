@@ -24,7 +24,7 @@ from gate.statistics import points_per_game
 
 MOST_INCIDENTS = 200
 WORTHWHILE_ELO = 30
-"""A last doubling gains about this much even at a wall, from the fall of the learning rate."""
+"""A judgement, not a measurement: a falling learning rate gains something even at a wall."""
 FIRST_ROWS = 12
 """The rows of a long table that are shown until the reader asks for all."""
 _GROUPS = {
