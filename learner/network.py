@@ -2,7 +2,7 @@
 
 import copy
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 import torch
@@ -37,7 +37,7 @@ class Dense(nn.Module):
 class Network(nn.Module):
     """The network, from features to the raw outputs of each head. It standardises its inputs.
 
-    Or it has `tables` in front, whose channels are then the inputs, and stand as they are.
+    Or it has `tables` in front, whose channels are then the inputs, and are only centred.
     """
 
     mean: Tensor
@@ -176,6 +176,21 @@ class Network(nn.Module):
         linear.weight.mul_(2)
         linear.bias.mul_(2)
         self.anchor.copy_(linear.weight)
+
+    @torch.no_grad()
+    def centre(self, features: Tensor, average: Callable[[Tensor], None] | None) -> None:
+        """Follow the mean of the tables' channels, with no change to the outputs.
+
+        No channel is negative. Left so, they would all push a unit the same way in each step, and
+        most units would end up never firing. `average` is over the replicas.
+        """
+        assert self.tables
+        cells, _ = self.tables(features.flatten(end_dim=-2), [] if self.fused_library() else None)
+        change, linear = cells.mean(dim=0) - self.mean, self.projection.linear
+        if average:
+            average(change)
+        self.mean.add_(change)
+        linear.bias.add_((linear.weight * change).sum(dim=1))
 
     def _standardise(self, mean: Tensor, deviation: Tensor) -> None:
         """Change the standardisation, and the first layer so that it computes the same."""

@@ -21,6 +21,12 @@ That is enough, because only a refresh of the eigenbases reads them.
 """
 LONGEST_SIDE = 1024
 """An eigenbasis costs the cube of its side. Beyond this it soon costs more than the gradients."""
+FLOOR = 1e-6
+"""Each of Adam's squares counts as larger by this share of their mean.
+
+An input that is always 0 has only rounding for a gradient. Scaled up like any other, that would
+drive its weights to ten times the size of the rest, and leave those few of int8's levels.
+"""
 RIDGE = 1e-6
 """A batched refresh adds this share of the trace to a covariance's diagonal: just over rounding."""
 
@@ -124,8 +130,9 @@ class _Stack:
         rotated = self._rotated(self._gradients())
         mean.lerp_(rotated, 1 - MOMENTUM)
         square.mul_(MEMORY).addcmul_(rotated, rotated, value=1 - MEMORY)
+        floor = square.mean(dim=(1, 2), keepdim=True).mul_(FLOOR).add_(1e-18)
         # `rotated` is no longer needed, and its memory is in the processor's cache.
-        scaled = torch.add(square, 1e-18, out=rotated).rsqrt_().mul_(mean).mul_(stride)
+        scaled = torch.add(square, floor, out=rotated).rsqrt_().mul_(mean).mul_(stride)
         right = self.moments.get("right")
         factors = (left, scaled) if right is None else (left.bmm(scaled), right.mT)
         self._weights.mul_(kept).baddbmm_(*factors)

@@ -19,7 +19,7 @@ from selfplay_common.errors import InputError
 from selfplay_common.patterns import MOST_ROWS, PREFIX, Patterns
 from selfplay_common.seam import Layout
 
-RATE, MEMORY = 0.5, 0.99
+RATE, MEMORY = 1.5, 0.99
 """The tables' learning rate as a multiple of the others', and how long a row's gradients count."""
 _LEARNT = "table", "planes", "policy"
 

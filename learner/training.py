@@ -23,6 +23,7 @@ from learner.torch_pass import has_bfloat16
 from selfplay_common.seam import Head, Layout
 
 WARM_UP_STEPS = 50
+CENTRING_STEPS = 16
 SMALLEST_SHARD = 96
 MANY_OUTPUTS = 256
 """A head of more outputs than this computes only those that a batch's options use."""
@@ -189,7 +190,9 @@ class Trainer:
                     "training goes on with the slower, plain step, because the captured one "
                     f"failed its check: {first_line(error)}"
                 )
-        settings = self.settings
+        settings, network = self.settings, self.network
+        if isinstance(network, Network) and network.tables and self.steps % CENTRING_STEPS == 0:
+            network.centre(batch.features.to(self.device), self._average)
         self.steps += 1
         falling = max(1 - progress, 0) / settings.decay_share if settings.decay_share else 1
         rate = settings.learning_rate * min(
@@ -205,7 +208,7 @@ class Trainer:
             optimiser.rate.fill_(rate)
             if optimiser.prepare():
                 update()
-        self.network.undo_decay(rate * settings.weight_decay)
+        network.undo_decay(rate * settings.weight_decay)
         return self._derived[0].clone()
 
     def _derive(self, batch: Tensors) -> None:

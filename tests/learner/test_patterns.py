@@ -125,6 +125,15 @@ def test_sparse_steps_are_those_that_torch_takes_on_the_whole_table(case, monkey
         assert (found - expected).norm() <= 1e-3 * expected.norm()
 
 
+def test_centring_the_channels_changes_no_output():
+    network, features = trainer_of(case := "cells are actions").network, batch_of(case, 99).features
+    expected = network.evaluate(features)
+    network.centre(torch.tensor(features), None)
+    cells, _ = read_layers(network.weights(), ["policy"]).patterns(features)
+    np.testing.assert_allclose(network.mean, cells.mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(network.evaluate(features), expected, atol=1e-5)
+
+
 def test_its_step_can_be_captured_as_a_gpus_is_and_resumes_exactly(monkeypatch):
     monkeypatch.setattr("learner.training.has_bfloat16", lambda _: False)
     monkeypatch.setattr(tables.compiler, "library", lambda *_: None)

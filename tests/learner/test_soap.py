@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from learner.optimisers import AdamW
-from learner.soap import RIDGE, StackedSoap, power_iteration
+from learner.soap import FLOOR, RIDGE, StackedSoap, power_iteration
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,8 @@ def plain_soap(matrix, gradients, rates, decay, ridge_share=0, sides=2):
         left, right = bases
         mean = 0.95 * mean + 0.05 * gradient
         square = 0.99 * square + 0.01 * (left.T @ gradient @ right) ** 2
-        adam = (left.T @ mean @ right) / (1 - 0.95**step) / np.sqrt(square / (1 - 0.99**step))
+        floored = square + FLOOR * square.mean()
+        adam = (left.T @ mean @ right) / (1 - 0.95**step) / np.sqrt(floored / (1 - 0.99**step))
         matrix = matrix - rates[step] * (left @ adam @ right.T + decay * matrix)
     return matrix
 
@@ -59,6 +60,17 @@ def test_soap_moves_each_matrix_as_the_plain_version_does(batched):
         expected = plain_soap(start, series, rates, 0.3, RIDGE * batched, 1 + (start.shape[1] <= 6))
         assert np.abs(expected - start).max() > 0.1
         np.testing.assert_allclose(matrix.detach(), expected, atol=1e-4)
+
+
+def test_the_weights_of_inputs_that_are_always_zero_do_not_drift():
+    torch.manual_seed(0)
+    matrix, is_live = torch.nn.Parameter(torch.randn(32, 96) / 10), torch.rand(96) < 0.4
+    start, soap = matrix.detach().clone(), StackedSoap([matrix], 0.01, 0)
+    for _ in range(400):
+        matrix.grad = (torch.randn(32, 96) + torch.randn(32, 1)) * is_live
+        soap.step()
+    moved = (matrix.detach() - start).abs()
+    assert moved[:, ~is_live].max() < moved[:, is_live].mean() / 10
 
 
 def test_moments_that_were_saved_in_a_right_basis_resume_without_one():
