@@ -65,12 +65,13 @@ class JobQueue(WorkerPool):
             await persist(worker.wake)
             self.first_worker.set()
             job, weights, champion, answer = await self._orders.get()
-            played, self._jobs[worker] = None, 1
+            played = None
+            self._playing.add(worker)
             try:
                 with suppress(Lost):
                     played = await worker.hand_over(WorkerRole.send_records, job, weights, champion)
             finally:
-                self._jobs[worker] = 0
+                self._playing.remove(worker)
                 if not answer.cancelled():
                     answer.set_result(played)
 

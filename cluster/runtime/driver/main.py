@@ -36,7 +36,7 @@ from selfplay_common.arrays import Weights
 from selfplay_common.errors import RunError
 from selfplay_common.signals import on_stop
 
-STRETCH_SECONDS = 1.0
+STRETCH_SECONDS = 0.5
 """The seconds between the learner's reports."""
 SURVEY_SECONDS = 2.0
 METRIC_SECONDS = 5.0

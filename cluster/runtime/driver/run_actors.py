@@ -141,7 +141,7 @@ class RunActors:
     def new_worker(self, node: Node, beside: Collection[SupervisedActor] = ()) -> SupervisedActor:
         """Make a supervised worker for `node`. `beside` holds the workers already there."""
         card = self._emptiest_card(node, beside) if self._config.cluster.worker_gpus else None
-        # Its two jobs may each wait for weights that do not come, or a buffer that has hung.
+        # Its job may wait for weights that do not come, and then for a buffer that has hung.
         least_timeout = 3 * max(BUFFER_SECONDS, self._delivery_seconds)
         name = f"worker {next(self._names)}"
         place = Slot(node, card)

@@ -1,4 +1,8 @@
-"""Keeping the workers busy: as many as there are cores for, each with a bounded queue of jobs."""
+"""Keeping the workers busy: as many as there are cores for, each with one job at a time.
+
+A job that waited in a queue would be played with stale weights, which slows a young run far more
+than the pause between jobs does.
+"""
 
 import asyncio
 import itertools
@@ -16,11 +20,8 @@ from cluster.runtime.driver.run_actors import RunActors
 from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.placement import Node
 from cluster.runtime.supervision import Lost, SupervisedActor, persist
-from cluster.runtime.tasks import race
 from selfplay_common.arrays import Weights
 
-JOBS_IN_FLIGHT = 2
-"""The jobs sent to each worker at a time, so that it has the next when it finishes one."""
 SLACK_JOBS = 2
 
 
@@ -50,7 +51,7 @@ class WorkerPool:
         self._weights_seconds = config.cluster.weights_seconds
         self._reported = asyncio.Event()
         self._running: dict[Node, dict[SupervisedActor, asyncio.Task[None]]] = {}
-        self._jobs = Counter[SupervisedActor]()
+        self._playing = set[SupervisedActor]()
         self.first_worker = asyncio.Event()
 
     @property
@@ -66,7 +67,7 @@ class WorkerPool:
     def idle_share(self) -> float:
         """Of the workers that could play, the share that have no job."""
         ready = [worker for running in self._running.values() for worker in running if worker.ready]
-        return sum(not self._jobs[worker] for worker in ready) / max(len(ready), 1)
+        return sum(worker not in self._playing for worker in ready) / max(len(ready), 1)
 
     def hear(self, report: LearnerReport, weights: ObjectHandle[Weights] | None) -> None:
         """Take a learner's report and any new `weights`, and let workers replace used records."""
@@ -106,21 +107,17 @@ class WorkerPool:
         return working
 
     async def _keep_busy(self, worker: SupervisedActor) -> None:
-        await persist(worker.wake)
-        self.first_worker.set()
-        await race(*(self._feed(worker) for _ in range(JOBS_IN_FLIGHT)))
-
-    async def _feed(self, worker: SupervisedActor) -> None:
         counters = self._progress.counters
         while True:
             await persist(worker.wake)
+            self.first_worker.set()
             buffer = self._actors.buffer.ready
             if buffer is None or self._weights is None or self._held_back():
                 await self._reported.wait()
                 continue
             job = Job(next(self._ids), self._version)
             champion = self._random.choice(self._past) if self._past else None
-            self._jobs[worker] += 1
+            self._playing.add(worker)
             try:
                 delivery: Delivery = await worker.call(
                     WorkerRole.play, job, self._weights, champion, buffer
@@ -129,7 +126,7 @@ class WorkerPool:
                 await self._reported.wait()  # The failure may be that of the weights' node.
                 continue
             finally:
-                self._jobs[worker] -= 1
+                self._playing.remove(worker)
             counters.add_games(delivery.games, delivery.records)
             counters.add_cpu("selfplay", delivery.cpu_seconds)
             self._backlog += delivery.records
