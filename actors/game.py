@@ -6,14 +6,14 @@ training data.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Evaluator, Floats, Weights
-from selfplay_common.seam import Batch, Branches, Decisions, Layout, Trace
+from selfplay_common.seam import Batch, Decisions, Layout, Trace
 
 Compiler = Callable[[Weights], Evaluator]
 """A function that turns weights into an evaluator, so a game needs no torch for fast inference."""
@@ -153,24 +153,3 @@ def scores_of(game: Game, finals: np.ndarray, seats: NDArray[np.integer]) -> Flo
     """Each seat's final score in the game's own terms: its `scores`, or what `points` stand for."""
     own = getattr(game, "scores", None)
     return own(finals, seats) if own else game.stakes * (2 * game.points(finals, seats) - 1)
-
-
-@runtime_checkable
-class Branching(Protocol):
-    """What a game with no dice may add, so that its games can begin where the network goes wrong.
-
-    Its layout has a `tanh` head named `value`, and a head named `policy` with a logit an action.
-    """
-
-    def first_position(self) -> np.ndarray:
-        """One row: the position that people start from."""
-
-    def branches(self, positions: np.ndarray) -> Branches:
-        """Every legal move of some unfinished positions."""
-
-    def positions_of(self, records: np.ndarray) -> np.ndarray:
-        """The position that each record was made from."""
-
-
-class BranchingGame(Game, Branching, Protocol):
-    pass

@@ -1,19 +1,12 @@
-"""Finding what a network gets wrong, so that self-play and training dwell on it."""
+"""Finding what a network gets wrong, so that training dwells on it."""
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from actors.adversary import Adversary, falls
-from actors.game import BranchingGame
 from selfplay_common.arrays import Evaluator, Floats
 from selfplay_common.seam import Batch, Layout
 
-ADVERSARY_WIDTH = 128
-BEATEN = -0.2
-"""The adversary leaves a line once the network itself values it this low."""
-DOUBT = 0.05
-"""The noise in the adversary's values, without which it would find the same lines in every job."""
 _TINY = np.float32(1e-9)
 
 
@@ -56,36 +49,3 @@ def in_proportion(weights: Floats, count: int, rng: Generator) -> NDArray[np.int
     """Draw `count` rows, each as nearly in proportion to its weight as whole numbers allow."""
     ends = np.cumsum(weights, dtype=np.float64)
     return np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1])
-
-
-def adversary_starts(
-    game: BranchingGame, evaluator: Evaluator, count: int, rng: Generator
-) -> np.ndarray:
-    """Positions that the network thinks well of, on lines along which an adversary brings it down.
-
-    The network plays its favourite moves, for the side that it favours after each first move.
-    """
-
-    def head(name: str, positions: np.ndarray) -> Floats:
-        return outputs_by_head(game.layout, evaluator(game.features(positions)))[name]
-
-    def favourites(positions: np.ndarray) -> np.ndarray:
-        rows, actions, after = game.branches(positions)
-        order = np.lexsort((-head("policy", positions)[rows, actions], rows))
-        return np.asarray(after[order[np.unique(rows[order], return_index=True)[1]]])
-
-    def judge(positions: np.ndarray, seats: NDArray[np.int64]) -> Floats:
-        values = np.tanh(np.nan_to_num(head("value", positions)[:, 0]))
-        values *= np.where(game.movers(positions) == seats, 1, -1)
-        return values + DOUBT * rng.standard_normal(len(values), np.float32)
-
-    first = game.first_position()
-    roots = np.concatenate([first, game.branches(first).positions])
-    roots = roots[~game.finished(roots)]
-    seats = (judge(roots, np.zeros(len(roots), np.int64)) < 0).astype(np.int64)
-    adversary = Adversary(game, favourites, judge, BEATEN)
-    fronts = list(adversary.attack(roots, seats, ADVERSARY_WIDTH))
-    positions = np.concatenate([front.positions for front in fronts])
-    weights = np.concatenate(falls(fronts)) ** 2 + _TINY
-    going = ~game.finished(positions)
-    return np.asarray(positions[going][in_proportion(weights[going], count, rng)])

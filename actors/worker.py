@@ -3,17 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, cast
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field, field_validator
 
-from actors.game import Branching, BranchingGame, Compiler, Game, Player, seats_of
+from actors.game import Compiler, Game, Player, seats_of
 from actors.loop import play_games
-from actors.mistakes import adversary_starts, disagreement, in_proportion
+from actors.mistakes import disagreement, in_proportion
 from selfplay_common.arrays import Evaluator, Weights
-from selfplay_common.errors import InputError
 from selfplay_common.settings import Settings
 
 SELF, PAST_CHAMPION = "self", "champions"
@@ -28,10 +27,6 @@ class SelfPlaySettings(Settings):
     """Positions to begin games from, such as those that `review --save-starts` writes."""
     start_share: float = Field(default=0.1, ge=0, le=1)
     """The share of the games that begin from a position of `start_file`, if that is set."""
-    adversary_share: float = Field(default=0, ge=0, le=0.5)
-    """The share of the games that begin on a line along which an adversary beats the network."""
-    revisit_share: float = Field(default=0, ge=0, le=0.5)
-    """The share that begin where the labels of the job's other games most surprise the network."""
     focus: float = Field(default=0, ge=0, le=2)
     """Records reach the buffer in proportion to the network's error on them, to this power."""
     kept_share: float = Field(default=1, gt=0, le=1)
@@ -50,13 +45,6 @@ class SelfPlaySettings(Settings):
     def fixed_opponents(self) -> list[str]:
         names = [name for name, share in self.opponents.items() if share]
         return [name for name in names if name not in (SELF, PAST_CHAMPION)]
-
-    def check_suits(self, game: Game) -> None:
-        if (self.adversary_share or self.revisit_share) and not isinstance(game, Branching):
-            raise InputError(
-                "selfplay.adversary_share and selfplay.revisit_share need a game of two "
-                f"players and no dice whose moves can be listed, which {game.name} is not"
-            )
 
 
 @dataclass(frozen=True)
@@ -106,13 +94,8 @@ class Worker:
         if champion is not None and settings.opponents.get(PAST_CHAMPION):
             players[PAST_CHAMPION] = game.contender(self._compiler(champion))
         seating = self._seating(list(players), rng)
-        usual, again = np.split(
-            seating, [max(len(seating) - self._count(settings.revisit_share), 1)]
-        )
-        records = self._records(self._starts(usual, evaluator, rng), usual, players, rng)
-        if len(again):
-            starts = self._revisited(records, again, evaluator, rng)
-            records = np.concatenate([records, self._records(starts, again, players, rng)])
+        trace = play_games(game, self._starts(seating, rng), list(players.values()), seating, rng)
+        records = game.records(trace, rng)
         if len(records) and (settings.focus or settings.kept_share < 1):
             errors = disagreement(game.layout, evaluator, game.batch(records, rng))
             count = math.ceil(settings.kept_share * len(records))
@@ -120,46 +103,15 @@ class Worker:
         counts = np.bincount(seating.max(axis=1), minlength=len(players)).tolist()
         return Played(records, dict(zip(players, counts, strict=True)))
 
-    def _count(self, share: float) -> int:
-        return math.ceil(share * self._settings.games)
-
-    def _records(
-        self, starts: np.ndarray, seating: np.ndarray, players: Mapping[str, Player], rng: Generator
-    ) -> np.ndarray:
-        trace = play_games(self._game, starts, list(players.values()), seating, rng)
-        return self._game.records(trace, rng)
-
-    def _starts(self, seating: np.ndarray, evaluator: Evaluator, rng: Generator) -> np.ndarray:
-        game, settings = self._game, self._settings
-        starts = game.starts(len(seating), rng)
-        chosen = np.arange(len(starts)) < self._count(settings.adversary_share)
-        if count := chosen.sum():
-            starts[chosen] = adversary_starts(cast(BranchingGame, game), evaluator, count, rng)
+    def _starts(self, seating: np.ndarray, rng: Generator) -> np.ndarray:
+        """Reseats in place, since a given start teaches nothing if an opponent moves there."""
+        starts = self._game.starts(len(seating), rng)
         if self._given is not None:
-            share = settings.start_share * settings.games / max(len(starts) - count, 1)
-            games = np.flatnonzero((rng.random(len(starts)) < share) & ~chosen)
-            starts[games], chosen[games] = rng.choice(self._given, len(games)), True
-        self._give_the_learner_the_move(starts, seating, chosen)
+            games = np.flatnonzero(rng.random(len(starts)) < self._settings.start_share)
+            starts[games] = rng.choice(self._given, len(games))
+            theirs = games[seating[games, self._game.movers(starts[games])] != 0]
+            seating[theirs] = np.roll(seating[theirs], 1, axis=1)
         return starts
-
-    def _revisited(
-        self, records: np.ndarray, seating: np.ndarray, evaluator: Evaluator, rng: Generator
-    ) -> np.ndarray:
-        game = cast(BranchingGame, self._game)
-        records = records[~game.finished(game.positions_of(records))]
-        if not len(records):
-            return game.starts(len(seating), rng)
-        errors = disagreement(game.layout, evaluator, game.batch(records, rng))
-        starts = game.positions_of(records[in_proportion(errors**2, len(seating), rng)])
-        self._give_the_learner_the_move(starts, seating, np.ones(len(starts), np.bool_))
-        return starts
-
-    def _give_the_learner_the_move(
-        self, starts: np.ndarray, seating: np.ndarray, chosen: np.ndarray
-    ) -> None:
-        """Reseat in place, since a chosen start teaches nothing if an opponent moves there."""
-        theirs = chosen & (seating[np.arange(len(starts)), self._game.movers(starts)] != 0)
-        seating[theirs] = np.roll(seating[theirs], 1, axis=1)
 
     def _seating(self, names: Sequence[str], rng: Generator) -> np.ndarray:
         """Return (games, seats) indices into `names`, which say who takes each seat of each game.

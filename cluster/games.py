@@ -22,7 +22,6 @@ def make_game(config: Config) -> Game:
         raise InputError(f"{config.game} is trained by `{command}`, not by self-play")
     game = registration_of(config).make(config)
     config.network.check_suits(game.layout)
-    config.selfplay.check_suits(game)
     return game
 
 

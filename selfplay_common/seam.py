@@ -113,16 +113,6 @@ class Decisions(NamedTuple):
     """What the player learned about each position that it was given: (n,), of the game's type."""
 
 
-class Branches(NamedTuple):
-    """Every legal move of some positions."""
-
-    rows: NDArray[np.int64]
-    """Which of the positions each move is made in."""
-    actions: NDArray[np.int64]
-    positions: np.ndarray
-    """The position after each move."""
-
-
 class Trace(NamedTuple):
     """The moves of finished games. Every field but `finals` has one row for each move.
 

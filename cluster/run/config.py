@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,10 @@ from selfplay_common.user_files import STORED, UserFile
 
 SIZE_LIMIT = 2**20
 LONGEST_MINUTES = 525_600
+RETIRED_KEYS = "adversary_share", "revisit_share"
+"""Every config that release 0.2 stored has these in `selfplay`."""
+
+_log = logging.getLogger(__name__)
 
 
 class ShareSettings(Settings):
@@ -301,6 +306,10 @@ def layered(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _overridden(table: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     merged = json.loads(json.dumps(table, default=_as_json))
+    if isinstance(section := merged.get("selfplay"), dict):
+        for key in RETIRED_KEYS:
+            if section.pop(key, 0):
+                _log.warning("selfplay.%s is left out, since no run has gained from it", key)
     for override in overrides:
         _override(merged, override)
     return merged

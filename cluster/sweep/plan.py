@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 
 from cluster.games import make_game
 from cluster.registration import registration_of
-from cluster.run.config import Config, load_config
+from cluster.run.config import RETIRED_KEYS, Config, load_config
 from cluster.run.directory import RunDirectory
 from cluster.tracking.reruns import is_a_run_uri, recorded_config
 from selfplay_common.errors import InputError
@@ -134,6 +134,9 @@ class SweepPlan:
             raise InputError("lockstep needs a budget of work: add --set records=N")
         if self.config.publish_to:
             warn("a sweep's trials are not published, so publish_to is left out")
+        for key in (f"selfplay.{key}" for key in RETIRED_KEYS):
+            if self._before and self._before.config.get(key):
+                warn(f"this sweep began with {key}, which any further training will lack")
         for key in vary:
             if key in _NOT_VARIED:
                 raise InputError(f"{key} cannot be varied: {_NOT_VARIED[key]}")

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.adversary import Adversary, Front, line_to
 from selfplay_common.arrays import Floats
 from selfplay_rules.engine.engine import Actions, States
+from selfplay_rules.playing.adversary import Adversary, Front, line_to
 from selfplay_rules.playing.logs import Log, LoggedGame, Place, replay
 from selfplay_rules.playing.review import Reviewer
 from selfplay_rules.training.export import Trained
@@ -84,7 +83,7 @@ class Auditor:
         """
         deadline, asked, won = time.monotonic() + seconds, len(self._answers), bool(won_after)
         answer, judge = partial(self._answered, deadline), partial(self._judged, won)
-        adversary, lines = Adversary(self._game, answer, judge, floor=-2), dict[bytes, Line]()
+        adversary, lines = Adversary(self._engine, answer, judge), dict[bytes, Line]()
         starts = np.concatenate([self._game.notation.after(one) for one in won_after or [[]]])
         openings = dict(zip(map(bytes, starts), won_after or [[]], strict=True))
         width, finished, exhaustive = FIRST_WIDTH, 0, False
@@ -155,8 +154,10 @@ class Auditor:
         return [np.array(line) for line in lines]
 
     def _actions_along(self, states: States) -> list[int]:
-        steps = ((self._game.branches(before[None]), after) for before, after in pairwise(states))
-        return [int(one.actions[(one.positions == after).all(axis=1)][0]) for one, after in steps]
+        rows, actions = np.nonzero(self._engine.legal(states[:-1]))
+        leads_on = (self._engine.play(states[rows], actions) == states[rows + 1]).all(axis=1)
+        firsts = np.unique(rows[leads_on], return_index=True)[1]
+        return [*map(int, actions[leads_on][firsts])]
 
     def _lines(self, moves: list[list[int]], side: int) -> list[Line]:
         engine, games = self._engine, [LoggedGame(Place(1, 1), one, 1 - side) for one in moves]

@@ -12,7 +12,7 @@ from actors.game import Compiler
 from selfplay_common.arrays import Evaluator, Floats, Weights
 from selfplay_common.errors import InputError
 from selfplay_common.reading import naming
-from selfplay_common.seam import Branches, Layout
+from selfplay_common.seam import Layout
 from selfplay_rules.engine.engine import States
 from selfplay_rules.engine.position_files import read_positions
 from selfplay_rules.engine.suite import SuiteProbes
@@ -62,10 +62,7 @@ class RulesGame:
             engine.features,
         )
         self.movers, self.finished = engine.movers, engine.finished
-        if engine.sizes.is_duel:  # Only then is it `Branching`.
-            self.first_position = engine.start
         self.records, self.batch = self.labeller.records, self.labeller.batch
-        self.positions_of = self.labeller.states_of
         self.weights_file = f"{self.files.weights_type.stem}.bin"
         self.serving_module, self.requirements = self.files.serving_module, self.files.requirements
         self.export, self.adopt = self.files.export, self.files.adopt
@@ -95,10 +92,6 @@ class RulesGame:
         if (hidden := self.labeller.held_out(states)).all():
             raise InputError("every position is held out for tests, and so is never trained on")
         return states[~hidden]
-
-    def branches(self, positions: States) -> Branches:
-        rows, actions = np.nonzero(self.engine.legal(positions))
-        return Branches(rows, actions, self.engine.play(positions[rows], actions))
 
     def points(self, finals: States, seats: NDArray[np.integer]) -> Floats:
         """Where scores are not opposite, it is the share of the other seats that a seat beat."""

@@ -18,5 +18,5 @@ def move_columns(game: RulesGame, trace: Trace) -> dict[str, np.ndarray]:
 
 
 def record_columns(game: RulesGame, records: np.ndarray) -> dict[str, np.ndarray]:
-    positions = game.notation.arrays(game.positions_of(records))
+    positions = game.notation.arrays(game.labeller.states_of(records))
     return {"position": positions} | game.labeller.columns(records)

@@ -198,7 +198,7 @@ def test_labels_have_no_luck_where_the_network_is_right(rng):
         game, game.starts(50, rng), [game.explorer(oracle)], np.zeros((50, 3), int), rng
     )
     records = game.records(trace, rng)
-    truth = np.nanmax(exact(engine, game.positions_of(records)), axis=1)
+    truth = np.nanmax(exact(engine, game.labeller.states_of(records)), axis=1)
     np.testing.assert_allclose(records["value"][:, 0], truth, atol=1e-5)
 
 

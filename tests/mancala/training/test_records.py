@@ -164,7 +164,7 @@ def test_the_policys_target_is_either_recipes(target):
     overrides = [f"kalah.labels.policy_target={target}", "kalah.search.noise_weight=0"]
     game = kalah_game(load_config("smoke", overrides).kalah)
     rng, evaluator = np.random.default_rng(0), new_trainer(game).network.evaluate
-    notes = game.explorer(evaluator).decide(start := game.first_position(), rng).notes[0]
+    notes = game.explorer(evaluator).decide(start := game.engine.start(), rng).notes[0]
     logits = evaluator(game.features(start))[0, :6]
     odds = notes["visits"] if target == "visits" else np.exp(logits / 2 + 5 * notes["values"])
     np.testing.assert_allclose(notes["policy"], odds / odds.sum(), atol=0.01)

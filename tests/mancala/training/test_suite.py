@@ -56,8 +56,8 @@ def test_a_built_in_suite_scores_every_row_that_is_held_out_of_training_and_no_o
 
 
 def test_the_start_and_the_positions_after_a_first_move_are_trained_on(kalah):
-    start = kalah.first_position()
-    assert not held_out(np.vstack([start, kalah.branches(start).positions]), Variant()).any()
+    start = kalah.engine.start(6)
+    assert not held_out(np.vstack([start, kalah.engine.play(start, np.arange(6))]), Variant()).any()
 
 
 def test_an_untrained_network_scores_near_chance_on_the_openings():
