@@ -13,7 +13,7 @@ from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
 
 FEW_EDGES = 64
-"""With no more edges than this, every move gets a brief search even when the time is up."""
+"""With no more edges than this, an untried move gets a brief search even when the time is up."""
 WIDTH, NARROW_SIMULATIONS = 48, 200
 """A search of more simulations than this sends up to so many leaves to the network at once."""
 NARROW_EXPECTIMAX = 4096
@@ -26,8 +26,8 @@ BROAD_EXPLORATION, BROAD_SHARE = 100.0, 0.1
 """PUCT starves the bad lines that a proof needs, so with no oracle a broad search goes first."""
 ROOT_SHARE = 0.75
 """The share of the search's time spent at the root. The rest is for the moves that it neglected."""
-TRUST = 0.05
-"""Such a move must be this much better than the root's choice, since its search was shorter."""
+TRUST, TRUSTED_VISITS = 0.05, 200
+"""To replace the root's choice, such a move needs this lead, from a search at least this long."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,8 @@ class _Move:
     line: list[int]
     outcome: int | None
     margin: int | None = None
+    own_visits: int = 0
+    """Those of a search that began after this move."""
 
     @property
     def standing(self) -> float:
@@ -159,13 +161,22 @@ class Analyst:
         self._prove(state, moves, exact, deadline)
 
         solved = all(move.margin is not None for move in moves)
-        if solved or every_move:  # By margin, since large ones round to one value.
+        if solved:  # By margin, since large ones round to one value.
+            moves.sort(key=lambda one: one.margin or 0, reverse=True)
+        elif every_move:
             first = moves[0]
             moves.sort(
-                key=lambda one: (one.margin or 0) if solved else one.value + TRUST * (one is first),
+                key=lambda one: (
+                    one is first or one.outcome is not None or one.own_visits >= TRUSTED_VISITS,
+                    one.value + TRUST * (one is first),
+                ),
                 reverse=True,
             )
-        moves.sort(key=lambda move: move.standing, reverse=True)
+        # Only a proof may overrule that choice, or a move with one lucky visit could.
+        most = moves[0].standing if moves[0].outcome is None else 1
+        moves.sort(
+            key=lambda one: min(one.standing, most if one.outcome is None else 1), reverse=True
+        )
         perfect = self._perfect_line(state, moves[0].action, deadline) if solved else None
         return self._analysis(state, moves, perfect)
 
@@ -205,13 +216,14 @@ class Analyst:
         if engine.finished(after)[0]:
             move.value = float(engine.for_seats(engine.worths(after), engine.movers(state))[0])
             move.outcome = int(np.sign(move.value))
-        elif seconds > 0 or engine.sizes.edges <= FEW_EDGES:
+        elif seconds > 0 or (engine.sizes.edges <= FEW_EDGES and not move.visits):
             best, *_ = replies = self._deepened(search, after, seconds)
             is_proven = best.outcome is not None and (
                 best.value >= 1
                 or sum(one.outcome is not None for one in replies) == engine.legal(after).sum()
             )
-            if is_proven or sum(one.visits for one in replies) >= move.visits:
+            move.own_visits = sum(one.visits for one in replies)
+            if is_proven or move.own_visits >= move.visits:
                 move.value, move.line = sign * best.value, [move.action, *best.line]
                 move.outcome = sign * int(np.sign(best.value)) if is_proven else None
 

@@ -15,6 +15,7 @@ from cluster.games import make_compiler
 from cluster.run.config import load_config
 from gate.tournament import meet
 from selfplay import difficulties
+from selfplay_rules.playing.analysis import _Move
 from selfplay_rules.playing.levels import at_level, evenly_spaced
 
 
@@ -59,6 +60,23 @@ def test_a_timed_analysis_proves_every_move_of_an_ending(tmp_path, text, last):
         assert found.proven == (~np.isnan(truth)).tolist()
         np.testing.assert_allclose(np.array(found.values, float), truth, atol=1e-6)
         assert truth[found.action] == np.nanmax(truth)
+
+
+def test_an_analysis_that_is_out_of_time_does_not_search_each_move_again():
+    (model := selfplay.load_model("connect4")).warm_up()
+    search = model._analyst._wide
+    before, found = search.simulations, model.analyse("44", seconds=1e-6)
+    untried = found.visits.count(0)
+    assert search.simulations - before <= sum(found.visits) * (1 + untried) and untried < 5
+    assert None not in found.values and found.action == np.argmax(found.visits)
+
+
+def test_a_move_with_one_lucky_visit_does_not_overrule_the_search(monkeypatch):
+    analyst = selfplay.load_model("connect4")._analyst
+    found = [_Move(3, 50_000, -0.02, [3], None), _Move(0, 1, 0.3, [0], None)]
+    monkeypatch.setattr(analyst, "_deepened", lambda *_: list(found))
+    for every_move in (False, True):
+        assert analyst.timed(analyst._engine.start(), 0, every_move=every_move).action == 3
 
 
 def test_analyse_takes_seconds_from_the_command_line():
