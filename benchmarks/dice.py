@@ -210,23 +210,21 @@ def against_greedy(model: RulesModel, pairs: int) -> dict[str, Any]:
 
 
 def largest_tiles(model: RulesModel, games: int, simulations: int) -> dict[str, Any]:
-    game, rng = model._game, np.random.default_rng(2026)
-    starts, player = (
-        game.engine.wander(np.zeros(games, int), rng),
-        game.player_of(model._trained, simulations),
+    game, rng, found = model._game, np.random.default_rng(2026), dict[str, Any]()
+    network, engine = model._trained.network, game.engine
+    alone = ScoringPlayer(
+        engine, game.recipe, lambda rows, _: network(engine.features(rows))[0], ""
     )
-    finals = game.notation.arrays(
-        final_positions(game, starts, [player], np.zeros((games, 1), int), rng)
-    )
-    reached = {
-        2**power: float((finals[:, :16].max(axis=1) >= power).mean()) for power in (10, 11, 12)
+    players = {"policy": alone} | {
+        f"{count} simulations": game.player_of(model._trained, count) for count in (4, simulations)
     }
-    return {
-        "games": games,
-        "simulations": simulations,
-        "mean_score": finals[:, 16].mean(),
-        **reached,
-    }
+    for name, player in players.items():
+        starts, seating = engine.wander(np.zeros(games, int), rng), np.zeros((games, 1), int)
+        finals = game.notation.arrays(final_positions(game, starts, [player], seating, rng))
+        largest = finals[:, :16].max(axis=1)
+        reached = {2**power: float((largest >= power).mean()) for power in (10, 11, 12)}
+        found[name] = {"mean_score": finals[:, 16].mean(), **reached}
+    return {"games": games, **found}
 
 
 def main() -> None:

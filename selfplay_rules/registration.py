@@ -9,7 +9,7 @@ from cluster.registration import Exportable, Registration
 from selfplay_common.packages import presets
 from selfplay_common.reading import naming
 from selfplay_rules.rules_file.weights import WEIGHTS_FILE, RulesWeights, holds_rules_model
-from selfplay_rules.settings import RulesSettings, names_rules, source_of
+from selfplay_rules.settings import BUILT_IN, RulesSettings, names_rules, source_of
 
 if TYPE_CHECKING:
     from cluster.run.config import Config
@@ -68,7 +68,7 @@ RULES = Registration(
     settled_keys=("playthroughs", "slots", "score_scale"),
     code_keys=("rules.source",),
     presets=presets("connect4", "connect4-champion"),
-    shipped_models={"connect4": _FOLDER / "models" / "connect4.bin"},
+    shipped_models={name: _FOLDER / "models" / f"{name}.bin" for name in BUILT_IN},
     packages=("selfplay_rules",),
     defaults_for=_defaults_for,
     for_run=_for_run,

@@ -15,7 +15,7 @@ JOB_STEPS = 2**31
 """The work in a job's rules, as `profile` counts it: a few seconds when they are compiled."""
 DICE_JOB_DECISIONS = 5000
 BUFFER_BYTES = 2**29
-BRIEF_SECONDS, LONG_SECONDS = 300, 6000
+BRIEF_SECONDS, LONG_SECONDS = 600, 6000
 """The CPU time below which a run gets a smaller network, and from which it gets a larger one."""
 RECORD_SECONDS = 1e-4
 LONG_MOVES, WIDE_ACTIONS = 200, 64

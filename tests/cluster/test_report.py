@@ -20,10 +20,12 @@ from cluster.report import render
 from cluster.report.history import History
 from cluster.report.plots import Plots
 from cluster.report.upload import upload
+from cluster.run import ladder
 from cluster.run.config import checked
 from cluster.run.directory import RunDirectory
 from cluster.run.progress import Counters, Progress
 from cluster.tracking.mirror import Mirror
+from gate.ratings import Pairing
 from selfplay.cli.report import report
 from selfplay_common.errors import InputError
 
@@ -66,6 +68,19 @@ def run_of(path, *events):
 def words(page):
     text = re.sub(r"<style>.*</style>|<[^>]*>", " ", page.replace("<wbr>", ""), flags=re.DOTALL)
     return " ".join(html.unescape(text).split())
+
+
+@pytest.mark.parametrize(
+    "score, said", [(0.76, "about 200 Elo, so more training should help"), (0.5, "gain little")]
+)
+def test_it_says_what_the_last_doubling_of_cpu_time_gained(tmp_path, score, said):
+    run = run_of(tmp_path, start(0))
+    for number, cpu in enumerate((100, 200, 400), start=1):
+        run.journal.append(**metrics(cpu, cpu, cpu=cpu))
+        met = Pairing(f"champion {number}", f"champion {number - 1}", 10**6, score)
+        files = {ladder.FILE: ladder.encode_pairings([met] * (number > 1))}
+        run.promote(files, {"steps": cpu, "score": 0.5})
+    assert said in words(render([run]))
 
 
 def test_time_leaves_out_the_gaps_and_a_crash_loses_steps_but_no_cpu_time(tmp_path):

@@ -299,7 +299,7 @@ def test_trials_get_equal_cpu_time_unless_they_have_records(tmp_path, overrides,
             plan.store()
         assert plan.stored.budget == budget and plan.config.lockstep == lockstep
         networks.append([setting.config.network.width for setting in plan.settings])
-    assert networks == [[64, 32]] * 2
+    assert networks == [[96, 32]] * 2
 
 
 def test_a_sweep_of_version_1_keeps_its_networks_and_starts_no_program(tmp_path):

@@ -169,3 +169,8 @@ def test_a_command_in_a_stored_config_runs_only_with_consent(tmp_path):
     assert not (tmp_path / "ran").exists()
     for overrides, rules in (([], "stored"), ([battery], None), (["gate.battery=[]"], None)):
         run.config(overrides).check_commands(overrides, rules)
+
+
+@needs_rhino
+def test_the_shipped_othello_model_beats_grhinos_first_level():
+    assert selfplay.match("othello", f"gtp:{RHINO} -l 1 -b 0 -r 0", pairs=10).score > 0.7

@@ -98,7 +98,10 @@ def test_a_game_with_dice_trains_resumes_after_an_edit_serves_and_sweeps(
         overrides = QUICK | {"records": records}
         run = selfplay.train(rules, run_dir=tmp_path / "run", overrides=overrides, quiet=True)
         assert run.status().restarts == 0 and run.status().state == "finished"
-    assert selfplay.match(run.champion, "random").score > 0.52
+    # A game has at most four moves, so this opponent is perfect, and even it wins little.
+    perfect = selfplay.match("minimax:4", "random", game=rules, pairs=4000).score
+    found = selfplay.match(run.champion, "random", pairs=4000).score
+    assert found - 0.5 > (perfect - 0.5) / 2
     assert ("Mean score" in selfplay.report(run).path.read_text()) == (text == SOLO)
     served = mlflow.pyfunc.load_model("models:/tower@champion").predict(["hi", "lo add"])
     np.testing.assert_allclose(

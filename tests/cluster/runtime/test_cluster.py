@@ -128,6 +128,7 @@ def test_training_goes_on_while_mlflow_is_down_or_silent(cluster):
     assert live.goes_on()["state"] == "training"
 
 
+@pytest.mark.long
 def test_when_the_learners_node_dies_the_rest_go_on_and_a_useless_gpu_is_named(cluster):
     live, first, second = cluster.live, cluster.first, cluster.second
     saved = load_checkpoint(live.run.checkpoints, pytest.fail).counters["steps"]
