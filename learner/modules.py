@@ -69,7 +69,7 @@ class ModuleNetwork(nn.Module):
     def adapt_to(self, features: Tensor) -> None:
         """It takes its features as they are."""
 
-    def undo_decay(self, share: float) -> None:
+    def decay(self, share: float) -> None:
         """All of its matrices decay towards zero."""
 
     def weights(self) -> Weights:

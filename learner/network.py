@@ -19,6 +19,8 @@ from selfplay_common.seam import Layout
 
 THRESHOLD_SHARE = 0.75
 """The most of the first layer that starts as threshold detectors."""
+BIAS_DECAY = 3
+"""As a multiple of the matrices' decay."""
 Lasts = dict[str, tuple[Tensor, ...]]
 """The weight and the bias of each head's last layer."""
 
@@ -217,9 +219,17 @@ class Network(nn.Module):
         return True
 
     @torch.no_grad()
-    def undo_decay(self, share: float) -> None:
-        """Make the first layer decay towards its start, or it would lose its thresholds."""
+    def decay(self, share: float) -> None:
+        """What follows the optimisers' decay of each matrix by `share`.
+
+        The first layer decays towards its start, or it would lose its thresholds. After tables the
+        biases decay too. They would otherwise outgrow the weights, and keep many units from firing.
+        """
         self.projection.linear.weight.add_(self.anchor, alpha=share)
+        for layer in self.modules() if self.tables else ():
+            if isinstance(layer, Dense):
+                layer.linear.bias.mul_(1 - BIAS_DECAY * share)
+                layer.norm.bias.mul_(1 - BIAS_DECAY * share)
 
     def parts(self) -> dict[str, Tensor]:
         """The tensors that an evaluator needs, by their exported names. Matrices are (out, in)."""

@@ -208,7 +208,7 @@ class Trainer:
             optimiser.rate.fill_(rate)
             if optimiser.prepare():
                 update()
-        network.undo_decay(rate * settings.weight_decay)
+        network.decay(rate * settings.weight_decay)
         return self._derived[0].clone()
 
     def _derive(self, batch: Tensors) -> None:

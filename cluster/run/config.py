@@ -309,7 +309,7 @@ def _overridden(table: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
     if isinstance(section := merged.get("selfplay"), dict):
         for key in RETIRED_KEYS:
             if section.pop(key, 0):
-                _log.warning("selfplay.%s is left out, since no run has gained from it", key)
+                _log.warning("selfplay.%s is no longer a setting, and is left out", key)
     for override in overrides:
         _override(merged, override)
     return merged

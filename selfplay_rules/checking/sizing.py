@@ -15,7 +15,7 @@ JOB_STEPS = 2**31
 """The work in a job's rules, as `profile` counts it: a few seconds when they are compiled."""
 DICE_JOB_DECISIONS = 5000
 BUFFER_BYTES = 2**29
-BRIEF_SECONDS, LONG_SECONDS = 600, 6000
+BRIEF_SECONDS, LONG_SECONDS, LONG_BOARD_SECONDS = 600, 6000, 3000
 """The CPU time below which a run gets a smaller network, and from which it gets a larger one."""
 RECORD_SECONDS = 1e-4
 LONG_MOVES, WIDE_ACTIONS = 200, 64
@@ -46,7 +46,7 @@ def kinds_of(source: Source, asked: Mapping[str, Any]) -> dict[str, bool]:
         "board": board,
         "board_duel": board and sizes.is_duel,
         "brief_board": board and brief,
-        "long_board": board and long,
+        "long_board": board and sizes.is_duel and budget >= LONG_BOARD_SECONDS,
         "solo": engine.is_cooperative,
         "survival": engine.tuning.caution > 0,
         "torch": by_torch,

@@ -7,6 +7,8 @@ from graphs import taped
 from rules_games import NOUGHTS, ROOT
 from test_inference import AVX2, PORTABLE
 
+from cluster.games import make_game
+from cluster.run.config import load_config
 from learner import compiler, tables
 from learner.inference import evaluator
 from learner.learner import as_tensors
@@ -238,3 +240,21 @@ def test_cells_that_are_images_of_each_other_read_the_images_of_the_same_rows():
         own = sorted(np.sort(mirror[reads[cell]]).tolist())
         assert own == sorted(np.sort(reads[mirror[cell]]).tolist())
     assert sorted(reads[0, 0])[:7] == [*range(7)] and sorted(reads[0, 1])[:6] == [*range(0, 42, 7)]
+
+
+@pytest.mark.parametrize(("kind", "kept"), [("patterns", 0.7), ("dense", 1)])
+def test_only_after_tables_do_the_dense_layers_biases_decay(kind, kept):
+    game = make_game(config := load_config("connect4", [f"network.kind={kind}"]))
+    network = Trainer(game.layout, config.network, config.learner, 0).network
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter.fill_(1)
+    network.decay(0.1)
+    weights = network.weights()
+    for name, share in {
+        "res0_b1": kept,
+        "res0_ln1_bias": kept,
+        "res0_ln1_scale": 1,
+        "value_b2": 1,
+    }.items():
+        assert weights[name] == pytest.approx(share)
