@@ -76,7 +76,7 @@ class WorkerPool:
             self._version += 1
         self._used_lately = report.samples / (self._least_samples or 1)
         self._backlog = max(self._backlog - self._used_lately, 0)
-        if report.waited > report.seconds / 2:
+        if report.rationed and report.waited > report.seconds / 2:
             # The learner lacks records, so only those that came during its wait are still ahead.
             self._backlog = min(self._backlog, self._new_records)
         self._new_records = 0
