@@ -74,6 +74,8 @@ class Registration(GameEntry):
     )
     mirror_event: Callable[[Any, str, Event], None] | None = None
     """Records a journal event of the game's own, given MLflow's client and the run's id."""
+    client: str | None = None
+    """A kind of folder that `publish` can update, as `module:name` of its `Client`."""
     recognises: Callable[[bytes, str], bool] | None = None
     """Whether a weights file with these contents and this name is the game's."""
     model_class: str | None = None

@@ -84,3 +84,13 @@ def symmetries(position: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 def show(position: np.ndarray) -> str:
     rows = ("".join(f"{2**power if power else '.':>6}" for power in row) for row in position[GRID])
     return "\n".join([*rows, f"Score: {position[SCORE]}"])
+
+
+PAGE = {
+    "help": "Slide the tiles with the arrows. Two alike merge, and score their sum.",
+    "pieces": [2**power for power in range(1, 18)],
+}
+
+
+def page_board(position: np.ndarray) -> np.ndarray:
+    return position[:16].reshape(4, 4)

@@ -63,3 +63,15 @@ def show(board: np.ndarray) -> str:
     rows = [" ".join(".XO"[stone] for stone in row) for row in board]
     lines = [f"{' ' * number}{number + 1} {row}" for number, row in enumerate(rows)]
     return "\n".join([" " + " ".join("abcdefg"), *lines])
+
+
+PAGE = {
+    "title": "Hex",
+    "help": "Black wins by joining the top and bottom rows, and White by joining the sides.",
+    "pieces": ["black", "white"],
+    "style": "hexagons",
+}
+
+
+def page_board(board: np.ndarray) -> np.ndarray:
+    return board % 3

@@ -4,15 +4,20 @@ Each side runs its pieces along squares 1 to 14, of which 5 to 12 are shared. La
 there sends it back. A rosette gives another turn, and protects its piece. A piece leaves by an
 exact throw.
 
-A position has a row for each seat, which counts its pieces on each square: 0 is waiting to enter,
-and 15 is home. The last row holds whose turn it is, and the throw, or 0 before it. An action is the
-square that a piece leaves.
+A position has a row for each seat, which counts its pieces on each square: 0 is waiting, and 15 is
+home. The last row holds whose turn it is, and the throw, or 0. An action is the square left.
 """
 
 import numpy as np
 
 PIECES, HOME = 7, 15
 ROSETTES = [4, 8, 14]
+# Each seat's cell for each square, on three rows of eight. Its two piles fill the gap in its row.
+TRACKS = np.array([[20, 19, 18, 17, 16], [4, 3, 2, 1, 0]])
+TRACKS = np.hstack([TRACKS, [range(8, 16)] * 2, TRACKS[:, 1:4] + 4])
+SQUARES = ["✿...__✿.", "...✿....", "✿...__✿."]
+PAGE = {"title": "The Royal Game of Ur", "pieces": ["ivory", "black"], "squares": SQUARES}
+PAGE["help"] = __doc__.split("\n\n")[1]
 
 
 def start() -> np.ndarray:
@@ -73,16 +78,21 @@ def features(position: np.ndarray) -> np.ndarray:
 
 
 def show(position: np.ndarray) -> str:
-    def cell(seat: int, square: int) -> str:
-        seats = (0, 1) if 5 <= square <= 12 else (seat,)
-        piece = next(("XO"[one] for one in seats if position[one, square]), ".")
-        return f"{square:2}{'*' if square in ROSETTES else ' '}{piece}" if square else "    "
+    kinds, cells = page_board(position)[0].ravel(), np.full(24, "    ")
+    for cell, square in zip(TRACKS[:, 1:HOME].flat, [*range(1, HOME)] * 2, strict=True):
+        cells[cell] = f"{square:2}{' *'[square in ROSETTES]}{'.XO'[kinds[cell]]}"
+    lines = [" ".join(row) for row in cells.reshape(3, 8)[::-1]]
+    lines += [f"{'XO'[s]}: {position[s, 0]} waiting on 0, {position[s, HOME]} home" for s in (0, 1)]
+    return "\n".join([*lines, f"{'XO'[position[2, 0]]} has thrown {position[2, 1] or 'nothing'}"])
 
-    own = 4, 3, 2, 1, 0, 0, 14, 13
-    rows = [[cell(0, at) for at in own], [cell(0, at) for at in range(5, 13)]]
-    lines = [" ".join(row) for row in (*rows, [cell(1, at) for at in own])]
-    for seat, name in enumerate("XO"):
-        lines.append(f"{name}: {position[seat, 0]} waiting on 0, {position[seat, HOME]} home")
-    return "\n".join(
-        [*lines, f"{'XO'[position[2, 0]]} has thrown {position[2, 1] or 'nothing yet'}"]
-    )
+
+def page_board(position: np.ndarray) -> np.ndarray:
+    cells = np.zeros((2, 24), np.int8)  # Whose pieces are on each, and how many.
+    for seat, square in np.argwhere(position[:2]):
+        cell = TRACKS[seat, square]
+        cells[0, cell], cells[1, cell] = seat + 1, position[seat, square]
+    return cells.reshape(2, 3, 8)
+
+
+def page_cells(position: np.ndarray, action: int) -> int:
+    return TRACKS[position[2, 0], action]

@@ -13,7 +13,7 @@ from learner.planes import read_planes
 from learner.settings import COMPILED_KINDS, kind_of
 from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
 from selfplay_common.errors import InputError
-from selfplay_common.layers import Layer, Layers, read_layers
+from selfplay_common.layers import Layers, read_layers
 from selfplay_common.seam import Layout
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
@@ -55,7 +55,7 @@ def choose_path(
             if hardware := native.instructions(library, candidate):
                 return InferencePath("native", candidate, hardware)
         if precision == "int8":
-            raise InputError("int8 inference needs a processor with AVX2 or ARM's dot product")
+            raise InputError("int8 inference needs a processor with AVX2 or NEON")
 
     # Importing torch costs a worker seconds and hundreds of megabytes.
     from learner import torch_pass
@@ -121,16 +121,9 @@ class _Compiled:
 
     @cached_property
     def factored(self) -> tuple[Evaluator, Floats, Floats] | None:
-        """An evaluator that stops short of the first head's last layer, and that layer.
-
-        Its matrix is (outputs, inputs), so that a few outputs can be computed cheaply.
-        """
-        if (patterns := self._layers.patterns) and len(patterns.policy):
-            return None
-        (first, last), *others = self._layers.heads
-        same = np.eye(last.inputs, dtype=np.float32), np.zeros(last.inputs, np.float32)
-        short = replace(self._layers, heads=[(first, Layer(*same, None)), *others])
-        return _Compiled(short, self._path), np.ascontiguousarray(last.matrix.T), last.bias
+        """As `Layers.factored`."""
+        found = self._layers.factored()
+        return found and (_Compiled(found[0], self._path), found[1], found[2])
 
     def __call__(self, features: Floats) -> Floats:
         rows = np.ascontiguousarray(features, dtype=np.float32)

@@ -1,6 +1,7 @@
 """Lays a network out for the forward pass in forward.c, and calls it."""
 
 import ctypes
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +42,15 @@ class NativePatterns(ctypes.Structure):
                 table = np.rint(scaled := given.table / step, out=scaled).astype(np.int16)
         numbers = (array.astype(np.int32) for array in (given.reads, given.firsts, given.strides))
         arrays = given.marks, given.planes, given.policy, *numbers, table
-        self._kept = [np.ascontiguousarray(array) for array in arrays]
+        self.arrays = [np.ascontiguousarray(array) for array in arrays]
         sizes = len(given.marks), len(given.planes) - 1, *given.reads.shape, given.table.shape[1]
-        addresses = (array.ctypes.data if array.size else None for array in self._kept)
+        addresses = (array.ctypes.data if array.size else None for array in self.arrays)
         super().__init__(*addresses, *sizes, int(given.switch.max(initial=-1)), step)
 
 
 class _Network(ctypes.Structure):
     _fields_ = (
-        ("layers", ctypes.POINTER(_Layer)),
-        ("patterns", ctypes.POINTER(NativePatterns)),
+        *((name, ctypes.c_void_p) for name in ("layers", "patterns")),
         *((name, ctypes.c_int64) for name in ("inputs", "blocks", "heads", "outputs", "widest")),
     )
 
@@ -62,10 +62,10 @@ def instructions(library: ctypes.CDLL, precision: str) -> str:
     return str(function().decode())
 
 
-class NativePass:
-    """A forward pass over its own copy of the weights. Rows must be contiguous float32."""
+class NativeNetwork:
+    """A copy of the weights as forward.c takes them, in panels of so many columns."""
 
-    def __init__(self, library: ctypes.CDLL, layers: Layers, precision: str) -> None:
+    def __init__(self, layers: Layers, precision: str, panel: int) -> None:
         """`precision` is that of the hidden layers."""
         # The weights of raw features are large and cancel, which 8 bits cannot follow. A head's
         # last layer is too small to gain from them.
@@ -75,26 +75,35 @@ class NativePass:
         for first, last in layers.heads:
             plan += [(first, precision), (last, "float32")]
 
-        panel, table = library.panel_width(), (_Layer * len(plan))()
-        self._arrays: list[NDArray[np.generic]] = []  # Keeps alive what the table points to.
+        table = (_Layer * len(plan))()
+        self.arrays: list[NDArray[np.generic]] = []
+        """What the structs point to."""
         for entry, (layer, own) in zip(table, plan, strict=True):
             entry.inputs, entry.outputs = layer.inputs, layer.outputs
             entry.precision = _PRECISIONS.index(own)
             for name, array in _pack(layer, own, panel).items():
-                self._arrays.append(array)
+                self.arrays.append(array)
                 setattr(entry, name, array.ctypes.data)
 
         widest = max(layers.inputs, *(max(layer.matrix.shape) for layer, _ in plan))
-        self._outputs = layers.outputs
-        self._patterns = NativePatterns(layers.patterns, rounded=True) if layers.patterns else None
-        sizes = layers.inputs, len(layers.blocks), len(layers.heads), self._outputs, widest
-        network = _Network(table, self._patterns and ctypes.pointer(self._patterns), *sizes)
-        self._network = ctypes.pointer(network)
+        patterns = NativePatterns(layers.patterns, rounded=True) if layers.patterns else None
+        sizes = layers.inputs, len(layers.blocks), len(layers.heads), layers.outputs, widest
+        addresses = ctypes.addressof(table), patterns and ctypes.addressof(patterns)
+        self.structs: list[Any] = [table, *filter(None, [patterns]), _Network(*addresses, *sizes)]
+        """Each points only to earlier ones. The first is an array of them."""
+        self.arrays += patterns.arrays if patterns else []
+
+
+class NativePass:
+    """A forward pass over its own copy of the weights. Rows must be contiguous float32."""
+
+    def __init__(self, library: ctypes.CDLL, layers: Layers, precision: str) -> None:
+        self._network = NativeNetwork(layers, precision, library.panel_width())
         self._forward = library.forward
         self._forward.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
         self.routine = Routine(
             function=ctypes.cast(self._forward, ctypes.c_void_p).value or 0,
-            network=ctypes.addressof(network),
+            network=ctypes.addressof(self._network.structs[-1]),
             inputs=layers.inputs,
             outputs=layers.outputs,
             rows=library.group_rows(),
@@ -102,8 +111,8 @@ class NativePass:
         )
 
     def __call__(self, rows: Floats) -> Floats:
-        outputs = np.empty((len(rows), self._outputs), np.float32)
-        if self._forward(self._network, rows.ctypes.data, len(rows), outputs.ctypes.data):
+        outputs = np.empty((len(rows), self.routine.outputs), np.float32)
+        if self._forward(self.routine.network, rows.ctypes.data, len(rows), outputs.ctypes.data):
             raise MemoryError("no memory for a forward pass")
         return outputs
 

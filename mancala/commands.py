@@ -1,18 +1,16 @@
-"""`solve`, and adding Kalah's own commands to the program."""
+"""`solve`, and adding it to the program."""
 
 import json
 from typing import Annotated
 
 import typer
 
-from mancala.publishing.command import publish
 from selfplay.cli.options import Json, Overrides, positive
 from selfplay_common.console import answer_given
 
 
 def add_to(program: typer.Typer) -> None:
-    for command in (solve, publish):
-        program.command()(command)
+    program.command()(solve)
 
 
 def solve(

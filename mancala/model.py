@@ -1,9 +1,9 @@
 """A Kalah model: the stack's, with the client's files, searches and logs, and a web page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from mancala.settings import ClientSearch, KalahSettings
 from mancala.training.game import kalah_game
 from selfplay.models import load_model
 from selfplay_common.errors import InputError
-from selfplay_rules.arguments import PathLike, SearchOptions, as_path, as_settings, check_whole
+from selfplay_rules.arguments import PathLike, SearchOptions, as_settings
 from selfplay_rules.models.base import Evaluation, Model
 from selfplay_rules.models.rules_model import RulesModel
 from selfplay_rules.playing.analysis import Analysis
@@ -32,6 +32,9 @@ from selfplay_rules.playing.levels import USUAL, Level
 from selfplay_rules.serving import Predictor
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
+
+if TYPE_CHECKING:
+    from selfplay_rules.exporting.assembly import Parts
 
 Board = str | Sequence[int] | np.ndarray
 """Side 0's pits and store, then side 1's, as numbers or as text. The side to move may follow."""
@@ -77,16 +80,10 @@ class KalahModel(RulesModel):
         state = self._game.notation.read_one(position, side=side)
         return self._analysed(state, simulations, seconds)
 
-    def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
-        from mancala.web.site import serve
+    def _export_parts(self) -> "Parts":
+        from mancala.web.parts import parts_of
 
-        check_whole("port", port, 0, 65535)
-        serve(self.weights, port, announce)
-
-    def export_page(self, folder: PathLike) -> None:
-        from mancala.web.site import write_site
-
-        write_site(self.weights, as_path(folder))
+        return parts_of(self._game, self._trained)
 
     @cached_property
     def _game(self) -> RulesGame:
@@ -118,7 +115,6 @@ class KalahModel(RulesModel):
         return Evaluation(suite_scores(_in_the_client(self.weights, setting), suite, depth))
 
     def _levels(self) -> Sequence[Level]:
-        """They are those of the page, in `web/page/levels.js`."""
         return USUAL
 
     def _deployed(

@@ -1,17 +1,17 @@
 """Kalah's registration with the trainer. Numba is imported only once a game is made."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cluster.registration import Exportable, PromotionFollower, Registration
 from mancala.settings import SHIPPED, KalahSettings, shipped_path
 from selfplay_common.packages import presets
+from selfplay_rules.publishing.hooks import check_publishing, mirror_event
 
 if TYPE_CHECKING:
     from actors.game import Game
     from cluster.display import Display
     from cluster.run.config import Config
     from cluster.run.directory import RunDirectory
-    from cluster.run.journal import Event
     from cluster.run.progress import Progress
 
 
@@ -27,24 +27,18 @@ def _find_initial(source: str) -> Exportable:
     return find_model(source)
 
 
-def _check_publishing(directory: str, game: str) -> None:
-    from mancala.publishing.install import check_client
-
-    check_client(directory, game)
-
-
 def _publish_promotions(
     config: "Config", run: "RunDirectory", progress: "Progress", display: "Display"
 ) -> PromotionFollower:
-    from mancala.publishing.auto_publish import AutoPublisher
+    from selfplay_rules.publishing.auto_publish import AutoPublisher
 
-    return AutoPublisher(config.publish_to, run, progress, display, config.kalah.client)
+    search = [f"--{key}={value}" for key, value in config.kalah.client.given.items()]
+    if search and config.publish_to:
+        from mancala.publishing.client import KotlinClient
+        from selfplay_rules.publishing.client import client_at
 
-
-def _mirror_event(client: Any, run_id: str, event: "Event") -> None:
-    from mancala.publishing.registry_tags import mirror_publication
-
-    mirror_publication(client, run_id, event)
+        search *= isinstance(client_at(config.publish_to), KotlinClient)
+    return AutoPublisher(config.publish_to, run, progress, display, search)
 
 
 KALAH = Registration(
@@ -60,9 +54,10 @@ KALAH = Registration(
     shipped_models={name: shipped_path(name) for name in SHIPPED},
     packages=("mancala",),
     find_initial=_find_initial,
-    check_publishing=_check_publishing,
+    check_publishing=check_publishing,
     on_promotion=_publish_promotions,
-    mirror_event=_mirror_event,
+    mirror_event=mirror_event,
+    client="mancala.publishing.client:KotlinClient",
     model_class="mancala.model:KalahModel",
     tables="selfplay_rules.training.tables",
     commands="mancala.commands:add_to",

@@ -9,8 +9,6 @@ from .difficulties import opponents as opponents
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation import evaluate as evaluate
-from .kalah import publish as publish
-from .kalah import roll_back as roll_back
 from .matches import MatchResult as MatchResult
 from .matches import Tournament as Tournament
 from .matches import match as match
@@ -19,6 +17,11 @@ from .models import Model as Model
 from .models import Prediction as Prediction
 from .models import convert as convert
 from .models import load_model as load_model
+from .publications import Export as Export
+from .publications import Publication as Publication
+from .publications import export as export
+from .publications import publish as publish
+from .publications import roll_back as roll_back
 from .registering import Registration as Registration
 from .registering import register_game as register_game
 from .reviews import Findings as Findings

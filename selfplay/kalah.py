@@ -6,11 +6,10 @@ from selfplay_common.packages import check_packages
 check_packages()
 
 from mancala.model import KalahModel
-from mancala.publishing.api import publish, roll_back
-from mancala.publishing.install import Publication
 from mancala.solving import ExactSolver, solve
 from selfplay.audits import Audit, audit
 from selfplay.difficulties import Difficulty, opponents
+from selfplay.publications import Publication, publish, roll_back
 from selfplay.reviews import Findings, review
 from selfplay_rules.playing.analysis import Analysis
 

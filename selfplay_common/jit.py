@@ -156,7 +156,8 @@ def kernel(function: Function, *, stamp: str = "") -> Function:
     """
     function = stamped(function, stamp) if stamp else function
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
-    compiled._cache = _Cache(function)
+    if numba.config.OPT:  # An export compiles with none, which must not meet the cache.
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
@@ -190,7 +191,7 @@ def c_function(function: Callable[[int, int, int], int], *, stamp: str, cached: 
     """Compile `function` as C's `int f(int64_t, int64_t, int64_t)`. The result has an `address`."""
     function, word = stamped(function, stamp), numba.types.int64
     compiled: Any = ccallback.CFunc(function, ((word,) * 3, numba.types.int32), {}, {})
-    if cached:
+    if cached and numba.config.OPT:
         compiled._cache = _Cache(function)
     compiled.compile()
     return compiled

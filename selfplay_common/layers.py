@@ -1,8 +1,9 @@
 """A network's named arrays, checked and put in the order that a forward pass meets them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, takewhile
+from typing import Self
 
 import numpy as np
 
@@ -55,6 +56,18 @@ class Layers:
     @property
     def outputs(self) -> int:
         return sum(last.outputs for _, last in self.heads)
+
+    def factored(self) -> tuple[Self, Floats, Floats] | None:
+        """A network that stops short of the first head's last layer, and that layer.
+
+        Its matrix is (outputs, inputs), so that a few outputs can be computed cheaply.
+        """
+        if self.patterns and len(self.patterns.policy):
+            return None
+        (first, last), *others = self.heads
+        same = np.eye(last.inputs, dtype=np.float32), np.zeros(last.inputs, np.float32)
+        short = replace(self, heads=[(first, Layer(*same, None)), *others])
+        return short, np.ascontiguousarray(last.matrix.T), last.bias
 
     def __call__(self, features: Floats) -> Floats:
         """An `Evaluator` in plain float32 NumPy, against which the fast ones are checked."""

@@ -5,15 +5,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cluster.registration import Exportable, Registration
+from cluster.registration import Exportable, PromotionFollower, Registration
+from selfplay_common.errors import InputError
 from selfplay_common.packages import presets
 from selfplay_common.reading import naming
+from selfplay_common.user_files import STORED
+from selfplay_rules.publishing.hooks import check_publishing, mirror_event
 from selfplay_rules.rules_file.weights import WEIGHTS_FILE, RulesWeights, holds_rules_model
 from selfplay_rules.settings import BUILT_IN, RulesSettings, names_rules, source_of
 
 if TYPE_CHECKING:
+    from cluster.display import Display
     from cluster.run.config import Config
     from cluster.run.directory import RunDirectory
+    from cluster.run.progress import Progress
     from selfplay_rules.training.game import RulesGame
 
 _FOLDER = Path(__file__).parent
@@ -48,6 +53,8 @@ def _for_run(config: "Config", run: "RunDirectory") -> "Config":
 def _check(config: "Config", warn: Callable[[str], None]) -> None:
     from selfplay_rules.admission import check
 
+    if config.publish_to and config.network.module:
+        raise InputError("a network.module cannot be exported, so it does not go with publish_to")
     check(config, warn)
 
 
@@ -56,6 +63,14 @@ def _find_initial(source: str) -> Exportable:
 
     with naming(source := locate(source, shipped_models())):
         return RulesWeights.from_bytes(*fetch(source))
+
+
+def _publish_promotions(
+    config: "Config", run: "RunDirectory", progress: "Progress", display: "Display"
+) -> PromotionFollower:
+    from selfplay_rules.publishing.auto_publish import AutoPublisher
+
+    return AutoPublisher(config.publish_to, run, progress, display, [f"--rules={STORED}"])
 
 
 RULES = Registration(
@@ -74,6 +89,10 @@ RULES = Registration(
     for_run=_for_run,
     check=_check,
     find_initial=_find_initial,
+    check_publishing=check_publishing,
+    on_promotion=_publish_promotions,
+    mirror_event=mirror_event,
+    client="selfplay_rules.publishing.exported:ExportedClient",
     recognises=holds_rules_model,
     model_class="selfplay_rules.models.rules_model:RulesModel",
     tables="selfplay_rules.training.tables",

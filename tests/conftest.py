@@ -1,8 +1,10 @@
 import shutil
 import signal
 
+import browser
 import pytest
 from hypothesis import HealthCheck, settings
+from web_page import ChromiumPage
 
 from cluster.environment import quieten_mlflow
 from cluster.run.config import load_config
@@ -23,6 +25,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 SLOW_FILES = ["test_cluster", "test_train", "test_faults", "test_sweep", "test_training"]
+SLOW_FILES += ["test_web_engine", "test_folder"]  # Later files find their players compiled.
 
 
 def pytest_collection_modifyitems(items):
@@ -56,3 +59,17 @@ def sqlite_store(empty_store, tmp_path, monkeypatch):
         "MLFLOW_TRACKING_URI", uri := f"sqlite:///{shutil.copy(empty_store, tmp_path)}"
     )
     return connect(uri)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.chromium() as driver:
+        driver.set_script_timeout(120)
+        yield driver
+
+
+@pytest.fixture
+def page(chromium):
+    browser.console_errors(chromium)
+    yield ChromiumPage(chromium)
+    assert browser.console_errors(chromium) == []

@@ -2,11 +2,10 @@
  *
  * Each row of the batch has one lane of a vector to itself. A "strip" is LANES rows, stored as one
  * vector a feature. LayerNorm and quantisation then need no sums across lanes, and no row can
- * touch another. The weights are laid out by native.py.
+ * touch another. The weights are laid out by native.py. An export builds this with no C library's
+ * headers.
  */
 #include <stddef.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "vectors.h"
 
@@ -22,15 +21,15 @@ enum { FLOAT32, BFLOAT16, INT8 };
 /* The vectors are padded with zeros to whole panels. A layer that feeds a LayerNorm has been
  * centred, so the mean of its outputs is already zero. */
 typedef struct {
-    const void *weights; /* [panel][word][PANEL], where a word is 32 bits of successive inputs */
-    const float *step;   /* The size of a column's unit, in a layer of integers. */
-    const float *bias, *gain, *shift; /* The last two are null if no LayerNorm follows. */
+    SLOT const void *weights; /* [panel][word][PANEL], where a word is 32 bits of inputs */
+    SLOT const float *step;   /* The size of a column's unit, in a layer of integers. */
+    SLOT const float *bias, *gain, *shift; /* The last two are null if no LayerNorm follows. */
     int64_t inputs, outputs, precision;
 } Layer;
 
 typedef struct {
-    const Layer *layers; /* The projection, two for each block, then two for each head. */
-    const Patterns *patterns; /* What comes before the projection, or null. */
+    SLOT const Layer *layers; /* The projection, two for each block, then two for each head. */
+    SLOT const Patterns *patterns; /* What comes before the projection, or null. */
     int64_t inputs, blocks, heads, outputs, widest;
 } Network;
 
@@ -142,7 +141,7 @@ INLINE void tiles(const Layer *layer, Group *group, const floats *in, floats *ou
 
 /* Only a float32 layer reads `in`. The others read what the group has packed. */
 static void linear(const Layer *layer, Group *group, const floats *in, floats *out) {
-    memset(group->squares, 0, group->strips * sizeof(floats));
+    __builtin_memset(group->squares, 0, group->strips * sizeof(floats));
     if (layer->precision == INT8) tiles(layer, group, in, out, INT8);
     else if (layer->precision == BFLOAT16) tiles(layer, group, in, out, BFLOAT16);
     else tiles(layer, group, in, out, FLOAT32);
@@ -242,7 +241,7 @@ static floats look_up(const Patterns *p, const floats *features, ptrdiff_t count
     words states[cells + 2];
     floats peak = 1e-20f - (floats){0};
     read_states(p, features, states);
-    if (count < LANES) memset(sums, 0, cells * channels * LANES * sizeof(int16_t));
+    if (count < LANES) __builtin_memset(sums, 0, cells * channels * LANES * sizeof(int16_t));
     if (p->patterns == 5) sum_rows(p, states, count, sums, 5);
     else sum_rows(p, states, count, sums, p->patterns);
     for (ptrdiff_t cell = 0; cell < cells; cell++) {
@@ -250,12 +249,12 @@ static floats look_up(const Patterns *p, const floats *features, ptrdiff_t count
         for (ptrdiff_t c = 0; c < channels; c += 8, sums += LANES, out += 8) {
             int32_t by_lane[LANES][4], pairs[4][LANES];
             floats x[8], logit = {0}, top = {0};
-            memcpy(by_lane, sums, sizeof by_lane);
+            __builtin_memcpy(by_lane, sums, sizeof by_lane);
             for (int lane = 0; lane < LANES; lane++)
                 UNROLLED for (int k = 0; k < 4; k++) pairs[k][lane] = by_lane[lane][k];
             UNROLLED for (int k = 0; k < 8; k++) {
                 words pair;
-                memcpy(&pair, pairs[k / 2], sizeof pair);
+                __builtin_memcpy(&pair, pairs[k / 2], sizeof pair);
                 const ints sum = (ints)(k % 2 ? pair : pair << 16) >> 16;
                 x[k] = __builtin_convertvector(sum, floats) * p->step + biases[c + k];
             }
@@ -316,7 +315,7 @@ int forward(const Network *network, const float *features, int64_t rows, float *
     Group group;
     /* An odd stride keeps the strips of a tile out of each other's cache sets. */
     group.stride = padded(network->widest) + 5;
-    void *memory = malloc((5 * strips * group.stride + 1) * sizeof(floats));
+    void *memory = __builtin_malloc((5 * strips * group.stride + 1) * sizeof(floats));
     if (!memory) return 1;
     floats *scratch = (floats *)(((uintptr_t)memory | (sizeof(floats) - 1)) + 1);
     group.packed = (ints *)(scratch + 4 * strips * group.stride);
@@ -330,6 +329,6 @@ int forward(const Network *network, const float *features, int64_t rows, float *
         else if (precision == BFLOAT16) pass(network, &group, scratch, in, count, out, BFLOAT16);
         else pass(network, &group, scratch, in, count, out, FLOAT32);
     }
-    free(memory);
+    __builtin_free(memory);
     return 0;
 }

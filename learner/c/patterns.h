@@ -6,10 +6,10 @@
 #define MOST_ROWS (1 << 18)
 
 typedef struct {
-    const float *marks, *planes;
-    const float *policy; /* Null if cells are not actions. */
-    const int32_t *reads, *firsts, *strides;
-    const void *table; /* Of float in training, and otherwise of int16_t. */
+    SLOT const float *marks, *planes;
+    SLOT const float *policy; /* Null if cells are not actions. */
+    SLOT const int32_t *reads, *firsts, *strides;
+    SLOT const void *table; /* Of float in training, and otherwise of int16_t. */
     int64_t mark_count, plane_count, cells, patterns, length, channels;
     int64_t switch_plane; /* Or -1. */
     float step;           /* The size of the table's unit, if it has integers. */
@@ -18,7 +18,7 @@ typedef struct {
 /* Each cell's state, then that of the empty cell beyond the board, and then the switch. */
 INLINE void read_states(const Patterns *p, const floats *features, words *states) {
     const ptrdiff_t cells = p->cells;
-    memset(states, 0, (cells + 2) * sizeof(words));
+    __builtin_memset(states, 0, (cells + 2) * sizeof(words));
     for (uint32_t mark = 0; mark < p->mark_count; mark++) {
         const floats *plane = features + (ptrdiff_t)p->marks[2 * mark] * cells;
         const float number = p->marks[2 * mark + 1];
@@ -48,7 +48,7 @@ INLINE void find_rows(const Patterns *p, const words *states, ptrdiff_t cell, wo
 /* Up to LANES rows of numbers, as a vector for each column. */
 INLINE void into_lanes(const float *rows, ptrdiff_t count, ptrdiff_t width, floats *to) {
     /* Left as they were, spare lanes might hold denormals, which are very slow. */
-    if (count < LANES) memset(to, 0, width * sizeof(floats));
+    if (count < LANES) __builtin_memset(to, 0, width * sizeof(floats));
     for (ptrdiff_t row = 0; row < count; row++, rows += width) {
         float *lane = (float *)to + row;
         _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < width; i++) lane[i * LANES] = rows[i];

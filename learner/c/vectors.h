@@ -5,7 +5,12 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
 #endif
+
+/* A pointer takes eight bytes of a struct on every platform, so Python lays them all out alike. */
+#define SLOT __attribute__((aligned(8)))
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -23,7 +28,7 @@
 #elif defined(__AVX__)
 #define LANES 8
 #define PANEL 4
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(ONE_LAYOUT) /* An export's weights suit every platform. */
 #define LANES 4
 #define PANEL 8
 #else
@@ -44,6 +49,8 @@ INLINE floats larger(floats a, floats b) {
     return _mm256_max_ps(a, b);
 #elif defined(__aarch64__)
     return vmaxq_f32(a, b);
+#elif defined(__wasm_simd128__)
+    return (floats)wasm_f32x4_pmax((v128_t)b, (v128_t)a);
 #else
     ints first = a > b;
     return (floats)(((ints)a & first) | ((ints)b & ~first));
@@ -89,6 +96,36 @@ INLINE ints dot(ints sum, ints x, ints w) {
 #define LEVELS 127 /* The instruction takes both sides as signed. */
 INLINE ints dot(ints sum, ints x, ints w) {
     return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)x, (int8x16_t)w);
+}
+#elif defined(__aarch64__)
+#define INT8_NAME "NEON"
+#define LEVELS 127
+INLINE ints dot(ints sum, ints x, ints w) {
+    int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)x), vget_low_s8((int8x16_t)w));
+    int16x8_t pairs = vpaddq_s16(low, vmull_high_s8((int8x16_t)x, (int8x16_t)w));
+    return (ints)vpadalq_s16((int32x4_t)sum, pairs);
+}
+#elif defined(__SSSE3__) && LANES == 4
+#define INT8_NAME "SSSE3"
+#define LEVELS 127
+#define INT8_TILE 2
+INLINE ints dot(ints sum, ints x, ints w) {
+    return sum + (ints)_mm_madd_epi16(_mm_maddubs_epi16((__m128i)x, (__m128i)w), _mm_set1_epi16(1));
+}
+#elif defined(__wasm_relaxed_simd__)
+#define INT8_NAME "relaxed WebAssembly SIMD"
+#define LEVELS 127 /* With no more, every engine gives the same sum. */
+#define INT8_TILE 2
+INLINE ints dot(ints sum, ints x, ints w) {
+    return wasm_i32x4_relaxed_dot_i8x16_i7x16_add(w, x, sum);
+}
+#elif defined(__wasm_simd128__)
+#define INT8_NAME "WebAssembly SIMD"
+#define LEVELS 127
+#define INT8_TILE 2
+INLINE ints dot(ints sum, ints x, ints w) {
+    sum += wasm_i32x4_dot_i16x8(x & 0x00FF00FF, wasm_i16x8_shr(wasm_i16x8_shl(w, 8), 8));
+    return sum + wasm_i32x4_dot_i16x8(wasm_u16x8_shr(x, 8), wasm_i16x8_shr(w, 8));
 }
 #else
 #define INT8_NAME ""

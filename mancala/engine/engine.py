@@ -9,16 +9,26 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 from mancala.engine import rules
-from mancala.engine.endgames import Progress, Table, built_table, entries, open_table, table_index
+from mancala.engine.endgames import (
+    Progress,
+    Table,
+    built_table,
+    entries,
+    open_table,
+    stones_within,
+    table_index,
+)
 from mancala.engine.features import Encoder, encode, encoder, feature_count, features
 from mancala.engine.held_out import held_out, pit_keys
 from mancala.engine.intrinsics import fixed_length
+from mancala.engine.portable import SOLVER_BITS, TABLE_BYTES, KalahProver, KalahRules
 from mancala.engine.priors import tactical_priors
 from mancala.engine.rules import OVER, PASSED, Boards, step, stones_in_play, store_margin
 from mancala.engine.solver import Solver
 from mancala.engine.variant import MARGIN_WEIGHT, Variant
 from selfplay_common.arrays import Floats
 from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, Oracle, States
+from selfplay_rules.engine.portable import Portable
 from selfplay_rules.search.moves import Sizes
 from selfplay_rules.search.tree import Tuning
 
@@ -93,6 +103,18 @@ class KalahEngine(Engine):
     def moves(self, oracle: Oracle | None) -> _KalahMoves:
         table = oracle.table if isinstance(oracle, Solver) else self._no_table
         return _KalahMoves(table, self._utilities, encoder(self.variant, self.variant.pits))
+
+    def portable(self) -> Portable:
+        variant, pits = self.variant, self.variant.pits
+        oracle = Solver(open_table(variant, stones_within(pits, TABLE_BYTES)), SOLVER_BITS)
+        room = np.zeros_like(variant.start()), np.zeros((1, pits), np.int16)
+        return Portable(
+            KalahRules(pits, variant.total, variant.empty_capture),
+            self.moves(oracle),
+            KalahProver(oracle.table, oracle.work, self._utilities, oracle.largest, *room),
+            oracle,
+            page={"emptyCapture": variant.empty_capture},
+        )
 
     def start(self, count: int = 1) -> States:
         return self.variant.start(count)

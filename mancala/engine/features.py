@@ -121,7 +121,7 @@ class Encoder(NamedTuple):
 
 def encoder(variant: Variant, pits: int) -> Encoder:
     wholes, counts = _plan(pits, variant.total)
-    scratch = np.empty((2, 2 * pits + 2), np.uint8)
+    scratch = np.zeros((2, 2 * pits + 2), np.uint8)
     return Encoder(tuple(range(pits)), variant.empty_capture, wholes, np.zeros(1, counts), scratch)
 
 

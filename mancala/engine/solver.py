@@ -37,7 +37,7 @@ TO_THE_END = 255
 """The depth of an exact search."""
 
 _LONGEST_GAME = 8192
-_WANTED = -1002
+WANTED = -1002
 _BEYOND = 500
 _ENTRY = np.dtype(
     [("key", "i8"), ("low", "i2"), ("high", "i2"), ("depth", "u1"), ("action", "u1")], align=True
@@ -46,7 +46,7 @@ _FRAME = np.dtype([(name, "i8") for name in ("key", "target", "depth", "best", "
 _MOVE = np.dtype([("gain", "i4"), ("sign", "i4"), ("urgency", "i4")])
 
 
-class _Work(NamedTuple):
+class Work(NamedTuple):
     seen: np.ndarray
     """The transposition table, of _ENTRY."""
     frames: np.ndarray
@@ -56,6 +56,8 @@ class _Work(NamedTuple):
     boards: Boards
     """[ply, action]: where each move leads."""
     stop: NDArray[np.bool_]
+    steps: NDArray[np.int64]
+    """The steps that are left, for a caller that has no other thread to set `stop`."""
 
 
 @helper
@@ -76,7 +78,7 @@ def _slot(key: int, size: int) -> int:
 
 
 @helper
-def _enter(board: Boards, pits: int, ply: int, table: Table, work: _Work) -> None:
+def _enter(board: Boards, pits: int, ply: int, table: Table, work: Work) -> None:
     """Fill in the frame's best gain from what needs no search, and rank the other moves."""
     frame = work.frames[ply]
     frame.key, frame.best, frame.action = _key(board, pits), -_BEYOND, 0
@@ -119,7 +121,7 @@ def _enter(board: Boards, pits: int, ply: int, table: Table, work: _Work) -> Non
 
 
 @helper
-def _remember(ply: int, work: _Work) -> None:
+def _remember(ply: int, work: Work) -> None:
     frame = work.frames[ply]
     entry = work.seen[_slot(frame.key, len(work.seen))]
     if entry.key != frame.key:
@@ -133,11 +135,12 @@ def _remember(ply: int, work: _Work) -> None:
 
 
 @helper
-def _test(root: Boards, pits: int, target: int, depth: int, table: Table, work: _Work) -> int:
+def _test(root: Boards, pits: int, target: int, depth: int, table: Table, work: Work) -> int:
     """A bound on the mover's gain: from below if it is at least `target`, else from above."""
     ply, board, entering = 0, root, True
     work.frames[0].target, work.frames[0].depth = target, depth
-    while not work.stop[0]:
+    while work.steps[0] and not work.stop[0]:
+        work.steps[0] -= 1
         if entering:
             _enter(board, pits, ply, table, work)
         frame, urgency = work.frames[ply], -1
@@ -167,19 +170,19 @@ def _test(root: Boards, pits: int, target: int, depth: int, table: Table, work: 
 
 
 @kernel
-def _search(
+def search(
     positions: Positions,
     pits: int,
     depth: int,
     signs: bool,
     table: Table,
-    work: _Work,
+    work: Work,
     out: Margins,
 ) -> None:
     after = work.boards[-1, 0]
     for row in range(len(positions)):
         for action in range(pits):
-            if out[row, action] != _WANTED:
+            if out[row, action] != WANTED:
                 continue
             result = step(positions[row], after, pits, action, table.empty_capture)
             left = depth - (result == PASSED and depth != TO_THE_END)
@@ -215,12 +218,13 @@ class Solver:
     def __init__(self, table: Table, bits: int = 20) -> None:
         pits = len(table.ranks) - 1
         self.table, self.table_size, self.largest = table, table.stones, most_solvable(pits)
-        self._work = _Work(
+        self.work = Work(
             np.zeros(2**bits, _ENTRY),
             np.zeros(_LONGEST_GAME, _FRAME),
             np.zeros((_LONGEST_GAME, pits), _MOVE),
             np.zeros((_LONGEST_GAME, pits, 2 * pits + 2), np.uint8),
             np.zeros(1, np.bool_),
+            np.array([2**62]),
         )
 
     def sizes(self, positions: Positions) -> NDArray[np.int64]:
@@ -255,25 +259,25 @@ class Solver:
         action: int | None = None,
     ) -> Margins:
         pits, rows = pits_of(positions), np.array(positions, order="C")
-        out = np.where(legal(rows), np.int16(_WANTED), np.int16(ILLEGAL))
+        out = np.where(legal(rows), np.int16(WANTED), np.int16(ILLEGAL))
         if depth == TO_THE_END and (beyond := stones_left(rows) > self.largest).any():
             # Only a move that ends the game at once can be proven there.
             at, actions = np.nonzero(legal(rows) & beyond[:, None])
             after = play(rows[at], actions, Variant(empty_capture=self.table.empty_capture))
-            out[at, actions] = np.where(finished(after), _WANTED, UNKNOWN)
+            out[at, actions] = np.where(finished(after), WANTED, UNKNOWN)
         if action is not None:
             out[legal(rows) & (np.arange(pits) != action)] = UNKNOWN
         with self._stopping_after(seconds):
-            _search(rows, pits, depth, signs, self.table, self._work, out)
+            search(rows, pits, depth, signs, self.table, self.work, out)
         return out
 
     @contextmanager
     def _stopping_after(self, seconds: float | None) -> Iterator[None]:
-        self._work.stop[0] = seconds is not None and seconds <= 0
+        self.work.stop[0] = seconds is not None and seconds <= 0
         if seconds is None:
             yield
             return
-        timer = threading.Timer(seconds, self._work.stop.fill, [True])
+        timer = threading.Timer(seconds, self.work.stop.fill, [True])
         timer.start()
         try:
             yield

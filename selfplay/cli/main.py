@@ -16,6 +16,7 @@ from selfplay.cli.gtp import gtp
 from selfplay.cli.models import convert, evaluate
 from selfplay.cli.opponents import opponents
 from selfplay.cli.play import play
+from selfplay.cli.publish import export, publish
 from selfplay.cli.report import report
 from selfplay.cli.review import review
 from selfplay.cli.runs import doctor, status, train
@@ -40,6 +41,8 @@ for command in (
     games,
     convert,
     play,
+    export,
+    publish,
     report,
     analyse,
     audit,

@@ -17,6 +17,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 from selfplay_common.arrays import Evaluator, Floats, Network
+from selfplay_rules.engine.portable import Portable
 from selfplay_rules.search.moves import CHANCE, Moves, Sizes
 from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.search.tree import Tuning
@@ -79,6 +80,10 @@ class Engine(ABC):
     @abstractmethod
     def moves(self, oracle: Oracle | None) -> Moves:
         """The rules in the form that the search compiles. They may use the oracle's table."""
+
+    @abstractmethod
+    def portable(self) -> Portable:
+        """What an export compiles. Raises InputError if the game cannot be exported."""
 
     @abstractmethod
     def start(self, count: int = 1) -> States: ...

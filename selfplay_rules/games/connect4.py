@@ -69,3 +69,17 @@ def symmetries(board: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 def show(board: np.ndarray) -> str:
     rows = [" ".join(".XO"[cell] for cell in row) for row in board[::-1]]
     return "\n".join([*rows, " ".join(ACTION_NAMES)])
+
+
+PAGE = {
+    "title": "Connect Four",
+    "help": "Drop a disc into a column. Four in a line win, across, down or on a slant.",
+    "pieces": ["red", "gold"],
+    "colour": "#2456c4",
+    "style": "columns",
+}
+
+
+def page_board(board: np.ndarray) -> np.ndarray:
+    """From the top row down, with 1 for the first player's disc and 2 for the second's."""
+    return board[::-1] % 3

@@ -106,3 +106,17 @@ def show(position: np.ndarray) -> str:
     cells = ["X" if black & bit else "O" if white & bit else "." for bit in BITS]
     ranks = [f"{rank + 1} " + " ".join(cells[8 * rank : 8 * rank + 8]) for rank in range(8)]
     return "\n".join(["  a b c d e f g h", *ranks])
+
+
+PAGE = {
+    "title": "Othello",
+    "help": "Place a disc so that it traps a line of the other colour, which turns over. "
+    "If you cannot, you pass. When neither side can move, the one with more discs wins.",
+    "pieces": ["black", "white"],
+    "colour": "#2a7d55",
+}
+
+
+def page_board(position: np.ndarray) -> np.ndarray:
+    black, white = position[mover(position)], position[1 - mover(position)]
+    return ((black & BITS != NONE) + 2 * (white & BITS != NONE)).reshape(8, 8)

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,6 +47,9 @@ from selfplay_rules.settings import MOST_SIMULATIONS, RulesSettings
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import SteadyPlayer
+
+if TYPE_CHECKING:
+    from selfplay_rules.exporting.assembly import Parts
 
 SIMULATIONS = 600
 """The search of `analyse`, and of `evaluate` on a suite, unless another is asked for."""
@@ -139,6 +142,22 @@ class RulesModel(Model):
         with conversation() as ask:
             RulesSession(*parts, side=side, level=level, moves=actions, player=player).run(ask)
 
+    def serve(self, port: int = 0, announce: Callable[[str], None] = print) -> None:
+        from selfplay_rules.exporting.bundle import bundle
+        from selfplay_rules.exporting.server import FileServer
+
+        check_whole("port", port, 0, 65535)
+        with FileServer(port) as server:
+            server.hold(bundle(self._export_parts(), "web"))
+            with suppress(KeyboardInterrupt):
+                announce(server.url)
+                server.serve_forever()
+
+    def export_page(self, folder: PathLike) -> None:
+        from selfplay_rules.publishing.exported import export
+
+        export(self, as_path(folder), "web", ())
+
     @cached_property
     def _trained(self) -> Trained:
         return self._opened(self._game, "auto")
@@ -228,6 +247,14 @@ class RulesModel(Model):
         found = {"rows": len(solved), "simulations": game.recipe.gate_simulations}
         alone = {head: share(right[counted]) for head, (counted, right) in heads.items()}
         return Evaluation(found | solved.mistakes(chosen.notes["action"]) | alone)
+
+    def _export_parts(self) -> "Parts":
+        from selfplay_rules.exporting.assembly import Parts
+        from selfplay_rules.exporting.networks import carried
+
+        game, model = self._game, self._trained
+        networks = [*carried(game.files.own_weights(self.weights), game.layout)]
+        return Parts(game, model, networks, game.reference(self.weights.to_bytes(".bin")))
 
     def _levels(self) -> Sequence[Level]:
         return rated_levels(self._game, self._trained)

@@ -8,6 +8,7 @@ import numpy as np
 
 from selfplay_common.arrays import Network
 from selfplay_rules.engine.engine import UNKNOWN, States
+from selfplay_rules.search.moves import Sizes
 from selfplay_rules.search.results import Searched
 from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
@@ -28,6 +29,10 @@ ROOT_SHARE = 0.75
 """The share of the search's time spent at the root. The rest is for the moves that it neglected."""
 TRUST, TRUSTED_VISITS = 0.05, 200
 """To replace the root's choice, such a move needs this lead, from a search at least this long."""
+
+
+def most_narrow(sizes: Sizes) -> int:
+    return NARROW_SIMULATIONS if sizes.is_duel else NARROW_EXPECTIMAX
 
 
 @dataclass(frozen=True)
@@ -116,8 +121,8 @@ class Analyst:
         self._model, self._engine, self._plain = model, model.engine, plain
         self._oracle = self._engine.oracle_at_hand()
         self._wide = self._engine.search(model.evaluator, self._oracle, width=WIDTH)
-        sizes = self._engine.sizes
-        broad = {"exploration": BROAD_EXPLORATION} if sizes.is_duel else {"breadth": sizes.edges}
+        is_duel = self._engine.sizes.is_duel
+        broad = {"exploration": BROAD_EXPLORATION} if is_duel else {"tries_all": True}
         self._broad = self._engine.search(model.evaluator, self._oracle, width=WIDTH, **broad)
         self.timed(
             self._engine.first_decision(), 0
@@ -131,8 +136,9 @@ class Analyst:
         """One search with no solver, which gives the same answer every time."""
         if self._engine.finished(state)[0]:
             return self._analysis(state, [])
-        most = NARROW_SIMULATIONS if self._engine.sizes.is_duel else NARROW_EXPECTIMAX
-        search = self._wide if simulations > most else self._narrow
+        search = self._narrow
+        if simulations > most_narrow(self._engine.sizes):
+            (search := self._wide).forget()
         moves = self._moves(state, search, search.by_edge(state, simulations))
         return self._analysis(state, [move for move in moves if move.visits])
 

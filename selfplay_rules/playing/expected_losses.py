@@ -20,7 +20,7 @@ STAGES = (32, CLEAR_LOSS / 2), (600, CLEAR_LOSS)
 def review_losses(model: Trained, log: Log, progress: Callable[[int], None]) -> GameReview:
     """`progress` is told how many games are done."""
     engine, mistakes = model.engine, list[Mistake]()
-    search = engine.search(model.evaluator, breadth=engine.sizes.edges)
+    search = engine.search(model.evaluator, tries_all=True)
     actions = np.array([action for game in log.games for action in (*game.moves, -1)])
     for first in range(0, len(log.games), GAMES_AT_ONCE):
         last = min(first + GAMES_AT_ONCE, len(log.games))

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from gate.tournament import RoundRobin, meet
+from gate.tournament import Meeting, RoundRobin, meet
 from selfplay_rules.engine.engine import States
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
@@ -33,25 +33,21 @@ CANDIDATES = (
     *(Level(0, temperature) for temperature in (0.7, 0.5, 0.35, 0.25)),
     *(Level(4, 0.18), Level(8, 0.12), Level(16, 0.06), Level(64, 0)),
 )
+EASY, HARD = CANDIDATES[0], Level(600, 0)
 PAIRS, RATING_SECONDS = 48, 10
+CARELESS: dict[str, Any] = {"tries_all": True, "proofs": False}
+"""The tuning of a level that has a temperature. A proof would end its search too early."""
 
 
 def at_level(game: RulesGame, model: Trained, level: Level) -> ScoringPlayer:
-    engine, search = model.engine, model.engine.search(model.evaluator)
-    # An untried move outranks every tried one, so each is tried once.
-    glance = {"exploration": 0.0, "fpu_reduction": -100.0, "proofs": False}
-    each = glance if engine.sizes.is_duel else {"breadth": engine.sizes.edges}
-    broad = engine.search(model.evaluator, **each)
+    engine = model.engine
+    search = engine.search(model.evaluator, **(CARELESS if level.temperature else {}))
 
     def score(states: States, rng: Generator) -> ArrayLike:
         if not level.temperature:
             return search.preference(states, level.simulations)
-        choices = engine.edges(states).sum(axis=1)
-        if engine.sizes.is_duel:
-            found = search.by_edge(states, max(level.simulations, 1))
-            values = np.where(found.visits > 0, found.values, broad.by_edge(states, choices).values)
-        else:
-            values = (found := broad.by_edge(states, choices + level.simulations)).scaled_values
+        found = search.by_edge(states, engine.edges(states).sum(axis=1) + level.simulations)
+        values = found.scaled_values
         # The largest of logits plus Gumbel noise is a draw from their softmax.
         logits = values / level.temperature + rng.gumbel(size=values.shape)
         return found.spread(logits, engine.sizes.actions, -np.inf)
@@ -60,11 +56,33 @@ def at_level(game: RulesGame, model: Trained, level: Level) -> ScoringPlayer:
 
 
 def rated_levels(game: RulesGame, model: Trained) -> Sequence[Level]:
-    """The four candidates that are most evenly spaced by games between near neighbours.
+    """The four candidates that are most evenly spaced.
 
     A game that is too slow to be rated in `RATING_SECONDS` has the usual ones, as a solo game does.
     """
-    deadline = time.process_time() + RATING_SECONDS * (game.seats > 1)
+    rated = _rated(game, model, CANDIDATES, RATING_SECONDS) if game.seats > 1 else []
+    if len(rated) < len(CANDIDATES):
+        return USUAL
+    return [rated[at] for at in evenly_spaced(np.array([one.elo for one in rated]), len(USUAL))]
+
+
+def three_levels(game: RulesGame, model: Trained) -> dict[str, Level]:
+    """`EASY`, `HARD`, and the candidate whose rating is nearest to halfway between them.
+
+    In a slow game, the strongest candidate that there was the time to rate stands in for `HARD`.
+    """
+    easy, *others = _rated(game, model, (*CANDIDATES, HARD), 2 * RATING_SECONDS)
+    elos = np.array([(one.elo or 0) - (easy.elo or 0) for one in others])
+    others = [one._replace(elo=round(elo)) for one, elo in zip(others, elos, strict=True)]
+    medium = others[np.abs(elos[:-1] - elos[-1] / 2).argmin()] if others[1:] else USUAL[2]
+    hard = others[-1] if len(others) == len(CANDIDATES) else HARD
+    return {"easy": easy._replace(elo=0), "medium": medium, "hard": hard}
+
+
+def _rated(game: RulesGame, model: Trained, levels: Sequence[Level], seconds: float) -> list[Level]:
+    """As many of the first levels as there is time for, rated by games with the two before each."""
+    at_level(game, model, levels[0]).actions(model.engine.first_decision())  # It may compile.
+    deadline = time.process_time() + seconds
 
     def hurried(player: ScoringPlayer) -> ScoringPlayer:
         def score(states: States, rng: Generator) -> ArrayLike:
@@ -74,13 +92,14 @@ def rated_levels(game: RulesGame, model: Trained) -> Sequence[Level]:
 
         return replace(player, score=score)
 
-    players = [hurried(at_level(game, model, level)) for level in CANDIDATES]
-    couples = [(a, b) for b in range(len(players)) for a in range(max(b - 2, 0), b)]
+    players = [hurried(at_level(game, model, level)) for level in levels]
+    met: dict[tuple[int, int], Meeting] = {}
     with suppress(TimeoutError):
-        met = {(a, b): meet(game, players[a], players[b], PAIRS, a + 9 * b) for a, b in couples}
-        elos = (elos := RoundRobin.of(met).elos) - elos.min()
-        return [CANDIDATES[at]._replace(elo=elos[at]) for at in evenly_spaced(elos, len(USUAL))]
-    return USUAL
+        for b in range(len(players)):
+            rivals, pairs = range(max(b - 2, 0), b), PAIRS // (3 if levels[b] == HARD else 1)
+            met |= {(a, b): meet(game, players[a], players[b], pairs, a + 9 * b) for a in rivals}
+    elos = RoundRobin.of(met).elos if met else np.zeros(1)
+    return [one._replace(elo=elo - elos.min()) for one, elo in zip(levels, elos, strict=False)]
 
 
 def evenly_spaced(elos: np.ndarray, count: int) -> list[int]:

@@ -13,12 +13,13 @@ from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 from selfplay_rules.compiling.faults import UNCOMPILED, explain
 from selfplay_rules.engine.engine import Actions, Engine, Mask, Oracle, States, best_of
+from selfplay_rules.engine.portable import Portable
 from selfplay_rules.rules_file import entry_points
 from selfplay_rules.rules_file.calls import Calls, call_each
 from selfplay_rules.rules_file.entry_points import DESCRIBE, CompileError, Entries
+from selfplay_rules.rules_file.portable import portable
 from selfplay_rules.rules_file.rules import Rules, load_rules
 from selfplay_rules.rules_file.states import MOVER, OVER, offset, state_type
-from selfplay_rules.rules_file.survey import Survey
 from selfplay_rules.search.moves import OPTION, Sizes
 from selfplay_rules.search.values import ValueScale
 from selfplay_rules.settings import RulesSettings, Source
@@ -80,14 +81,8 @@ class FileEngine(Engine):
             return entry_points.compiled(self.rules, self.sizes.slots > 0)
         except CompileError as error:
             raise InputError(
-                explain(self.rules.file, self.rules.functions, self._exercise, error)
+                explain(self.rules.file, self.rules.functions, self.rules.exercise, error)
             ) from error
-
-    def _exercise(self) -> None:
-        """Call each function of the rules in plain Python, on the positions of a random game."""
-        Survey().play(self.rules.functions, games=2, moves=200)
-        self.rules.functions.features(self.rules.decision.copy())
-        self.rules.symmetries(self.rules.decision.copy())
 
     @cached_property
     def calls(self) -> Calls:
@@ -99,6 +94,9 @@ class FileEngine(Engine):
 
     def moves(self, oracle: Oracle | None) -> Calls:
         return self.calls
+
+    def portable(self) -> Portable:
+        return portable(self.rules, self.sizes.slots > 0)
 
     def fields(self, states: States) -> np.ndarray:
         """(n,): a view of the states by the fields of `state_type`."""

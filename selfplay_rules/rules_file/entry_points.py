@@ -154,12 +154,17 @@ def interpreted(rules: Rules, listed: bool, caught: list[BaseException]) -> Entr
     return entries(rules, listed, rules.functions, callback)
 
 
-@cache
-def compiled(rules: Rules, listed: bool) -> Entries:
-    """C functions that Numba compiles, or loads from the cache. Raises CompileError."""
-    twins, cached = Twins(rules.file, rules.functions), stands_alone(rules.file)
+def stamp_of(rules: Rules, listed: bool, twins: Twins) -> str:
+    """Tells apart all that is compiled into the entry points."""
     sizes = rules.start.shape, rules.start.dtype, rules.feature_shape, rules.actions
-    stamp = f"{twins.digest} {sizes} {rules.outcomes} {rules.values} {rules.score_entry} {listed}"
+    return f"{twins.digest} {sizes} {rules.outcomes} {rules.values} {rules.score_entry} {listed}"
+
+
+@cache
+def compiled(rules: Rules, listed: bool, making: Callable[..., Any] = entries) -> Any:
+    """The C functions of `making`, which Numba compiles or loads. Raises CompileError."""
+    twins, cached = Twins(rules.file, rules.functions), stands_alone(rules.file)
+    stamp = stamp_of(rules, listed, twins)
 
     def compile_entry(entry: Entry) -> Any:
         inner = numba.njit(stamped(entry, stamp), no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -175,7 +180,7 @@ def compiled(rules: Rules, listed: bool) -> Entries:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return entries(rules, listed, twins.main, compile_entry)
+            return making(rules, listed, twins.main, compile_entry)
     except RunError:
         raise
     except Exception as error:

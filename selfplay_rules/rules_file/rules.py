@@ -83,6 +83,18 @@ class Rules:
             raise InputError("symmetries must give a list of pairs: a position, and whole numbers")
         return [(image, np.asarray(order)) for image, order in pairs]
 
+    def exercise(self) -> None:
+        """Call each function in plain Python, on the positions of a random game."""
+        Survey().play(self.functions, games=2, moves=200)
+        self.functions.features(self.decision.copy())
+        self.symmetries(self.decision.copy())
+        if page_board := getattr(self.functions, "page_board", None):
+            page_board(self.decision.copy())
+        if page_cells := getattr(self.functions, "page_cells", None):
+            page_cells(
+                self.decision.copy(), int(self.functions.legal(self.decision.copy()).argmax())
+            )
+
     @contextmanager
     def about(self, position: np.ndarray, action: int | None = None) -> Iterator[None]:
         """Report an exception of the block with the user's line, and with the position at fault."""

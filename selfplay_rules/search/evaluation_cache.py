@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats
-from selfplay_common.jit import helper, int64
+from selfplay_common.jit import helper, int64, kernel
 from selfplay_rules.search.intrinsics import prefetch
 
 _WAYS = 4
@@ -27,8 +27,16 @@ class Cache(NamedTuple):
 def new_cache(bits: int, columns: int) -> Cache:
     """Room for 2 ** `bits` answers, or for none if that is less than a set."""
     sets = 2**bits // _WAYS
-    keys = np.tile(np.arange(_WAYS, dtype=np.uint64), (sets, 1))
-    return Cache(keys, np.empty((sets * _WAYS, columns), np.float32))
+    keys = np.zeros((sets, _WAYS), np.uint64)
+    forget(cache := Cache(keys, np.zeros((sets * _WAYS, columns), np.float32)))
+    return cache
+
+
+@kernel
+def forget(cache: Cache) -> None:
+    for home in range(len(cache.keys)):
+        for way in range(_WAYS):
+            cache.keys[home, way] = way
 
 
 @helper

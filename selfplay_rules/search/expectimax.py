@@ -15,17 +15,25 @@ from selfplay_rules.search.edges import LegalActions, put_largest_first
 from selfplay_rules.search.evaluation_cache import key_of
 from selfplay_rules.search.moves import CHANCE, NOBODY, ListedMoves, Sizes
 from selfplay_rules.search.tree import (
+    ACTION,
     EXACT,
     ILLEGAL_PRIOR,
+    MEAN,
     NONE,
+    PREFERENCE,
+    PRIOR,
+    SCALED,
     UNTRIED,
+    VISITS,
     WAITING,
     Forest,
     Record,
+    Roots,
     Tuning,
     add_fresh,
     add_node,
     copy_into,
+    is_proven,
 )
 from selfplay_rules.search.values import ValueScale, value_of
 
@@ -37,6 +45,9 @@ simulations add the others.
 """
 BURST = 4 * FAN
 """The most nodes that one move adds."""
+BREADTH = 8
+"""So many of a root's likeliest moves are tried before any is looked into."""
+_VALUE_WEIGHT = 4
 _DUEL_SPREAD = 0.2
 """About how far a duel's values are from their parents'. Exploration is tuned for that."""
 _UNSURE = 0.99999
@@ -123,7 +134,8 @@ class ExpectimaxBackup(NamedTuple):
             node.worth[seat] = node.first[seat] = value
         node.expected = node.first[node.seat]
         if node.parent == NONE:
-            tree.owed, tree.spread, tree.spreads = min(tuning.breadth, legal, tree.left), 0, 0
+            tree.owed = min(legal if tuning.tries_all else BREADTH, legal, tree.left)
+            tree.spread = tree.spreads = 0
         _rate_untried(forest, node, tuning)
         _rise(forest, int64(index), legal == 0, edges, tuning)
 
@@ -141,6 +153,30 @@ class ExpectimaxBackup(NamedTuple):
                 self.tried[tree.root, edge] = root.link[edge] != 0
                 self.worths[tree.root, edge, later] = node.worth[seat]
                 self.firsts[tree.root, edge, later] = node.first[seat]
+
+    def rank(self, roots: Roots, root: int, listed: bool, tuning: Tuning) -> None:
+        """The edges that were tried rank by their priors and, with more visits, by their values.
+
+        The policy has seen many positions, and so evens out the errors of single values.
+        """
+        found, values, tried = roots.found[:, root], self.worths[root, :, 0], self.tried[root]
+        for edge in range(len(tried)):
+            if not tried[edge] and found[MEAN, edge] <= 1:
+                values[edge] = found[MEAN, edge]
+            # A mean is the value, less what `Tuning.caution` takes off.
+            found[SCALED, edge] = found[MEAN, edge] if tried[edge] else values[edge]
+            found[MEAN, edge], found[VISITS, edge] = values[edge], found[VISITS, edge] * tried[edge]
+        roots.proven[root] = proven = is_proven(found, listed)
+        ratings, best, visits = found[MEAN if proven else SCALED], -np.inf, 1.0
+        for edge in range(len(tried)):
+            visits += found[VISITS, edge]
+            best = max(best, ratings[edge]) if found[VISITS, edge] else best
+        trust = 1e9 if proven else _VALUE_WEIGHT * np.sqrt(visits)
+        for edge in range(len(tried)):
+            found[SCALED, edge] = min(ratings[edge] - best, 0) / self.scales[root]
+            score = np.log(found[PRIOR, edge] + 1e-3) + trust * found[SCALED, edge]
+            score = score if found[VISITS, edge] else -1e30
+            found[PREFERENCE, edge] = -np.inf if found[ACTION, edge] == NONE else score
 
 
 @helper

@@ -8,22 +8,32 @@ from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64
 from selfplay_rules.search.moves import Moves
 from selfplay_rules.search.tree import (
+    ACTION,
+    CHILD,
     EXACT,
     ILLEGAL_PRIOR,
+    MEAN,
     NONE,
+    PREFERENCE,
+    SCALED,
     UNTRIED,
+    VISITS,
     WAITING,
     Edges,
     Forest,
     Record,
+    Roots,
     Tuning,
     add_fresh,
     add_node,
+    is_proven,
 )
 from selfplay_rules.search.values import quick_tanh
 
 FIELDS = (("sign", "i2"),)
 """What turns a node's values into its parent's."""
+_OWED = 100.0
+"""The mean of a root's untried edge under `Tuning.tries_all`, which outranks any other."""
 
 
 class Negamax(NamedTuple):
@@ -53,7 +63,8 @@ class Negamax(NamedTuple):
         self, forest: Forest, index: int, answer: Floats, moves: Moves, edges: Edges, tuning: Tuning
     ) -> None:
         node, value = forest.nodes[index], answer[len(answer) - 1]
-        untried = np.float32(value - tuning.fpu_reduction)
+        is_owed = tuning.tries_all and node.parent == NONE
+        untried = np.float32(_OWED if is_owed else value - tuning.fpu_reduction)
         for edge in range(len(node.mean)):
             node.mean[edge] = untried
         if node.parent != NONE:
@@ -68,6 +79,20 @@ class Negamax(NamedTuple):
 
     def report(self, forest: Forest, tree: Record) -> None:
         """The root's edges say everything."""
+
+    def rank(self, roots: Roots, root: int, listed: bool, tuning: Tuning) -> None:
+        """By visits and then by values, unless a proof says otherwise."""
+        found, best, decisive = roots.found[:, root], np.float32(-1), np.float32(1)
+        for edge in range(found.shape[1]):
+            found[CHILD, edge] *= tuning.proofs
+            decisive += found[VISITS, edge]
+            best = max(best, found[MEAN, edge]) if found[VISITS, edge] else best
+        for edge in range(found.shape[1]):
+            found[SCALED, edge] = value = found[MEAN, edge]
+            verdict = found[CHILD, edge] * (int(value >= 1) - int(value < best or value <= -1))
+            score = found[VISITS, edge] + value / 4 + decisive * verdict
+            found[PREFERENCE, edge] = -np.inf if found[ACTION, edge] == NONE else score
+        roots.proven[root] = is_proven(found, listed)
 
 
 @helper

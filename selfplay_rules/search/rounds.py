@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfplay_common.arrays import Floats, Routine
-from selfplay_common.jit import helper, int64
+from selfplay_common.jit import helper, int64, kernel
 from selfplay_rules.search.evaluation_cache import Cache, find, key_of, prefetch_entry, remember
 from selfplay_rules.search.intrinsics import call_address
 from selfplay_rules.search.moves import Boards, Moves
@@ -137,3 +137,9 @@ def advance(run: SearchRun, count: int) -> int:
         if call_address(routine.function, (routine.network, int64(inputs), count, int64(outputs))):
             return -1
     return count
+
+
+@kernel
+def rank(roots: Roots, backup: Backup, listed: bool, tuning: Tuning) -> None:
+    for root in range(len(roots.boards)):
+        backup.rank(roots, int64(root), listed, tuning)

@@ -18,13 +18,12 @@ from selfplay_common.jit import kernel, source_digest
 from selfplay_common.machine import memory_bytes
 from selfplay_rules.search import expectimax, negamax
 from selfplay_rules.search.edges import EveryAction, LegalActions
-from selfplay_rules.search.evaluation_cache import new_cache
+from selfplay_rules.search.evaluation_cache import forget, new_cache
 from selfplay_rules.search.moves import CHANCE, OPTION, Boards, Moves, Sizes
 from selfplay_rules.search.results import Expectations, Searched
-from selfplay_rules.search.rounds import Leaves, SearchRun, advance
+from selfplay_rules.search.rounds import Leaves, SearchRun, advance, rank
 from selfplay_rules.search.tree import (
-    ACTION,
-    ILLEGAL_PRIOR,
+    PREFERENCE,
     VISITS,
     Forest,
     Roots,
@@ -42,7 +41,7 @@ _KEPT_NODES = 2**18
 _MOST_NODE_BYTES = 2**28
 """Fewer trees are grown together where their nodes would take more than this."""
 _CACHED_NUMBERS = 2**21
-_FEWEST_FACTORED = 256
+FEWEST_FACTORED = 256
 """With more actions than this, the policy's last layer is computed for the legal ones alone."""
 _FIRST_SIMULATIONS, _FASTEST = 64, 2_000_000
 """What a timed search begins with, and the most simulations a second that it makes room for."""
@@ -81,7 +80,7 @@ class TreeSearch:
         cache_bits: int | None,
         after_run: Callable[[], None],
     ) -> None:
-        self._moves, self._sizes, self._scale, self._tuning = moves, sizes, scale, tuning
+        self._moves, self._sizes, self._scale, self.tuning = moves, sizes, scale, tuning
         self._edges, self._evaluator, outputs = _edges_and_evaluator(sizes, evaluator)
         self._columns = (2 * sizes.slots or sizes.actions) + sizes.values
         if cache_bits is None:
@@ -95,6 +94,7 @@ class TreeSearch:
         further = negamax.FIELDS if sizes.is_duel else expectimax.fields(sizes)
         self._nodes = new_nodes(0, node_type(sizes, further))
         self._burst = expectimax.BURST if sizes.outcomes else 1
+        self._owed = sizes.edges if tuning.tries_all else min(expectimax.BREADTH, sizes.edges)
         self._last_root = 0
         self.simulations = 0
         """The number of simulations run so far."""
@@ -130,7 +130,7 @@ class TreeSearch:
 
     def timed(self, position: Boards, seconds: float) -> Searched:
         """Grow one position's tree until the time is up, it is proven or its memory is full."""
-        began, done = time.monotonic(), max(_FIRST_SIMULATIONS, self._tuning.breadth)
+        began, done = time.monotonic(), max(_FIRST_SIMULATIONS, self._owed)
         most = min(
             done + int(max(seconds, 0) * _FASTEST), _MOST_NODE_BYTES // self._nodes.itemsize - 1
         )
@@ -145,29 +145,44 @@ class TreeSearch:
                 return found
             forest.trees["left"], done = more, done + more
 
+    def forget(self) -> None:
+        """Empty the cache, which affects the order in which a wide search goes."""
+        forget(self._cache)
+
+    def blank_run(self, node_bytes: int) -> SearchRun:
+        """All that the compiled loop needs for one tree, with so much room for its nodes."""
+        kind, position = self._nodes.dtype, np.zeros((1, self._sizes.board_bytes), np.uint8)
+        nodes = new_nodes(node_bytes // kind.itemsize, kind)
+        forest = new_forest(nodes, 1, self.tuning.width, self._burst)
+        return self._run_of(forest, self._roots(position, 0), self._backup(1))
+
+    def spare_nodes(self) -> int:
+        """The moves that a root is owed may take expectimax so far past its budget."""
+        return 0 if self._sizes.is_duel else self._owed * self._burst
+
     def _roots(self, positions: Boards, simulations: ArrayLike) -> Roots:
         sizes, count = self._sizes, len(positions)
         return Roots(
             np.array(positions[:, : sizes.board_bytes], np.uint8, order="C"),
             np.full(count, simulations, np.int64),
             np.zeros((count, sizes.slots or sizes.actions), np.float32),
-            np.empty((ACTION + 1, count, sizes.slots or sizes.actions), np.float32),
+            np.zeros((PREFERENCE + 1, count, sizes.slots or sizes.actions), np.float32),
+            np.zeros(count, np.bool_),
         )
 
     def _found(self, roots: Roots, backup: Backup) -> Searched:
-        sizes, count, edges = self._sizes, len(roots.boards), slice(self._sizes.edges)
-        priors, visits, values, exact, actions = roots.found[:, :, edges]
-        actions = np.where(priors == ILLEGAL_PRIOR, -1, actions).astype(np.int64)
-        whole = roots.found[ACTION, :, -1] < 0 if sizes.slots else np.ones(count, np.bool_)
+        rank(roots, backup, self._sizes.slots > 0, self.tuning)
+        edges = slice(self._sizes.edges)
+        priors, visits, values, exact, actions, scaled, preference = roots.found[:, :, edges]
+        first, rest = (
+            (actions.astype(np.int64), priors, visits),
+            (exact > 0, scaled, preference, roots.proven),
+        )
         if isinstance(backup, negamax.Negamax):
-            exact = (exact > 0) & self._tuning.proofs
-            return Searched(actions, priors.clip(min=0), visits, values[:, :, None], exact, whole)
-        worths, tried = backup.worths[:, edges], backup.tried[:, edges]
-        worths[:, :, 0] = np.where(tried | (values > 1), worths[:, :, 0], values)
-        ratings = np.where(tried, values, worths[:, :, 0])
-        found = actions, priors.clip(min=0), visits * tried, worths, exact > 0, whole
+            return Searched(*first, values[:, :, None], *rest)
         estimates = backup.firsts[:, -1].ravel()
-        return Expectations(*found, ratings, backup.firsts[:, edges], backup.scales, estimates)
+        worths, firsts = backup.worths[:, edges], backup.firsts[:, edges]
+        return Expectations(*first, worths, *rest, firsts, estimates)
 
     def line(self, action: int) -> list[int]:
         """`action`, and then the most visited ones, in the tree of the last position searched.
@@ -191,26 +206,28 @@ class TreeSearch:
         if (sizes := self._sizes).is_duel:
             return negamax.Negamax()
         worths, firsts = (
-            np.empty((roots, sizes.slots + more, sizes.values), np.float32) for more in (0, 1)
+            np.zeros((roots, sizes.slots + more, sizes.values), np.float32) for more in (0, 1)
         )
-        tried, scales = np.empty((roots, sizes.slots), np.bool_), np.empty(roots, np.float32)
+        tried, scales = np.zeros((roots, sizes.slots), np.bool_), np.zeros(roots, np.float32)
         return expectimax.ExpectimaxBackup(self._scale, tried, worths, firsts, scales)
+
+    def _run_of(self, forest: Forest, roots: Roots, backup: Backup) -> SearchRun:
+        routine = self._routine
+        rows = min(len(forest.waiting), max(len(forest.trees) * self.tuning.width, routine.rows))
+        batch = Leaves(
+            np.zeros((rows, self._sizes.board_bytes), np.uint8),
+            np.zeros((rows, routine.inputs), np.float32),
+            np.zeros((rows, routine.outputs), np.float32),
+            np.zeros((rows, self._columns), np.float32),
+            np.zeros(len(forest.fresh), np.int64),
+        )
+        parts = self._moves, self._edges, backup, self.tuning, self._cache, batch, routine
+        return SearchRun(forest, roots, *parts)
 
     def _grow(self, forest: Forest, roots: Roots, backup: Backup) -> None:
         routine, count, forest.tally["passes"] = self._routine, 0, 0
-        rows = min(len(forest.waiting), max(len(forest.trees) * self._tuning.width, routine.rows))
-        batch = Leaves(
-            np.empty((rows, self._sizes.board_bytes), np.uint8),
-            np.empty((rows, routine.inputs), np.float32),
-            np.empty((rows, routine.outputs), np.float32),
-            np.empty((rows, self._columns), np.float32),
-            np.empty(len(forest.fresh), np.int64),
-        )
-        parts = self._moves, self._edges, backup, self._tuning, self._cache, batch, routine
-        run, compiled = (
-            SearchRun(forest, roots, *parts),
-            _kernel_for(type(self._moves), self._sizes),
-        )
+        run = self._run_of(forest, roots, backup)
+        batch, compiled = run.batch, _kernel_for(type(self._moves), self._sizes)
         while count := compiled(run, count):
             if count < 0:
                 raise MemoryError("no memory for a forward pass")
@@ -226,8 +243,7 @@ class TreeSearch:
         nodes, kind = int(roots.simulations.max()) + 1, self._nodes.dtype
         if nodes * kind.itemsize > _MOST_NODE_BYTES:
             _check_room(nodes - 1, kind.itemsize)
-        if not self._sizes.is_duel:  # The moves that a root is owed may take it past its budget.
-            nodes += min(self._tuning.breadth, self._sizes.edges, nodes) * self._burst
+        nodes += min(self.spare_nodes(), nodes * self._burst)
         fitting = max(_MOST_NODE_BYTES // (nodes * kind.itemsize), 1)
         trees = min(len(roots.boards), 3 * self._routine.rows, BLOCK, fitting)
         size = trees * nodes
@@ -235,7 +251,7 @@ class TreeSearch:
         if not size <= len(self._nodes) <= max(size, _KEPT_NODES):
             self._nodes = new_nodes(0, kind)  # Frees the last trees before the next are made.
             self._nodes = new_nodes(size, kind)
-        return new_forest(self._nodes[:size], trees, self._tuning.width, self._burst)
+        return new_forest(self._nodes[:size], trees, self.tuning.width, self._burst)
 
 
 def _edges_and_evaluator(
@@ -245,7 +261,7 @@ def _edges_and_evaluator(
     if not sizes.slots:
         return EveryAction(sizes.actions), evaluator, sizes.actions + sizes.values
     matrix, biases = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
-    if sizes.actions > _FEWEST_FACTORED and (factored := getattr(evaluator, "factored", None)):
+    if sizes.actions > FEWEST_FACTORED and (factored := getattr(evaluator, "factored", None)):
         evaluator, matrix, biases = factored
     options = np.zeros(max(sizes.actions, sizes.outcomes, sizes.slots) + 1, OPTION)
     outputs = (matrix.shape[1] or sizes.actions) + sizes.values

@@ -22,8 +22,8 @@ from selfplay_rules.search.moves import Sizes
 
 UNTRIED, EXACT, WAITING = 0, -1, -2
 """An edge's `child` where it has no node to go on to. A root is nobody's child, so 0 is free."""
-PRIOR, VISITS, MEAN, CHILD, ACTION = range(5)
-"""What a node holds for each edge, and a search reports for each of a root's."""
+PRIOR, VISITS, MEAN, CHILD, ACTION, SCALED, PREFERENCE = range(7)
+"""What a search reports for each edge of a root. `Backup.rank` adds the last two."""
 ILLEGAL_PRIOR = np.float32(-np.inf)
 _LEAST_EXPLORATION = np.float32(1e-20)
 """Zero times ILLEGAL_PRIOR would not be a number."""
@@ -63,8 +63,8 @@ class Tuning(NamedTuple):
     few positions, at some cost in selectivity."""
     proofs: bool = False
     """Whether exact values rise through the tree, and a root's search ends once it is proven."""
-    breadth: int = 8
-    """In expectimax, so many of a root's likeliest moves are tried before any is looked into."""
+    tries_all: bool = False
+    """Whether every move of a root is tried before any is looked into."""
     caution: float = 0.0
     """For a game whose score grows as it goes on: an ending that scores above the network's value
     counts as this many times the excess less. The network is wrong there, as it is at scores beyond
@@ -78,7 +78,9 @@ class Roots(NamedTuple):
     noise: Floats
     """The noise to mix into each root's priors, as (roots, edges)."""
     found: Floats
-    """[PRIOR | VISITS | MEAN | CHILD | ACTION, root, edge]. CHILD says whether MEAN is exact."""
+    """[PRIOR to PREFERENCE, root, edge]. CHILD says whether MEAN is exact."""
+    proven: NDArray[np.bool_]
+    """Whether each root's value is exact."""
 
 
 class Forest(NamedTuple):
@@ -141,6 +143,9 @@ class Backup(Protocol):
     def report(self, forest: Forest, tree: Record) -> None:
         """Keep what a finished tree found, beyond its root's edges."""
 
+    def rank(self, roots: Roots, root: int, listed: bool, tuning: Tuning) -> None:
+        """Finish what was found at a root, so that its best edge has the highest PREFERENCE."""
+
 
 @cache
 def node_type(sizes: Sizes, further: tuple[tuple[Any, ...], ...] = ()) -> np.dtype:
@@ -175,8 +180,8 @@ def new_forest(nodes: np.ndarray, count: int, width: int, burst: int) -> Forest:
     """
     trees = np.zeros(count, _TREE)
     trees["root"], trees["first"] = NONE, np.arange(count) * (len(nodes) // count)
-    (ready, walkers), tips = np.empty((2, count), np.uint32), np.empty(count + 1, _TIP)
-    fresh, waiting = (np.empty(count * each, np.uint32) for each in (burst, width + burst - 1))
+    (ready, walkers), tips = np.zeros((2, count), np.uint32), np.zeros(count + 1, _TIP)
+    fresh, waiting = (np.zeros(count * each, np.uint32) for each in (burst, width + burst - 1))
     return Forest(nodes, trees, np.zeros(1, _TALLY), ready, walkers, tips, fresh, waiting)
 
 
@@ -289,5 +294,16 @@ def expand(
         for edge in range(len(node.prior)):
             if answer[edge] != ILLEGAL_PRIOR:
                 node.prior[edge] += noise_weight * (noise[edge] - answer[edge])
-            roots.found[PRIOR, root, edge] = node.prior[edge]
-            roots.found[ACTION, root, edge] = edges.action_of(node, int64(edge))
+            legal, action = answer[edge] != ILLEGAL_PRIOR, edges.action_of(node, int64(edge))
+            roots.found[PRIOR, root, edge] = node.prior[edge] if legal else 0
+            roots.found[ACTION, root, edge] = action if legal else NONE
+
+
+@helper
+def is_proven(found: Floats, listed: bool) -> bool:
+    """Whether one root has an exact win, or else an exact edge for every legal action."""
+    won, whole = False, not listed or found[ACTION, -1] == NONE
+    for edge in range(found.shape[1]):
+        won |= found[CHILD, edge] > 0 and found[MEAN, edge] >= 1
+        whole &= found[CHILD, edge] > 0 or found[ACTION, edge] == NONE
+    return bool(won or whole)

@@ -10,7 +10,7 @@ from mancala.engine import rules
 from mancala.engine.endgames import open_table
 from mancala.engine.engine import KalahEngine
 from mancala.engine.variant import Variant
-from selfplay_rules.playing.analysis import Analyst
+from selfplay_rules.playing.analysis import TRUST, Analyst
 
 
 def analyst_of(variant, stones=0):
@@ -52,7 +52,8 @@ def test_past_the_solvers_reach_every_move_has_an_estimate():
     found = analyse(variant.start(), 0.5)
     assert found.proven == [False] * 6 and found.margins == found.outcomes == [None] * 6
     assert all(-1 < value < 1 for value in found.values) and not found.line_proven
-    assert found.line[0] == found.action == np.argmax(found.values) and len(found.line) > 2
+    assert found.line[0] == found.action and len(found.line) > 2
+    assert max(found.values) - found.values[found.action] <= TRUST
     assert plain.actions(replay(variant.start()[0, :-1].tolist(), found))
 
 

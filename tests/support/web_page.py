@@ -1,4 +1,4 @@
-"""The Kalah page as a person meets it, and the sites that it is tested on."""
+"""A page as a person meets it, and the sites of Kalah that it is tested on."""
 
 import json
 import threading
@@ -10,15 +10,15 @@ import client_data
 import numpy as np
 import plain
 from browser import run_script
+from exports import named, site_of
 from selenium.webdriver import ActionChains
 
 from mancala.client import layout
 from mancala.client.weights import KalahWeights
-from mancala.settings import shipped_path
-from mancala.web.site import site_files
+from mancala.model import KalahModel
+from selfplay_rules.exporting.server import FileServer
 
 START = (4, 4, 4, 4, 4, 4, 0) * 2
-CHAMPION = "champion.gz"
 HURRY = """{
     const wait = setTimeout;
     window.setTimeout = (then, delay) => wait(then, delay < 1000 ? delay / 20 : delay);
@@ -26,17 +26,20 @@ HURRY = """{
 """Shortens the pauses that are there for a person's eyes."""
 
 
-@cache
-def champion_files():
-    return site_files(KalahWeights.load(shipped_path("champion")))
+def hurried(files):
+    """For tests of the page alone: it weighs up the person's turns briefly."""
+    main, full = named(files, "main"), b"FULL = { milliseconds: %d }"
+    assert full % 600 in files[main]
+    return files | {main: files[main].replace(full % 600, full % 10)}
 
 
 @cache
 def small_files():
-    """For tests of the page alone: it loads sooner, and weighs up the person's turns briefly."""
-    files, full = site_files(client_data.model()), b"full: { milliseconds: %d }"
-    assert full % 600 in files["levels.js"]
-    return files | {"levels.js": files["levels.js"].replace(full % 600, full % 30)}
+    return hurried(site_of(KalahModel(client_data.model())))
+
+
+def serving(files):
+    return running(FileServer(0).hold(files))
 
 
 def random_model(variant):
@@ -92,13 +95,23 @@ class Page:
         return self.run("return document.body.dataset.state")
 
     def wait(self, *states):
-        return until(lambda: (state := self.state()) in states and state)
+        return until(lambda: (state := self.state()) in (*states, "stuck") and state)
 
     def find(self, selector):
         return self.browser.find_element("css selector", selector)
 
     def pit(self, action):
         return self.find(f"#board button:nth-of-type({action + 1})")
+
+    def out_of_view(self, *selectors):
+        body = """
+            return args.filter((selector) => {
+                const { top, left, bottom, right, height } =
+                    document.querySelector(selector).getBoundingClientRect();
+                return !height || top < 0 || left < 0 || bottom > innerHeight || right > innerWidth;
+            });
+        """
+        return self.run(body, *selectors)
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
@@ -125,12 +138,12 @@ class Page:
         assert self.state() == "over"
         return turns
 
-    def download(self, folder):
+    def download(self, folder, name="mancala_games.jsonl"):
         """The log of the game, which the browser must have been told to save in `folder`."""
         self.find("#download").click()
-        path = folder / "mancala_games.jsonl"
+        path = folder / name
         (line,) = until(lambda: path.exists() and path.read_text()).splitlines()
-        return json.loads(line)
+        return json.loads(line) if name.endswith(".jsonl") else line
 
 
 class ChromiumPage(Page):
@@ -138,6 +151,11 @@ class ChromiumPage(Page):
 
     def devtools(self, command, parameters):
         return self.browser.execute_cdp_cmd(command, parameters)
+
+    def hold_enter(self):
+        held = {"type": "keyDown", "key": "Enter", "text": "\r", "autoRepeat": True}
+        for _ in range(5):
+            self.devtools("Input.dispatchKeyEvent", held)
 
     def prefer(self, *, motion=False, scheme="dark"):
         features = [
@@ -149,7 +167,7 @@ class ChromiumPage(Page):
     def open(self, url, *, motion=False, saved=None, hurried=True):
         """`saved` is what an earlier visit left in the tab."""
         self.prefer(motion=motion)
-        source = f"sessionStorage.setItem('kalah /', JSON.stringify({json.dumps(saved)}))"
+        source = f"sessionStorage.setItem('selfplay /', JSON.stringify({json.dumps(saved)}))"
         once = self.devtools(
             "Page.addScriptToEvaluateOnNewDocument", {"source": f"{source};{HURRY * hurried}"}
         )
@@ -157,13 +175,9 @@ class ChromiumPage(Page):
         self.devtools("Page.removeScriptToEvaluateOnNewDocument", once)
         return self.wait("human", "over", "failed")
 
-    def resume(self, url, actions, human=0):
-        game = {
-            "variant": {"pits": 6, "stones": 4, "emptyCapture": False},
-            "human": human,
-            "actions": actions,
-        }
-        return self.open(url, saved={"game": game})
+    def resume(self, url, actions, human=0, name="kalah-6-4"):
+        game = {"human": human, "actions": actions}
+        return self.open(url, saved={"version": 1, "name": name, "game": game})
 
     @contextmanager
     def phone(self, width, height):
@@ -174,7 +188,7 @@ class ChromiumPage(Page):
         finally:
             self.devtools("Emulation.clearDeviceMetricsOverride", {})
 
-    def tap(self, selector):
+    def tap(self, selector, times=1):
         """With a finger, at its middle, after scrolling to it if need be."""
         body = """
             const element = document.querySelector(args[0]);
@@ -183,21 +197,24 @@ class ChromiumPage(Page):
             const { x, y, width, height } = element.getBoundingClientRect();
             return { x: x + width / 2, y: y + height / 2 };
         """
-        for kind, points in (("touchStart", [self.run(body, selector)]), ("touchEnd", [])):
+        point = self.run(body, selector)
+        for kind, points in (("touchStart", [point]), ("touchEnd", [])) * times:
             self.devtools("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
     def click_pit(self, action):
+        self.click(f"#board button:nth-of-type({action + 1})")
+
+    def click(self, selector):
         """With the mouse, at its middle. Selenium's own click takes several times as long."""
         body = """
-            const pit = document.querySelectorAll("#board button")[args[0]];
-            const { x, y, width, height } = pit.getBoundingClientRect();
+            const { x, y, width, height } = document.querySelector(args[0]).getBoundingClientRect();
             return { x: x + width / 2, y: y + height / 2 };
         """
-        click = self.run(body, action) | {"button": "left", "clickCount": 1}
+        click = self.run(body, selector) | {"button": "left", "clickCount": 1}
         for kind in ("mousePressed", "mouseReleased"):
             self.devtools("Input.dispatchMouseEvent", click | {"type": kind})
 
-    def download(self, folder):
+    def download(self, folder, *name):
         behaviour = {"behavior": "allow", "downloadPath": str(folder)}
         self.devtools("Browser.setDownloadBehavior", behaviour)
-        return super().download(folder)
+        return super().download(folder, *name)

@@ -1,6 +1,6 @@
 // The board on the screen. Pockets are numbered in the person's view, whichever side that is.
 
-import { lastPocket, OVER } from "./rules.js";
+import { lastPocket } from "./story.js";
 import { stones as stonesInWords } from "./words.js";
 
 const COLOURS = 5;
@@ -103,10 +103,10 @@ export class BoardView {
     });
   }
 
-  /** Let the person choose a pit, or not. The buttons keep the keyboard's focus either way. */
-  enable(enabled) {
+  /** Let the person choose among these pits. The others can still have the keyboard's focus. */
+  enable(actions) {
     this.buttons.forEach((button, action) => {
-      button.setAttribute("aria-disabled", !(enabled && this.#board[action] > 0));
+      button.setAttribute("aria-disabled", !actions.includes(action));
     });
     this.#markLanding();
   }
@@ -125,8 +125,8 @@ export class BoardView {
     return byHuman ? pocket : (pocket + this.pits + 1) % this.pockets.length;
   }
 
-  /** Act out a move from rules.js on the board that is shown. A call of `show` ends it early. */
-  async animate({ action, sown, captured, follows }, byHuman) {
+  /** Act out a move from story.js on the board that is shown. A call of `show` ends it early. */
+  async animate({ action, sown, captured, over }, byHuman) {
     if (reducedMotion.matches) return;
     const { pits } = this;
     const at = (pocket) => this.pockets[this.pocketOf(pocket, byHuman)];
@@ -136,7 +136,7 @@ export class BoardView {
     try {
       await this.#sow(at(action), sown.map(at));
       if (captured) await this.#gather(emptying([sown.at(-1), 2 * pits - sown.at(-1)], pits));
-      if (follows === OVER) {
+      if (over) {
         await this.#gather([...emptying(row(0), pits), ...emptying(row(pits + 1), 2 * pits + 1)]);
       }
     } catch (error) {
@@ -217,8 +217,6 @@ export class BoardView {
   }
 
   #onKey(event, action) {
-    // The Enter that began a game may still be down when the focus arrives here.
-    if (event.key === "Enter" && event.repeat) event.preventDefault();
     const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();

@@ -27,17 +27,22 @@ from learner.settings import LearnerSettings, settings_of
 from learner.training import Trainer
 from mancala.client.weights import KalahWeights
 from mancala.lookup import find_model
-from mancala.publishing import checks
-from mancala.publishing.auto_publish import AutoPublisher
-from mancala.publishing.checkout import DISPLACED_SETS, RECENT_SETS, Checkout
-from mancala.publishing.checks import check_regression, client_files, compare
-from mancala.publishing.command import publish
-from mancala.publishing.install import check_client, publish_model, roll_back
-from mancala.publishing.registry_tags import record_in_store
-from mancala.settings import shipped_path
+from mancala.model import KalahModel
+from mancala.publishing.checks import USUAL_SEARCH, check_regression, client_files, match_player
+from mancala.publishing.client import KotlinClient as Checkout
+from mancala.settings import KalahSettings, shipped_path
+from mancala.training.game import kalah_game
+from selfplay.cli.publish import publish
 from selfplay_common import formats
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.signals import handlers_restored
+from selfplay_rules.arguments import SearchOptions
+from selfplay_rules.publishing import install, match
+from selfplay_rules.publishing.auto_publish import AutoPublisher
+from selfplay_rules.publishing.checkout import DISPLACED_SETS, RECENT_SETS
+from selfplay_rules.publishing.client import client_at
+from selfplay_rules.publishing.hooks import check_publishing
+from selfplay_rules.publishing.registry_tags import record_in_store
 
 RESOURCES = "src/commonMain/composeResources/files"
 BIN = f"{RESOURCES}/mancala_weights.bin"
@@ -58,6 +63,21 @@ GREEDY = linear([0, 0, 0, 0.2, 0, 0.1], gain=1)
 AS_GREEDY = linear([1, 1, 1, 1.2, 1, 1.1], gain=1)
 THOUGHTLESS = linear([5, 4, 0, 1, 3, 0])
 BLUNDERER = linear([0, 0, 1, 0, 0, 0])
+
+
+def publish_model(model, directory, **options):
+    return install.publish_model(
+        KalahModel(model), client_at(directory), SearchOptions(), **options
+    )
+
+
+def roll_back(directory, **options):
+    return install.roll_back(client_at(directory), **options)
+
+
+def compare(model, installed, **options):
+    players = (match_player(one, USUAL_SEARCH) for one in (model, installed))
+    return match.compare(kalah_game(KalahSettings()), *players, **options)
 
 
 def version_of(model):
@@ -198,7 +218,7 @@ def test_a_weaker_model_needs_force_and_a_stronger_or_equal_one_does_not(client)
 
 def test_a_match_that_runs_out_of_openings_undecided_installs_nothing(client, monkeypatch):
     publish_model(GREEDY, client)
-    monkeypatch.setattr(checks, "MOST_PAIRS", 64)
+    monkeypatch.setattr(match, "MOST_PAIRS", 64)
     with pytest.raises(InputError, match=r"not shown to be about as strong.*50\.0%.* 64 pairs"):
         publish_model(AS_GREEDY, client)
     assert installed(client) == GREEDY.to_bytes(".bin")
@@ -238,8 +258,8 @@ def test_publish_plays_its_match_under_the_search_that_is_asked_for(client, caps
 
 
 def test_under_the_clients_search_random_weights_are_weaker_than_trained_ones():
-    match = compare(client_data.model(), KalahWeights.load(shipped_path("ppo")))
-    assert match.passed is False and match.pairs < 128
+    found = compare(client_data.model(), KalahWeights.load(shipped_path("ppo")))
+    assert found.passed is False and found.pairs < 128
 
 
 def test_the_regression_position_is_searched_to_the_depth_that_the_time_allows():
@@ -286,10 +306,10 @@ def test_what_is_not_a_client_or_not_its_game_is_refused(client, tmp_path):
     before = everything(tmp_path)
     for attempt, cause in [
         (lambda: publish(tmp_path), "it has no build.gradle.kts"),
-        (lambda: check_client("~nobody9/x"), "no such directory"),
-        (lambda: check_client(tmp_path / "nowhere"), "no such directory"),
-        (lambda: check_client(client / "build.gradle.kts"), "not a directory"),
-        (lambda: check_client(client, "kalah-4-3"), "kalah-4-3 cannot be published"),
+        (lambda: client_at("~nobody9/x"), "no such directory"),
+        (lambda: client_at(tmp_path / "nowhere"), "no such directory"),
+        (lambda: client_at(client / "build.gradle.kts"), "not a directory"),
+        (lambda: check_publishing(client, "kalah-4-3"), "plays kalah-4-3; the client plays"),
         (lambda: publish(client, str(tmp_path / "other.npz")), "'backgammon'"),
         (lambda: publish(client, "ppo", rollback=True), "takes no --model"),
     ]:
@@ -298,7 +318,7 @@ def test_what_is_not_a_client_or_not_its_game_is_refused(client, tmp_path):
     assert everything(tmp_path) == before
     (client / RESOURCES).rmdir()
     with pytest.raises(InputError, match=f"it has no {RESOURCES}"):
-        check_client(client)
+        client_at(client)
 
 
 @pytest.mark.parametrize(
@@ -369,7 +389,7 @@ def test_a_resume_tries_again_what_was_not_published_and_waits_only_so_long(tmp_
 KILLER = """
 import itertools, os, shutil, signal, sys
 from pathlib import Path
-from mancala.publishing.checkout import Checkout
+from mancala.publishing.client import KotlinClient as Checkout
 
 template, source, rollback = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "True"
 files = {one: Path(f"{source}{one}").read_bytes() for one in (".npz", ".bin", ".bin.gz")}

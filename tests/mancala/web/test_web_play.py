@@ -10,22 +10,30 @@ import plain
 import pytest
 from browser import firefox
 from command import SELFPLAY, environment
+from exports import site_of
 from selenium.webdriver import Keys
 from web_page import (
     HURRY,
     START,
     Page,
-    champion_files,
     random_game,
     random_model,
-    running,
+    serving,
     small_files,
     until,
 )
 
 from mancala.engine.variant import Variant
-from mancala.web.server import FileServer
-from mancala.web.site import site_files
+from mancala.model import KalahModel
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving(small_files()) as url:
+        yield url
+
+
+FULL = {"version": 1, "name": "kalah-6-4", "level": "full"}
 
 
 def check_log(page, log, turns, start=START, empty=False):
@@ -63,7 +71,7 @@ def test_a_whole_game_by_mouse_downloads_in_the_clients_log_format(page, url, tm
     assert re.fullmatch(moment + r"-\d{1,6}", log["game_id"])
 
 
-def test_firefox_plays_a_whole_game_and_names_a_missing_import_of_the_worker(url, tmp_path):
+def test_firefox_plays_a_whole_game(url, tmp_path):
     preferences = {
         "browser.download.folderList": 2,  # The folder below, and not the user's.
         "browser.download.dir": str(tmp_path),
@@ -74,16 +82,10 @@ def test_firefox_plays_a_whole_game_and_names_a_missing_import_of_the_worker(url
         browser.get(url)
         assert page.wait("human", "failed") == "human"
         page.run(HURRY)
-        page.find("#second").send_keys(Keys.ENTER)
+        page.find("#seat-1").send_keys(Keys.ENTER)
         assert browser.switch_to.active_element == page.pit(0)
         turns = page.play_out(lambda action: page.pit(action).click())
         check_log(page, page.download(tmp_path), turns)
-
-        files = {name: content for name, content in small_files().items() if name != "kernel.js"}
-        with running(FileServer(files, 0)) as incomplete:
-            browser.get(incomplete)
-            page.wait("failed")
-        assert page.find("#headline").text == "Cannot load kernel.js"
 
 
 def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page, tmp_path):
@@ -102,7 +104,7 @@ def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page,
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(port)))
 
-    page.find("#second").send_keys(Keys.ENTER)
+    page.find("#seat-1").send_keys(Keys.ENTER)
     turns = page.play_out(lambda action: page.press(str(action + 1)))
     log = page.download(tmp_path)
     assert log["human_player"] == 1
@@ -111,9 +113,9 @@ def test_a_whole_game_by_keyboard_as_second_player_with_the_server_stopped(page,
 
 @pytest.mark.long
 def test_an_animated_game_on_another_board_ends_with_every_stone_in_place(page, tmp_path):
-    with running(FileServer(site_files(random_model(Variant(4, 1, True))), 0)) as url:
+    with serving(site_of(KalahModel(random_model(Variant(4, 1, True))))) as url:
         page.open(url, motion=True)
-        assert page.find("#empty-capture").get_attribute("hidden") is None
+        assert "you still bank it" in page.find("#help").get_attribute("textContent")
         page.devtools("Animation.setPlaybackRate", {"playbackRate": 5})
         try:
             turns = page.play_out(page.click_pit)
@@ -125,7 +127,7 @@ def test_an_animated_game_on_another_board_ends_with_every_stone_in_place(page, 
 
 
 def test_no_main_thread_task_takes_50_ms_while_it_thinks(page, champion_url):
-    page.open(champion_url, motion=True, saved={"level": "full"}, hurried=False)
+    page.open(champion_url, motion=True, saved=FULL, hurried=False)
     # The thread's own CPU time, which a busy machine does not stretch. No task can take longer
     # than all those between two readings.
     page.devtools("Performance.enable", {"timeDomain": "threadTicks"})
@@ -138,10 +140,10 @@ def test_no_main_thread_task_takes_50_ms_while_it_thinks(page, champion_url):
         return state
 
     read()
-    page.run("document.getElementById('second').click()")  # Selenium's click is a long task.
+    page.run("document.getElementById('seat-1').click()")  # Selenium's click is a long task.
     until(lambda: read() == "human")
     page.devtools("Performance.disable", {})
-    assert states >= {"computer", "sowing"}
+    assert states >= {"computer", "moving"}
     assert 0 < np.diff(readings).max() < 0.050
 
 
@@ -183,7 +185,7 @@ def small_endgame():
 @pytest.fixture
 def champion_url():
     """The site as it ships."""
-    with running(FileServer(champion_files(), 0)) as url:
+    with serving(site_of("champion")) as url:
         yield url
 
 
@@ -214,9 +216,10 @@ def test_a_saved_game_that_is_not_legal_gives_a_new_one(page, url):
     assert page.board() == START
 
 
-def test_tab_arrows_and_enter_reach_labelled_pits(page, url):
+@pytest.mark.parametrize("first", [Keys.TAB, Keys.ARROW_RIGHT], ids=["tab", "arrow"])
+def test_tab_arrows_and_enter_reach_labelled_pits(page, url, first):
     page.open(url)
-    page.press(Keys.TAB, Keys.ARROW_RIGHT, Keys.ARROW_RIGHT)
+    page.press(first, Keys.ARROW_RIGHT, Keys.ARROW_RIGHT)
     focused = page.browser.switch_to.active_element
     assert (focused.aria_role, focused.accessible_name) == ("button", "Your pit 3, 4 stones")
     assert page.find(".landing").accessible_name == "Your store, 0 stones"
@@ -235,32 +238,58 @@ def test_the_landing_mark_returns_to_the_focused_pit_after_a_turn(page, url):
 
 def test_a_new_game_puts_the_focus_on_the_board(page, url):
     page.open(url)
-    page.find("#second").send_keys(Keys.ENTER)
+    page.find("#seat-1").send_keys(Keys.ENTER)
     page.wait("human")
     board = page.board()
-    held = {"type": "keyDown", "key": "Enter", "text": "\r", "autoRepeat": True}
-    page.devtools("Input.dispatchKeyEvent", held)
+    page.hold_enter()
     page.press(Keys.ARROW_RIGHT)
     assert page.browser.switch_to.active_element == page.pit(1)
     assert page.board() == board != START
 
 
-def test_undo_brings_back_the_games_that_new_ones_replaced_even_after_a_reload(page, url):
+def test_undo_says_when_it_brings_back_a_game_and_keeps_none_that_was_untouched(page, url):
     page.resume(url, [0, 2], human=1)
     first = page.board()
-    page.find("#second").click()
-    page.wait("human")
-    opened = page.board()
-    page.find("#first").click()
+    for seat in (1, 0, 0):
+        page.find(f"#seat-{seat}").click()
+        page.wait("human")
     page.press("3")
     page.browser.refresh()
     page.wait("human")
-    for board in (START, opened, first):
+    latest = page.board()
+    for board in (START, first):
         page.press("u")
         assert (page.state(), page.board()) == ("human", board)
+    assert page.find("#detail").text == "This is the earlier game, in which the computer started."
     page.press("u")
     assert page.board() == plain.turned(plain.sow(START, 0)[0])
     assert page.find("#undo").get_attribute("aria-disabled") == "true"
+    for board in (first, START, latest):
+        page.press("r")
+        assert (page.state(), page.board()) == ("human", board)
+    assert page.find("#redo").get_attribute("aria-disabled") == "true"
+
+
+def test_holding_enter_on_undo_takes_back_one_move(page, url):
+    actions, (*_, previous, _) = small_endgame()
+    page.resume(url, actions)
+    page.find("#undo").send_keys(Keys.ENTER)
+    page.hold_enter()
+    assert page.board() == previous
+
+
+def test_a_double_tap_that_begins_a_game_sows_no_pit(page, url):
+    note_clicks = """
+        addEventListener("click", ({ target }) => (window.pit = target.closest(".pit.own")), true);
+        document.querySelector("details").open = true;
+        document.getElementById("seat-0").scrollIntoView({ block: "center" });
+    """
+    with page.phone(360, 560):
+        page.open(url)
+        page.run(note_clicks)
+        page.tap("#seat-0", times=2)
+        until(lambda: page.run("return Boolean(window.pit)"))
+        assert (page.state(), page.board()) == ("human", START)
 
 
 @pytest.mark.parametrize(
@@ -291,17 +320,6 @@ WORDY = """
 """Long texts, which a game meets only by chance."""
 
 
-def out_of_view(page, *selectors):
-    body = """
-        return args.filter((selector) => {
-            const { top, left, bottom, right, height } =
-                document.querySelector(selector).getBoundingClientRect();
-            return !height || top < 0 || left < 0 || bottom > innerHeight || right > innerWidth;
-        });
-    """
-    return page.run(body, *selectors)
-
-
 def check_sizes(page, width):
     """Nothing scrolls sideways, a finger can hit any button, and any pit's number can be read."""
     overall, button, number = page.run("""
@@ -321,21 +339,24 @@ def check_sizes(page, width):
     ("width", "height"), [(320, 568), (360, 560), (390, 664), (667, 320), (844, 340)]
 )
 def test_on_a_phone_a_game_and_the_next_need_no_scrolling(page, url, width, height):
-    table = ("#status", "#board", "#evaluation", "#undo")
+    table = ("#status", "#board", "#evaluation", "#undo", "#redo", "#more")
     with page.phone(width, height):
         page.resume(url, random_game(0)[0])
-        assert out_of_view(page, *table, "#again", "#download") == []
+        assert page.out_of_view(*table, "#again", "#download") == []
         check_sizes(page, width)
+        for store in (".store.own", ".store.other") * (width < height):
+            count, label = (page.find(f"{store} .{part}").rect for part in ("count", "caption"))
+            assert count["x"] == label["x"] and 0 < count["y"] - label["y"] < 24
         page.tap("#again")
         page.wait("human")
-        assert out_of_view(page, *table, "#hint") == []
+        assert page.out_of_view(*table, "#hint") == []
         check_sizes(page, width)
         page.tap("#board button:nth-of-type(3)")
         assert until(lambda: (board := page.board()) != START and board) == plain.sow(START, 2)[0]
-        page.tap("#second")
+        page.tap("#seat-1")
         until(lambda: page.find("#detail").text.startswith("The computer sowed"))
         page.run(WORDY)
-        assert out_of_view(page, *table, "#hint") == []
+        assert page.out_of_view(*table, "#hint") == []
 
 
 def luminance(colour):

@@ -1,0 +1,1 @@
+"""Replacing the model in a client: checked, matched, atomic, and recorded in MLflow."""
