@@ -1,12 +1,16 @@
 """What `mlflow.pyfunc.load_model` makes of a registered Kalah model."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from mancala.client.forward import network_of
 from mancala.client.weights import KalahWeights
 from mancala.engine.engine import KalahEngine
 from mancala.engine.notation import KalahNotation
-from selfplay_rules.serving import Predictor
+from mancala.settings import KalahSettings
+from mancala.training.game import kalah_game
+from selfplay_rules.serving import Predictor, Served
 
 
 def predictor_of(model: KalahWeights) -> Predictor:
@@ -14,6 +18,9 @@ def predictor_of(model: KalahWeights) -> Predictor:
     return Predictor(notation, network_of(model), example=start.astype(np.int64))
 
 
-def _load_pyfunc(path: str) -> Predictor:
+def _load_pyfunc(path: str) -> Served:
     """MLflow's entry point."""
-    return predictor_of(KalahWeights.load(path))
+    model = KalahWeights.load(path)
+    return Served(
+        predictor_of(model), model, lambda: kalah_game(KalahSettings(**asdict(model.variant)))
+    )

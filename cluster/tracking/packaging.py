@@ -75,7 +75,9 @@ def _interface(game: Game, promotion: Path) -> dict[str, Any]:
         predictor = module._load_pyfunc(str(promotion / game.weights_file))
         if (example := getattr(predictor, "example", None)) is None:
             example = game.features(game.starts(1, np.random.default_rng(0)))
-        signature = infer_signature(example, predictor.predict(example))
+        signature = infer_signature(
+            example, predictor.predict(example), getattr(predictor, "params", None)
+        )
         # This leaves checking to `predict`. MLflow would refuse lists, text and other number types.
         signature._is_signature_from_type_hint = True
         return {"signature": signature, "input_example": example}

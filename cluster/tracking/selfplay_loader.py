@@ -15,6 +15,8 @@ from threading import Lock
 from typing import Any
 from zipfile import ZipFile
 
+import numpy as np
+
 ARCHIVE = "packages.zip"
 _unpacking = Lock()
 _checksums: dict[str, int] = {}
@@ -30,7 +32,35 @@ def _load_pyfunc(path: str, model_config: dict[str, str]) -> Any:
     """MLflow's entry point. `path` is the weights file."""
     with _unpacking, ZipFile(Path(path).parent / "code" / ARCHIVE) as archive:
         _unpack(archive)
-    return import_module(model_config["serving_module"])._load_pyfunc(path)
+    served = import_module(model_config["serving_module"])._load_pyfunc(path)
+    return _Replying(served) if hasattr(served, "params") else served
+
+
+class _Numbers(np.ndarray):
+    def tolist(self) -> Any:
+        """MLflow's server makes its reply from this, and JSON has no infinity."""
+        return np.where(np.isfinite(self), self, np.array(None)).tolist()
+
+
+class _Replying:
+    """MLflow's server puts only its own kind of error into a reply, and hides any other's cause."""
+
+    def __init__(self, served: Any) -> None:
+        self._served = served
+
+    def predict(self, positions: Any, params: dict[str, Any] | None = None) -> dict[str, Any]:
+        from mlflow.exceptions import MlflowException
+
+        from selfplay_common.errors import InputError
+
+        class BadRequest(MlflowException, InputError):
+            """A program that loads the model may catch it as either."""
+
+        try:
+            found = self._served.predict(positions, params)
+        except InputError as error:
+            raise BadRequest.invalid_parameter_value(str(error)) from error
+        return {x: one.view(_Numbers) if one.dtype.kind == "f" else one for x, one in found.items()}
 
 
 def _unpack(archive: ZipFile) -> None:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from zipfile import ZipFile
@@ -32,7 +33,9 @@ import mlflow.pyfunc
 for folder in sys.argv[1:]:
     example = json.load(open(f"{folder}/serving_input_example.json"))["inputs"]
     try:
-        found = mlflow.pyfunc.load_model(folder).predict(example)
+        model = mlflow.pyfunc.load_model(folder)
+        assert model.predict(example, {"level": "easy"})["name"][0]
+        found = model.predict(example)
         print(json.dumps({name: found[name].tolist() for name in found}))
     except ImportError as error:
         print(json.dumps(str(error)))
@@ -121,6 +124,64 @@ def test_a_models_own_code_never_takes_the_place_of_the_installed(
     assert Path(place).is_relative_to(ROOT)
 
 
+def reply(folder, inputs, **params):
+    """What MLflow's server answers, as strict JSON, or else the message of its refusal."""
+    from mlflow.exceptions import MlflowException
+    from mlflow.pyfunc import scoring_server
+
+    request = json.dumps({"inputs": inputs, "params": params})
+    try:
+        found = scoring_server.invocations(request, "application/json", loaded(folder), None)
+    except MlflowException as error:
+        assert error.get_http_status_code() == 400 and "Traceback" not in error.serialize_as_json()
+        return error.message
+    return json.loads(found.response, parse_constant=pytest.fail)["predictions"]
+
+
+@cache
+def loaded(folder):
+    import mlflow.pyfunc
+
+    return mlflow.pyfunc.load_model(str(folder))
+
+
+def test_a_reply_has_a_legal_action_its_name_and_the_probabilities(models):
+    found = reply(models[2], ["111111", "1212121"])
+    (odds, over), logits = np.array(found["probabilities"]), np.array(found["logits"][0][1:])
+    assert found["action"] == [odds.argmax(), -1] and found["name"] == [f"{odds.argmax() + 1}", ""]
+    assert found["logits"][0][0] is None and odds[0] == 0 and not over.any()
+    np.testing.assert_allclose(odds[1:], np.exp(logits) / np.exp(logits).sum(), rtol=1e-5)
+    assert loaded(models[2]).predict(["111111"])["logits"][0, 0] == -np.inf
+
+
+@pytest.mark.parametrize("budget", [{"simulations": 50}, {"milliseconds": 20}, {"level": "Hard"}])
+def test_with_a_budget_an_untrained_model_finds_the_win(models, budget):
+    found = reply(models[2], ["121212", "747475"], **budget)
+    assert (found["name"], found["value"]) == (["1", "7"], [1, 1])
+    capture = [0, 1, 0, 0, 1, 0, 15, 12, 0, 0, 0, 0, 1, 18]
+    assert reply(models[0], [capture], **budget)["name"] == ["5"]
+
+
+def test_backgammon_names_its_play_and_looks_ahead_by_level(models):
+    model = selfplay.load_model(models[1].parent)
+    rows = json.loads((models[1] / "serving_input_example.json").read_text())["inputs"]
+    plain, deeper = reply(models[1], rows), reply(models[1], rows, level="medium")
+    assert plain["action"] == [plain["codes"][0][0]] and "/" in plain["name"][0]
+    assert plain["value"] == pytest.approx(model.predict(rows).value, abs=0.02)
+    assert deeper["value"] != plain["value"]
+    assert "its budget is a level" in reply(models[1], rows, simulations=5)
+
+
+def test_a_bad_request_gets_its_reason(models):
+    assert "move 7: 1 is not legal there" in reply(models[2], ["1111111"])
+    assert "the board holds 14 stones" in reply(models[0], [[1] * 14])
+    assert "expected easy, medium, hard" in reply(models[2], ["4"], level="expert")
+    assert "simulations is -1" in reply(models[2], ["4"], simulations=-1)
+    assert "only one of" in reply(models[2], ["4"], simulations=5, level="easy")
+    with pytest.raises(selfplay.InputError, match="not legal there"):
+        loaded(models[2]).predict(["1111111"])
+
+
 def test_the_requirements_name_what_a_users_rules_import(tmp_path):
     rules = tmp_path / "mine.py"
     rules.write_text(f"from yaml import safe_load\nimport math\n{Path(GAMES[3]).read_text()}")
@@ -163,5 +224,8 @@ def test_mlflow_serves_a_real_request(source, sqlite_store, tmp_path):
     store = {"MLFLOW_TRACKING_URI": sqlite_store.tracking_uri}
     with mlflow_serving("models", "serve", *options, cwd=tmp_path, **store) as address:
         found = requests.post(f"{address}/invocations", json=request).json()["predictions"]
-        assert requests.post(f"{address}/invocations", json={"inputs": [[1, 2]]}).status_code == 400
+        hard = requests.post(f"{address}/invocations", json=request | {"params": {"level": "hard"}})
+        assert hard.json()["predictions"]["value"] != found["value"]
+        bad = requests.post(f"{address}/invocations", json={"inputs": [[1, 2]]})
+        assert bad.status_code == 400 and "unexpected" not in bad.json()["message"]
     assert_answers_as_its_run(found, folder)
