@@ -43,6 +43,7 @@ class Findings:
             "mistakes": [self._described(mistake) for mistake in found.mistakes],
             "losses": [self._described(one) | {"games": count} for one, count in found.losses],
             "unexplained_losses": found.unexplained,
+            "lost_from_start": [game + 1 for game in found.lost_from_start],
             "problems": [
                 {"file": file, **place._asdict(), "cause": cause}
                 for (place, cause), file in zip_longest(log.problems, log.problem_files)
@@ -102,7 +103,9 @@ def review(
         if not judge._trained.engine.oracle_at_hand():
             raise InputError(f"solve_stones does not apply to {judge.game}, which has no solver")
     if judge._game.engine.sizes.is_duel:
-        found = Reviewer(judge._trained, solve_stones).review(games, on_progress)
+        found = Reviewer(judge._trained, solve_stones, judge._won_after(0) == [[]]).review(
+            games, on_progress
+        )
     else:
         found = review_losses(judge._trained, games, on_progress)
     return Findings(games, found, judge._game.notation)

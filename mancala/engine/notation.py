@@ -140,7 +140,9 @@ class KalahNotation(Notation):
         return {"format_version": STARTS_VERSION, "variant": self.variant.name} | self.row(state)
 
     def brief(self, state: Positions) -> str:
-        return ",".join(map(str, self.row(state)["pockets"]))
+        """Each side's pits and, in brackets, its store. `read` takes it as it is."""
+        rows = np.reshape(self.row(state)["pockets"], (2, -1)).tolist()
+        return "  ".join(f"{' '.join(map(str, pits))} [{store}]" for *pits, store in rows)
 
     def show(self, state: Positions, seat: int) -> str:
         return draw(self._seen_by(state, seat))

@@ -21,7 +21,10 @@ from selfplay_common.signals import handlers_restored
 
 if TYPE_CHECKING:
     from selfplay.reviews import Findings
+    from selfplay_rules.playing.review import GameReview
 
+DRAWN = 10
+"""The most mistakes whose boards are drawn."""
 QUIET_GAMES = 500
 """Off a terminal, fewer games than this are reviewed without progress lines."""
 
@@ -123,10 +126,37 @@ def describe(findings: "Findings", top: int) -> str:
         not is_duel and "A change is in the mover's expected score, so no luck is in it.",
         f"{solved}An estimate is a search's, and may be wrong.",
         _listing("Mistakes", found["mistakes"], ["line", "game", "move", "by"], top),
+        *_drawn(findings, found["mistakes"][: min(top or DRAWN, DRAWN)]),
+        *_blameless(findings.review),
         against_a_model and _listing(lost, found["losses"], ["games", "line", "game"], top),
         unexplained and f"Games that the model lost with no mistake found: {unexplained:,}.",
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _drawn(findings: "Findings", rows: list[dict[str, Any]]) -> Iterator[str]:
+    for row, mistake in zip(rows, findings.review.mistakes, strict=False):
+        seat = row["side"] if (human := findings.log.games[mistake.game].human) is None else human
+        board = findings.notation.show(np.array([mistake.position], np.uint8), seat)
+        told = "Game {game}, move {move}: side {side} played {action}, where {better} was better."
+        yield f"{told.format_map(row)}\n{board}"
+
+
+def _blameless(review: "GameReview") -> Iterator[str]:
+    """Says why a game that was lost has no mistake of its loser's."""
+
+    def listed(games: Sequence[int]) -> str:
+        more = f" and {len(games) - DRAWN:,} more" * (len(games) > DRAWN)
+        return f"game{'s' * (len(games) > 1)} {', '.join(str(x + 1) for x in games[:DRAWN])}{more}"
+
+    if doomed := review.lost_from_start:
+        basis = "is proven" if review.start_proven else "the search estimates"
+        yield (
+            f"Lost from the start: {listed(doomed)}. The loser had the seat that loses with best "
+            f"play, as {basis}, and was never found to have a win or a draw to throw away."
+        )
+    if others := sorted({*review.blameless} - {*doomed}):
+        yield f"Lost by steps too small to be called mistakes: {listed(others)}."
 
 
 def _listing(title: str, mistakes: list[dict[str, Any]], keys: list[str], top: int) -> str:

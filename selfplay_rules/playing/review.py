@@ -8,7 +8,7 @@ position is looked at once, however many games reach it.
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +76,12 @@ class GameReview:
     """Games that the model lost with no mistake found."""
     solve_stones: int | None
     """Every move in a position up to this size was judged exactly, if the game has a solver."""
+    blameless: tuple[int, ...] = ()
+    """The games whose loser made no mistake that was found."""
+    lost_from_start: tuple[int, ...] = ()
+    """Those among them in which the loser's seat loses with best play."""
+    start_proven: bool = False
+    """Whether that is known, and not only the search's estimate."""
 
 
 class _Appraisals:
@@ -96,8 +102,14 @@ class _Appraisals:
 
 
 class Reviewer:
-    def __init__(self, model: Trained, solve_size: int | None = None) -> None:
-        """By default the game's solver is given what takes it about a millisecond."""
+    def __init__(
+        self, model: Trained, solve_size: int | None = None, first_wins: bool = False
+    ) -> None:
+        """By default the game's solver is given what takes it about a millisecond.
+
+        `first_wins` says that the first mover is known to have a win.
+        """
+        self._first_wins = first_wins
         self._engine, self._oracle = model.engine, model.engine.oracle_at_hand()
         self._solve_size, self._block = None, GAMES_AT_ONCE
         if oracle := self._oracle:
@@ -121,7 +133,27 @@ class Reviewer:
             games = range(first, min(first + self._block, len(log.games)))
             mistakes += self._mistakes(log, games, distinct, ids, glances, studies)
             progress(games.stop)
-        return summed_up(log.games, mistakes, self._solve_size)
+        self._appraise(distinct, ids[:1], studies, self._study)
+        start = 1 if self._first_wins else int(self._outcomes(studies.values[ids[0]]))
+        first, blameless = self._engine.movers(log.positions[:1])[0], self._blameless(log, mistakes)
+        doomed = {1: 1 - first, -1: first}.get(start)
+        return replace(
+            summed_up(log.games, mistakes, self._solve_size),
+            blameless=tuple(blameless),
+            lost_from_start=tuple(game for game, loser in blameless.items() if loser == doomed),
+            start_proven=self._first_wins or bool(studies.proven[ids[0]]),
+        )
+
+    def _blameless(self, log: Log, mistakes: list[Mistake]) -> dict[int, int]:
+        """The loser of each game that was lost with no mistake of theirs."""
+        engine = self._engine
+        blamed = {
+            (one.game, int(engine.movers(np.array([one.position], np.uint8))[0]))
+            for one in mistakes
+        }
+        results = enumerate(engine.results(log.positions[log.bounds[1:] - 1]).tolist())
+        losers = {game: int(result > 0) for game, result in results if abs(result) > 0}
+        return {game: seat for game, seat in losers.items() if (game, seat) not in blamed}
 
     def _mistakes(
         self,

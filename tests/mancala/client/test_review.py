@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from training import new_trainer, playing_by
 
+import selfplay
 from actors.worker import Job, Worker
 from cluster.games import make_compiler, read_run_files
 from cluster.run.config import load_config
@@ -399,3 +400,27 @@ def test_a_start_is_trained_on_and_a_suites_position_is_not(kalah):
     records = worker.play(Job((0,), 0), new_trainer(kalah).network.weights()).records
     assert (records["position"] == start).all(axis=1).sum() == 16
     assert not held_out(records["position"], KALAH).any()
+
+
+def test_the_text_draws_boards_names_pits_from_one_and_says_what_was_lost_from_the_start(
+    tmp_path, capsys
+):
+    champion = selfplay.load_model()
+    state, moves = (engine := champion._game.engine).start(), []
+    while not engine.finished(state)[0]:
+        moves.append(champion._analysed(state, 3000, None).action)
+        state = engine.play(state, moves[-1])
+    (log := tmp_path / "log").write_text(
+        json.dumps({"moves": moves, "human_player": 1, "winner": 0})
+    )
+    reviewing.review([log], None, 14, None, 3)
+    out = capsys.readouterr().out
+    assert "Mistakes: none." in out and "Lost from the start: game 1." in out and "is proven" in out
+
+    log.write_bytes(log_of(range(3)))
+    first = selfplay.review(log, WEAK, solve_stones=14).as_json()["mistakes"][0]
+    reviewing.review([log], WEAK, 14, None, 1)
+    out = capsys.readouterr().out
+    assert f"played {first['action'] + 1}, where {first['better'] + 1} was better.\n   model" in out
+    board = re.search(r"(\d+ ){6}\[\d+\]  (\d+ ){6}\[\d+\]", out)[0]
+    assert champion._game.notation.read(board)[0, :-1].tolist() == first["pockets"]
