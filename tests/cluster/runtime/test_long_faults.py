@@ -58,8 +58,8 @@ def test_a_driver_killed_in_a_promotion_and_in_a_checkpoint_resumes(tmp_path):
         kill_while_writing(live, run.checkpoints)
     assert answers("status", run.path)[0]["promotions"] == len(run.promotions())
 
-    wider = *COMMAND, "--set", "network.width=48", "--run-dir", run.path
-    assert "network.width" in refusal("train", *wider)
+    narrower = *COMMAND, "--set", "network.width=16", "--run-dir", run.path
+    assert "network.width" in refusal("train", *narrower)
 
     # The newest checkpoint is corrupt as well, and the config has changed.
     sorted(run.checkpoints.glob("0*.npz"))[-1].write_bytes(b"PK")
@@ -77,7 +77,7 @@ def test_a_driver_killed_in_a_promotion_and_in_a_checkpoint_resumes(tmp_path):
 
 
 def test_nan_that_comes_back_stops_the_run(tmp_path, stored):
-    saved, promoted = last_saved(stored), stored.promotions()
+    saved = last_saved(stored)
     for name in saved.learner:
         if name.endswith("exp_avg_sq"):
             saved.learner[name][...] = -1  # Adam takes its square root.
@@ -85,5 +85,8 @@ def test_nan_that_comes_back_stops_the_run(tmp_path, stored):
     with training(tmp_path, *COMMAND, "--set", "gate.interval_seconds=600") as live:
         assert live.process.wait(240) == 1
     assert "error: the loss became NaN 4 times" in live.output and "Traceback" not in live.output
-    assert stored.promotions() == promoted and "NaN" in stored.status()["last_error"]
+    # The gate may have judged the checkpoint's own weights meanwhile, but none from a later step.
+    latest = stored.promotion_facts(stored.promotions()[-1])["steps"]
+    assert latest <= saved.learner["steps"] and exports_load(stored)
+    assert "NaN" in stored.status()["last_error"]
     assert last_saved(stored).learner["steps"] == saved.learner["steps"]
