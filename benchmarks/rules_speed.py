@@ -28,7 +28,7 @@ from actors.loop import play_games
 from cluster.games import make_compiler, make_game
 from cluster.run.config import load_config
 from learner.inference import choose_path
-from learner.network import Network
+from learner.networks.residual import Network
 from learner.settings import NetworkSettings
 from mancala.engine import rules
 from selfplay_common.arrays import Weights

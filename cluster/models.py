@@ -82,7 +82,7 @@ def pinned(source: str) -> str:
 
 def _exported(checkpoint: Path, rules: str | None) -> Path:
     """The weights file of a checkpoint's network, among the other files of a promotion."""
-    from learner.tables import with_patterns_of
+    from learner.networks.tables import with_patterns_of
     from learner.training import Trainer
 
     if not (run := RunDirectory.holding(checkpoint)):

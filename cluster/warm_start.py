@@ -6,7 +6,7 @@ from actors.game import Game
 from cluster.registration import registration_of
 from cluster.run.config import Config, checked
 from cluster.run.directory import RunDirectory
-from learner.growth import can_grow, grown
+from learner.networks.growth import can_grow, grown
 from learner.settings import settings_of
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError

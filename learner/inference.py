@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from learner import compiler, native
-from learner.planes import read_planes
+from learner.networks.planes import read_planes
 from learner.settings import COMPILED_KINDS, kind_of
 from selfplay_common.arrays import Evaluator, Floats, Routine, Weights
 from selfplay_common.errors import InputError
@@ -83,7 +83,7 @@ def evaluator(
     if layout is None or kind_of(weights) in COMPILED_KINDS:
         path = choose_path(precision=precision, device=device)
         return _Compiled(copy.deepcopy(read_layers(weights, heads)), path)
-    from learner.modules import ModulePass
+    from learner.networks.modules import ModulePass
 
     path = choose_path(precision=precision, device=device, dense=False)
     return ModulePass(weights, layout, device, bfloat16=path.precision == "bfloat16")

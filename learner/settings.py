@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from learner.planes import planes_of, read_planes
+from learner.networks.planes import planes_of, read_planes
 from selfplay_common.arrays import Weights
 from selfplay_common.errors import InputError
 from selfplay_common.layers import has_patterns, read_layers

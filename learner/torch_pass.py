@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import layer_norm
 
 from learner.devices import refuse_tf32
-from learner.tables import Tables
+from learner.networks.tables import Tables
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
 from selfplay_common.layers import Layer, Layers

@@ -13,12 +13,12 @@ from torch.nn import functional
 from learner import capture
 from learner.capture import Recorder, Work
 from learner.devices import choose_device, first_line, refuse_tf32
-from learner.modules import ModuleNetwork
-from learner.network import Network
+from learner.networks.modules import ModuleNetwork
+from learner.networks.residual import Network
+from learner.networks.tables import RowGradient, RowRms
 from learner.optimisers import AdamW, Optimiser
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import LONGEST_SIDE, Map, StackedSoap
-from learner.tables import RowGradient, RowRms
 from learner.torch_pass import has_bfloat16
 from selfplay_common.seam import Head, Layout
 

@@ -86,7 +86,7 @@ def check(config: Config, warn: Callable[[str], None]) -> None:
     for advice in game.advice():
         warn(advice)
     if config.network.module:
-        from learner.modules import check_module
+        from learner.networks.modules import check_module
 
         check_module(game.layout)
 

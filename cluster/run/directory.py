@@ -19,7 +19,7 @@ from cluster.run.catalogue import catalogue
 from cluster.run.config import Config, checked, load_config, printed
 from cluster.run.journal import Event, Journal
 from cluster.run.progress import Counters, Progress
-from learner.growth import SIZES, can_grow
+from learner.networks.growth import SIZES, can_grow
 from selfplay_common.errors import InputError, RunError
 from selfplay_common.files import partial_name, write_atomically
 from selfplay_common.reading import naming

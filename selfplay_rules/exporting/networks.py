@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from learner.native import NativeNetwork
-from learner.planes import HEAD_PLANES, planes_of, read_planes
+from learner.networks.planes import HEAD_PLANES, planes_of, read_planes
 from learner.settings import kind_of
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.errors import InputError
@@ -131,7 +131,7 @@ class _Convolution(NamedTuple):
 
 
 class Convolutional(NamedTuple):
-    """The network of `learner/planes.py`."""
+    """The network of `learner/networks/planes.py`."""
 
     convolutions: tuple[_Convolution, ...]
     """The stem, two for each block, and the neck."""

@@ -23,7 +23,7 @@ from gate.export import TOLERANCE, checked_export
 from learner import devices, training
 from learner.inference import evaluator
 from learner.learner import as_tensors
-from learner.network import Network
+from learner.networks.residual import Network
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.soap import REFRESH_STEPS, StackedSoap
 from learner.training import Tensors, Trainer

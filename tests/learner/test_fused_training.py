@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from learner import training
-from learner.network import Network
+from learner.networks.residual import Network
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Tensors, Trainer
 from selfplay_common.seam import Head, Layout

@@ -9,10 +9,11 @@ from test_inference import AVX2, PORTABLE
 
 from cluster.games import make_game
 from cluster.run.config import load_config
-from learner import compiler, tables
+from learner import compiler
 from learner.inference import evaluator
 from learner.learner import as_tensors
-from learner.lookups import lookups
+from learner.networks import tables
+from learner.networks.lookups import lookups
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.training import Trainer
 from selfplay_common.errors import InputError

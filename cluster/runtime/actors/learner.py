@@ -118,8 +118,8 @@ class LearnerRole:
         """Set up training and return the device's type. With no `rank` it is the only replica."""
         # Only this actor pays for importing torch.
         from learner.learner import Learner, Stretch
+        from learner.networks.tables import with_patterns_of
         from learner.replicas import Replicas
-        from learner.tables import with_patterns_of
         from learner.training import Trainer
 
         self._game, saved, replicas = warmed_up(config), opened(state), Replicas()

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learner.convolution import ConvolutionalNetwork
 from learner.devices import refuse_tf32
+from learner.networks.convolution import ConvolutionalNetwork
 from learner.settings import NetworkSettings, settings_of
 from learner.soap import LONGEST_SIDE
 from selfplay_common.arrays import Floats, Weights

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learner.planes import HEAD_PLANES, planes_of
+from learner.networks.planes import HEAD_PLANES, planes_of
 from selfplay_common.seam import Layout
 
 

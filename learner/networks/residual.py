@@ -8,11 +8,12 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from learner import compiler, fused
-from learner.fused import LayerKind, Stage
-from learner.growth import grown
+from learner import compiler
+from learner.networks import fused
+from learner.networks.fused import LayerKind, Stage
+from learner.networks.growth import grown
+from learner.networks.tables import RowGradient, Tables
 from learner.settings import NetworkSettings
-from learner.tables import RowGradient, Tables
 from selfplay_common.arrays import Floats, Weights
 from selfplay_common.patterns import PREFIX, Patterns
 from selfplay_common.seam import Layout

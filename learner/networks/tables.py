@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from learner import compiler
-from learner.lookups import lookups
 from learner.native import NativePatterns
+from learner.networks.lookups import lookups
 from learner.optimisers import Optimiser, gradient_of
 from learner.settings import NO_BOARD
 from selfplay_common.errors import InputError

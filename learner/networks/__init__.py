@@ -1,0 +1,1 @@
+"""The kinds of network that the learner trains, and their layers."""
