@@ -16,11 +16,11 @@ from mancala.client.scores import suite_scores
 from mancala.client.searches import client_search
 from mancala.client.weights import KalahWeights
 from mancala.engine.notation import KalahNotation
-from mancala.engine.variant import MARGIN_WEIGHT, Variant
+from mancala.engine.variant import Variant
 from mancala.lookup import find_model, read_model
 from mancala.serving import predictor_of
 from mancala.settings import ClientSearch, KalahSettings
-from mancala.training.game import kalah_game
+from mancala.training.game import game_of
 from selfplay.models import load_model
 from selfplay_common.errors import InputError
 from selfplay_rules.arguments import PathLike, SearchOptions, as_settings
@@ -152,17 +152,6 @@ def _client_settings(options: SearchOptions) -> list[str]:
 def _in_the_client(model: KalahWeights, setting: ClientSearch) -> ClientPlayer:
     """In the client's own precision, since a rounding can decide a move."""
     return ClientPlayer(model, runnable(model, "float32"), setting)
-
-
-def game_of(model: KalahWeights, settings: KalahSettings) -> RulesGame:
-    """Kalah in the model's variant and on the scale of its values, with the rest of `settings`.
-
-    `settings` may name the scale of a model that records none.
-    """
-    labels = settings.labels
-    if "margin_weight" in model.strings or labels.margin_weight == MARGIN_WEIGHT:
-        labels = labels.model_copy(update={"margin_weight": model.margin_weight})
-    return kalah_game(settings.model_copy(update=asdict(model.variant) | {"labels": labels}))
 
 
 def load_kalah(source: Model | PathLike | None) -> KalahModel:

@@ -1,6 +1,5 @@
 """What `mlflow.pyfunc.load_model` makes of a registered Kalah model."""
 
-from dataclasses import asdict
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from mancala.client.weights import KalahWeights
 from mancala.engine.engine import KalahEngine
 from mancala.engine.notation import KalahNotation
 from mancala.settings import KalahSettings
-from mancala.training.game import kalah_game
+from mancala.training.game import game_of
 from selfplay_rules.serving import Predictor, Served
 
 
@@ -21,6 +20,4 @@ def predictor_of(model: KalahWeights) -> Predictor:
 def _load_pyfunc(path: str) -> Served:
     """MLflow's entry point."""
     model = KalahWeights.load(path)
-    return Served(
-        predictor_of(model), model, lambda: kalah_game(KalahSettings(**asdict(model.variant)))
-    )
+    return Served(predictor_of(model), model, lambda: game_of(model, KalahSettings()))

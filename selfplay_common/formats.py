@@ -83,9 +83,13 @@ def check_version(strings: Mapping[str, str], latest: int) -> None:
     text = strings.get("format_version", str(latest))
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise InputError(f"format_version is {text!r:.40}, expected a whole number from 1")
-    if int(text) > latest:
+    refuse_newer(int(text), latest)
+
+
+def refuse_newer(version: int, latest: int) -> None:
+    if version > latest:
         raise InputError(
-            f"format_version {text} is newer than {latest}, the latest that this release "
+            f"format_version {version} is newer than {latest}, the latest that this release "
             "reads: upgrade selfplay-cluster"
         )
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 from selfplay_common.errors import InputError
 
 LEVELS = "easy", "medium", "hard"
-_LIMITS = {"simulations": 1_000_000, "milliseconds": 60_000}
+MOST_SIMULATIONS = 1_000_000
+_LIMITS = {"simulations": MOST_SIMULATIONS, "milliseconds": 60_000}
 
 
 class Budget(NamedTuple):

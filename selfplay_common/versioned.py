@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from selfplay_common.errors import InputError
+from selfplay_common.formats import refuse_newer
 
 
 class Versioned(BaseModel):
@@ -13,9 +13,5 @@ class Versioned(BaseModel):
     @classmethod
     def read_up_to(cls, latest: int, text: bytes) -> Self:
         """Raises InputError for a newer version, and ValidationError if the file is damaged."""
-        if (found := Versioned.model_validate_json(text).format_version) > latest:
-            raise InputError(
-                f"format_version {found} is newer than {latest}, the latest that this release "
-                "reads: upgrade selfplay-cluster"
-            )
+        refuse_newer(Versioned.model_validate_json(text).format_version, latest)
         return cls.model_validate_json(text)

@@ -12,11 +12,11 @@ from pydantic import BeforeValidator, Field
 
 from selfplay_common.errors import InputError
 from selfplay_common.packages import ENTRY_POINTS
+from selfplay_common.serving import MOST_SIMULATIONS
 from selfplay_common.settings import Settings
 from selfplay_common.user_files import OptionalFile, UserFile, attached
 
 BUILT_IN, OPENSPIEL = ("connect4", "othello"), "openspiel:"
-MOST_SIMULATIONS = 1_000_000
 MOST_PLAYERS = 8
 
 Source = UserFile | str

@@ -8,11 +8,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from backgammon.engine.rules import CELLS, START, Boards, Codes, Dice, played
+from selfplay_common.splitmix import STRIDE, mixed
 
 POSITION = np.dtype([("board", "i1", CELLS), ("dice", "u1", 2), ("seat", "u1"), ("seed", "u8")])
 Positions = NDArray[np.void]
 Seeds = NDArray[np.uint64]
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
 def openings(count: int, rng: Generator) -> Positions:
@@ -34,16 +34,9 @@ def positions_of(boards: Boards, seeds: Seeds, seats: NDArray[np.uint8] | int = 
 def advanced(positions: Positions, codes: Codes, rng: Generator | None = None) -> Positions:
     """Make one play in each position and roll for the opponent. `rng` draws later rolls afresh."""
     count, boards = len(positions), played(positions["board"], codes, turn=True)
-    seeds = rng.integers(2**64, size=count, dtype=np.uint64) if rng else positions["seed"] + _STRIDE
+    seeds = rng.integers(2**64, size=count, dtype=np.uint64) if rng else positions["seed"] + STRIDE
     return positions_of(boards, seeds, 1 - positions["seat"])
 
 
 def roll(seeds: Seeds) -> Dice:
     return np.column_stack(np.divmod(mixed(seeds) % np.uint64(36), 6)).astype(np.uint8) + 1
-
-
-def mixed(seeds: Seeds) -> Seeds:
-    """SplitMix64. NumPy's generators cannot step a thousand streams in one call."""
-    seeds = (seeds ^ seeds >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    seeds = (seeds ^ seeds >> 27) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(seeds ^ seeds >> 31, np.uint64)

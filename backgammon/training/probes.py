@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from backgammon.engine import bearoff
 from backgammon.engine.outcomes import LOSE
-from backgammon.engine.positions import mixed
 from backgammon.engine.rules import BAR, CELLS, CHECKERS, HOME, OFF, THEIR_OFF, Boards
 from backgammon.engine.search import Expectimax
 from selfplay_common.arrays import Evaluator
+from selfplay_common.splitmix import mixed
 
 _KEYS = mixed(np.arange(1, CELLS + 1, dtype=np.uint64))
 

@@ -1,11 +1,14 @@
 """Making the stack's game from Kalah's engine and its hooks."""
 
+from dataclasses import asdict
 from functools import partial
 
+from mancala.client.weights import KalahWeights
 from mancala.engine.endgames import stones_within
 from mancala.engine.engine import KalahEngine
 from mancala.engine.notation import KalahNotation
 from mancala.engine.solver import most_solvable
+from mancala.engine.variant import MARGIN_WEIGHT
 from mancala.settings import KalahSettings
 from mancala.training.export import ClientFormat
 from mancala.training.opponents import OPPONENTS
@@ -48,6 +51,17 @@ def kalah_game(settings: KalahSettings) -> RulesGame:
         bytes_a_game=lambda: 24 * pits * nodes + 500 * total,
     )
     return RulesGame(hooks)
+
+
+def game_of(model: KalahWeights, settings: KalahSettings) -> RulesGame:
+    """Kalah in the model's variant and on the scale of its values, with the rest of `settings`.
+
+    `settings` may name the scale of a model that records none.
+    """
+    labels = settings.labels
+    if "margin_weight" in model.strings or labels.margin_weight == MARGIN_WEIGHT:
+        labels = labels.model_copy(update={"margin_weight": model.margin_weight})
+    return kalah_game(settings.model_copy(update=asdict(model.variant) | {"labels": labels}))
 
 
 def _recipe(settings: KalahSettings) -> Recipe:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from selfplay_common.console import only_results, print_result
-from selfplay_rules.settings import MOST_SIMULATIONS
+from selfplay_common.serving import MOST_SIMULATIONS
 
 
 def positive(value: float | None) -> float | None:

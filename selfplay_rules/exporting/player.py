@@ -10,6 +10,7 @@ import numpy as np
 
 from selfplay_common.arrays import Floats
 from selfplay_common.jit import helper, int64
+from selfplay_common.splitmix import STRIDE, mixed
 from selfplay_rules.engine.portable import UNBOUNDED, Bounds, PortableRules, Prover
 from selfplay_rules.exporting.image import Piece, view_of
 from selfplay_rules.exporting.networks import PortableNetwork
@@ -296,13 +297,14 @@ def report(player: WholePlayer, target: int) -> int:
     return 0
 
 
+_mixed = helper(mixed)
+
+
 @helper
 def _gumbel(plan: Any) -> float:
-    """The largest of logits plus such noise is a draw from their softmax. It uses SplitMix64."""
-    plan.luck = word = plan.luck + np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return float(-np.log(-np.log(((word >> np.uint64(24)) + 0.5) / 2**40)))
+    """The largest of logits plus such noise is a draw from their softmax."""
+    plan.luck += STRIDE
+    return float(-np.log(-np.log(((_mixed(plan.luck) >> np.uint64(24)) + 0.5) / 2**40)))
 
 
 FUNCTIONS: tuple[Any, ...] = (start, mover, options, move, result, draw, features, evaluate)

@@ -32,8 +32,6 @@ class FileServer(socketserver.ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(self, port: int) -> None:
-        if not 0 <= port <= 65535:
-            raise InputError(f"the port is {port}, expected 0 to 65535")
         self.files: dict[str, bytes] = {}
         try:
             super().__init__((LOOPBACK, port), _Handler)

@@ -17,6 +17,7 @@ from selfplay_common.arrays import Evaluator
 from selfplay_common.console import conversation
 from selfplay_common.errors import InputError, OtherRulesError
 from selfplay_common.reading import naming
+from selfplay_common.serving import MOST_SIMULATIONS
 from selfplay_common.user_files import STORED, UserFile
 from selfplay_common.weights_file import WeightsFile
 from selfplay_rules.arguments import (
@@ -43,7 +44,7 @@ from selfplay_rules.rules_file.engine import engine_for
 from selfplay_rules.rules_file.export import check_vectors_beside
 from selfplay_rules.rules_file.weights import INIT, RulesWeights
 from selfplay_rules.serving import Predictor, predictor_of
-from selfplay_rules.settings import MOST_SIMULATIONS, RulesSettings
+from selfplay_rules.settings import RulesSettings
 from selfplay_rules.training.export import Trained
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import SteadyPlayer

@@ -8,13 +8,13 @@ from cluster.games import make_compiler
 from selfplay_common.errors import InputError
 from selfplay_common.files import write_atomically
 from selfplay_common.reading import naming, read_file
+from selfplay_common.serving import MOST_SIMULATIONS
 from selfplay_rules.arguments import SearchOptions, check_whole
 from selfplay_rules.exporting import toolchain
 from selfplay_rules.exporting.bundle import INDEX, MANIFEST, Manifest, Target, bundle
 from selfplay_rules.models.rules_model import RulesModel
 from selfplay_rules.publishing.checkout import Files
 from selfplay_rules.publishing.client import SAME, Client
-from selfplay_rules.settings import MOST_SIMULATIONS
 from selfplay_rules.training.game import RulesGame
 from selfplay_rules.training.players import SteadyPlayer
 

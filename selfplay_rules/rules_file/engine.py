@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from selfplay_common.arrays import Floats
 from selfplay_common.errors import InputError
+from selfplay_common.splitmix import STRIDE, mixed
 from selfplay_rules.compiling.faults import UNCOMPILED, explain
 from selfplay_rules.engine.engine import Actions, Engine, Mask, Oracle, States, best_of
 from selfplay_rules.engine.portable import Portable
@@ -247,7 +248,7 @@ class DiceEngine(FileEngine):
     def thrown(self, states: States) -> Actions:
         options = self.options(states)
         ends = np.where(options["action"] >= 0, options["odds"], 0).cumsum(axis=1, dtype=float)
-        points = _uniform(self.fields(states)["dice"]) * ends[:, -1]
+        points = (mixed(self.fields(states)["dice"] * STRIDE) >> 24) / 2**40 * ends[:, -1]
         places = (ends <= points[:, None]).sum(axis=1)
         return options["action"][np.arange(len(states)), places].astype(np.int64)
 
@@ -259,14 +260,6 @@ class DiceEngine(FileEngine):
             states[rows] = self.play(states[rows], self.thrown(states[rows]))
         states[fields["moves"] >= self.patience, MOVER : OVER + 1] = 0, 1
         return states
-
-
-def _uniform(counters: NDArray[np.uint64]) -> NDArray[np.float64]:
-    """A number from 0 up to 1 for each, by SplitMix64 (Steele et al., 2014)."""
-    words = counters * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
-    return np.asarray((words >> np.uint64(24)) / 2**40)
 
 
 def engine_of(

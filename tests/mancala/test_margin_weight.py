@@ -15,7 +15,7 @@ from cluster.run.directory import RunDirectory
 from gate.match import stored_player
 from mancala.client.weights import KalahWeights
 from mancala.lookup import find_model
-from mancala.model import game_of
+from mancala.training.game import game_of
 from selfplay.kalah import KalahModel
 from selfplay_common import formats
 
