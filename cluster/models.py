@@ -95,7 +95,7 @@ def _exported(checkpoint: Path, rules: str | None) -> Path:
         trainer.restore(state)
     except (KeyError, RuntimeError) as error:
         raise InputError(f"its network is not that of the run in {run.path}") from error
-    files = game.export(trainer.network.weights(), {"training_steps": str(trainer.steps)})
+    files = game.export(trainer.smoothed.weights(), {"training_steps": str(trainer.steps)})
     return _written(files) / game.weights_file
 
 

@@ -98,3 +98,5 @@ class LearnerSettings(Settings):
     decay_share: float = Field(default=0.7, ge=0, le=1)
     """The last share of the run's time, over which the learning rate falls to zero."""
     weight_decay: float = Field(default=0.1, ge=0, le=1)
+    smoothing: float = Field(default=0, ge=0, le=1)
+    """Self-play and the gate get the weights' average over about this last share of the steps."""

@@ -1,5 +1,6 @@
 """The training step, and all of the state that it needs to resume."""
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,7 +24,7 @@ from learner.torch_pass import has_bfloat16
 from selfplay_common.seam import Head, Layout
 
 WARM_UP_STEPS = 50
-CENTRING_STEPS = 16
+CENTRING_STEPS = SMOOTHING_STEPS = 16
 SMALLEST_SHARD = 96
 MANY_OUTPUTS = 256
 """A head of more outputs than this computes only those that a batch's options use."""
@@ -136,6 +137,7 @@ class Trainer:
         shape.check_suits(layout)
         kind = Network if shape.is_dense else ModuleNetwork
         self.network: Network | ModuleNetwork = kind(layout, shape).to(self.device)
+        self._smoothed: Network | ModuleNetwork | None = None
         named = {name: one for name, one in self.network.named_parameters() if one.requires_grad}
         self._parameters = list(named.values())
         matrices = [named.pop(name) for name in list(named) if self.network.is_matrix(name)]
@@ -164,6 +166,15 @@ class Trainer:
         self._updates: list[Work] = [optimiser.update for optimiser in self._optimisers]
         self._captured: tuple[Tensors, Work] | None = None
         """The tensors that the captured gradient computation reads a batch from, and its replay."""
+
+    @property
+    def smoothed(self) -> Network | ModuleNetwork:
+        """The network to play with: a moving average of the one that learns (Polyak, 1992).
+
+        It lacks the noise of single steps. It trails by less as the rate falls, and so it is that
+        network itself at the end of a run.
+        """
+        return self._smoothed or self.network
 
     @property
     def mixed_precision(self) -> bool:
@@ -209,7 +220,22 @@ class Trainer:
             if optimiser.prepare():
                 update()
         network.decay(rate * settings.weight_decay)
+        if self.steps % SMOOTHING_STEPS == 0:
+            self._smooth(settings.smoothing * self.steps * rate / settings.learning_rate)
         return self._derived[0].clone()
+
+    def _smooth(self, steps: float) -> None:
+        """Move the average on, so that it covers about so many `steps`."""
+        if steps <= SMOOTHING_STEPS:
+            self._smoothed = None
+            return
+        self._smoothed = self._smoothed or copy.deepcopy(self.network)
+        newest = self.network.state_dict()
+        for name, part in self._smoothed.state_dict().items():
+            if part.is_floating_point():
+                part.lerp_(newest[name], SMOOTHING_STEPS / steps)
+            else:
+                part.copy_(newest[name])
 
     def _derive(self, batch: Tensors) -> None:
         rows = len(batch.features)
@@ -276,13 +302,15 @@ class Trainer:
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"network/{name}": part for name, part in self.network.state_dict().items()}
+        if self._smoothed:
+            tensors |= {f"smoothed/{key}": one for key, one in self._smoothed.state_dict().items()}
         for number, optimiser in enumerate(self._optimisers):
             for index, moments in enumerate(optimiser.moments()):
                 tensors |= {f"optimiser/{number}/{index}/{key}": moments[key] for key in moments}
         return tensors
 
     def state(self) -> dict[str, np.ndarray]:
-        """A copy of the network, the step count and, after a step, the optimisers' moments."""
+        """A copy of the networks, the step count and, after a step, the optimisers' moments."""
         arrays = {
             name: tensor.cpu().numpy().copy()
             for name, tensor in self._tensors().items()
@@ -297,11 +325,14 @@ class Trainer:
             names = (name for name in state if name.startswith(prefix))
             return {name.removeprefix(prefix): torch.tensor(state[name]) for name in names}
 
-        self.steps = int(state["steps"])
+        self.steps, self._smoothed = int(state["steps"]), None
         if isinstance(self.network, Network) and self.network.grow_from(under("network/")):
             self._cold_step = self.steps
             return
         self.network.load_state_dict(under("network/"))
+        if smoothed := under("smoothed/"):
+            self._smoothed = copy.deepcopy(self.network)
+            self._smoothed.load_state_dict(smoothed)
         for number, optimiser in enumerate(self._optimisers):
             indices = range(len(optimiser.parameters))
             optimiser.restore([under(f"optimiser/{number}/{index}/") for index in indices])

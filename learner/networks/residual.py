@@ -68,6 +68,8 @@ class Network(nn.Module):
         self.heads = nn.ModuleDict(
             {head.name: nn.Linear(hidden, head.size) for head in layout.heads}
         )
+        layers = [one for one in self.modules() if has_tables and isinstance(one, Dense)]
+        self._decaying = [part.bias for layer in layers for part in (layer.linear, layer.norm)]
 
     def fused_library(self) -> ctypes.CDLL | None:
         """Return the compiled passes, which use only one thread, if training would use them now."""
@@ -227,10 +229,8 @@ class Network(nn.Module):
         biases decay too. They would otherwise outgrow the weights, and keep many units from firing.
         """
         self.projection.linear.weight.add_(self.anchor, alpha=share)
-        for layer in self.modules() if self.tables else ():
-            if isinstance(layer, Dense):
-                layer.linear.bias.mul_(1 - BIAS_DECAY * share)
-                layer.norm.bias.mul_(1 - BIAS_DECAY * share)
+        for bias in self._decaying:
+            bias.mul_(1 - BIAS_DECAY * share)
 
     def parts(self) -> dict[str, Tensor]:
         """The tensors that an evaluator needs, by their exported names. Matrices are (out, in)."""

@@ -50,6 +50,30 @@ def test_a_restored_trainer_takes_the_same_steps(kalah, records, optimiser):
         )
 
 
+def test_the_smoothed_network_is_a_moving_average_that_resumes_and_ends_as_the_network(
+    kalah, records
+):
+    batch, first = as_tensors(source(kalah, records)(64)), new_trainer(kalah, smoothing=1)
+    second, seen = new_trainer(kalah, seed=1, smoothing=1), {}
+    for step in range(1, 97):
+        first.step(batch, 0)
+        seen[step] = first.network.weights()["value_w2"]
+        if step == 70:
+            second.restore(first.state())
+        elif step > 70:
+            second.step(batch, 0)
+    # It begins at step 32, and covers the steps so far, or fewer while the rate warms up.
+    expected = seen[32]
+    for step, covered in ((48, 48 * 48 / 50), (64, 64), (80, 80), (96, 96)):
+        expected = expected + (seen[step] - expected) * 16 / covered
+    assert np.abs(expected - seen[96]).max() > 0.01
+    for trainer in (first, second):
+        np.testing.assert_allclose(trainer.smoothed.weights()["value_w2"], expected, atol=1e-4)
+    for _ in range(16):
+        first.step(batch, 0.99)
+    assert first.smoothed is first.network
+
+
 def test_threads_share_a_step_without_changing_it(kalah, records):
     batch, settings = as_tensors(source(kalah, records)(301)), LearnerSettings(device="cpu")
     one, three = (Trainer(kalah.layout, SMALL, settings, 0, threads) for threads in (1, 3))

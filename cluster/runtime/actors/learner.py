@@ -178,15 +178,17 @@ class LearnerRole:
         return self._report(with_weights=False)[0]
 
     def send_weights(self) -> tuple[None, Weights]:
-        return None, self._between_steps(self._trainer.network.weights)
+        return None, self._between_steps(lambda: self._trainer.smoothed.weights())
 
     def send_candidate(self) -> tuple[int | None, Candidate | None]:
         """The step count, for the driver, and the candidate. Neither, if training has diverged."""
         inputs = self._game.features(self._game.starts(256, np.random.default_rng(0)))
-        trainer, network = self._trainer, self._trainer.network
-        candidate = self._between_steps(
-            lambda: Candidate(network.weights(), trainer.steps, inputs, network.evaluate(inputs))
-        )
+
+        def snapshot() -> Candidate:
+            network, steps = self._trainer.smoothed, self._trainer.steps
+            return Candidate(network.weights(), steps, inputs, network.evaluate(inputs))
+
+        candidate = self._between_steps(snapshot)
         return (candidate.steps, candidate) if _finite(candidate.weights) else (None, None)
 
     def send_state(self, halt: bool) -> tuple[int | None, State | None]:
@@ -215,7 +217,7 @@ class LearnerRole:
 
     def _report(self, with_weights: bool) -> tuple[LearnerReport, Weights | None]:
         trainer, stretch, spent = self._trainer, self._unreported, time.process_time()
-        weights = trainer.network.weights() if with_weights else None
+        weights = trainer.smoothed.weights() if with_weights else None
         diverged = stretch.diverged or not _finite(weights or {})
         report = LearnerReport(
             steps=trainer.steps,
