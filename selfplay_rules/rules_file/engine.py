@@ -22,11 +22,15 @@ from selfplay_rules.rules_file.portable import portable
 from selfplay_rules.rules_file.rules import Rules, load_rules
 from selfplay_rules.rules_file.states import MOVER, OVER, offset, state_type
 from selfplay_rules.search.moves import OPTION, Sizes
+from selfplay_rules.search.tree import Tuning
 from selfplay_rules.search.values import ValueScale
 from selfplay_rules.settings import RulesSettings, Source
 
 _FEW_ACTIONS, _MOST_UNLISTED = 128, 1024
 _CAUTION = 8.0
+_DUEL = Tuning(
+    exploration=1.0, fpu_reduction=0.25, exploration_growth=1 / 400, lcb=0.7, proofs=True
+)
 _MOST_SLOTS, _MOST_OUTCOMES = 512, 255
 
 
@@ -69,7 +73,9 @@ class FileEngine(Engine):
         self.is_cooperative = rules.seats == 1 or (
             rules.values > 1 and rules.survey.seats_share_a_score
         )
-        if self.is_cooperative and rules.survey.longer_is_better:
+        if self.sizes.is_duel:
+            self.tuning = _DUEL
+        elif self.is_cooperative and rules.survey.longer_is_better:
             self.tuning = self.tuning._replace(caution=_CAUTION)
         self._caught: list[BaseException] = []
         self._most_options = 8

@@ -34,6 +34,8 @@ FIELDS = (("sign", "i2"),)
 """What turns a node's values into its parent's."""
 _OWED = 100.0
 """The mean of a root's untried edge under `Tuning.tries_all`, which outranks any other."""
+_UNTRIED_BOUND = 4.0
+"""Further below zero than the bound of any move that was tried."""
 
 
 class Negamax(NamedTuple):
@@ -81,8 +83,8 @@ class Negamax(NamedTuple):
         """The root's edges say everything."""
 
     def rank(self, roots: Roots, root: int, listed: bool, tuning: Tuning) -> None:
-        """By visits and then by values, unless a proof says otherwise."""
-        found, best, decisive = roots.found[:, root], np.float32(-1), np.float32(1)
+        """By `Tuning.lcb`, or by visits and then by values, unless a proof says otherwise."""
+        found, best, decisive = roots.found[:, root], np.float32(-1), 2 * _UNTRIED_BOUND
         for edge in range(found.shape[1]):
             found[CHILD, edge] *= tuning.proofs
             decisive += found[VISITS, edge]
@@ -90,7 +92,9 @@ class Negamax(NamedTuple):
         for edge in range(found.shape[1]):
             found[SCALED, edge] = value = found[MEAN, edge]
             verdict = found[CHILD, edge] * (int(value >= 1) - int(value < best or value <= -1))
-            score = found[VISITS, edge] + value / 4 + decisive * verdict
+            visits = found[VISITS, edge]
+            bound = value - tuning.lcb / np.sqrt(visits) if visits else -_UNTRIED_BOUND
+            score = (bound if tuning.lcb else visits + value / 4) + decisive * verdict
             found[PREFERENCE, edge] = -np.inf if found[ACTION, edge] == NONE else score
         roots.proven[root] = is_proven(found, listed)
 

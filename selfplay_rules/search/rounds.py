@@ -72,7 +72,7 @@ def _gather(run: SearchRun) -> int:
             return int64(waiting // routine.rows * routine.rows)
         if ready == 0:  # Nodes that would leave lanes empty are kept for the next batch.
             return int64(waiting // routine.lanes * routine.lanes or waiting)
-        for number in range(descend(forest, ready, roots, backup, tuning.exploration)):
+        for number in range(descend(forest, ready, roots, backup, tuning)):
             index, edge = int64(forest.tips[number].node), int64(forest.tips[number].edge)
             if forest.nodes[index].child[edge] == WAITING:
                 forest.trees[forest.nodes[index].tree].in_flight += 1

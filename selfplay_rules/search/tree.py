@@ -55,6 +55,12 @@ class Tuning(NamedTuple):
     """The exploration constant of PUCT."""
     fpu_reduction: float
     """First-play urgency: an untried move is taken to be this much worse than its node."""
+    exploration_growth: float = 0.0
+    """A node's constant is multiplied by the fourth root of 1 + this * its visits, so that a long
+    search comes back to moves that the policy overlooked."""
+    lcb: float = 0.0
+    """In a duel, the move to play has the highest lower confidence bound: its mean, less this over
+    the root of its visits. At 0 it is the most visited one."""
     noise_weight: float = 0.0
     adjusts_priors: bool = False
     """Whether the game's `adjust_priors` is applied."""
@@ -243,14 +249,15 @@ def _replant(forest: Forest, number: int, roots: Roots, backup: Backup) -> None:
 
 
 @helper
-def descend(forest: Forest, count: int, roots: Roots, backup: Backup, exploration: float) -> int:
+def descend(forest: Forest, count: int, roots: Roots, backup: Backup, tuning: Tuning) -> int:
     """Begin a round of `count` ready trees, and count its `tips`. New roots are left in `fresh`.
 
     A visit is counted on the way down, before its result is known. Like a virtual loss, that
     steers the simulations of one batch onto different lines.
     """
     nodes, walkers, tips = forest.nodes, forest.walkers, forest.tips
-    weight = max(np.float32(exploration), _LEAST_EXPLORATION)
+    weight = max(np.float32(tuning.exploration), _LEAST_EXPLORATION)
+    growth = np.float32(tuning.exploration_growth)
     forest.tally[0].fresh = walking = arrived = 0
     for number in forest.ready[:count]:
         tree = forest.trees[number]
@@ -266,7 +273,8 @@ def descend(forest: Forest, count: int, roots: Roots, backup: Backup, exploratio
         level, walking = walkers[:walking], 0
         for index in level:
             node = nodes[index]
-            reach = weight * backup.scale_at(forest, node) * np.sqrt(node.total)
+            total = node.total * np.sqrt(np.float32(1) + growth * node.total)
+            reach = weight * backup.scale_at(forest, node) * np.sqrt(total)
             edge = best_score(node.mean, node.prior, node.visits, reach)
             node.visits[edge] += np.float32(1)
             node.total += np.float32(1)

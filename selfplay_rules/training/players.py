@@ -18,6 +18,14 @@ from selfplay_rules.settings import Recipe
 
 OUTCOME_BONUS, MARGIN_TEMPERATURE = 3, 1.5
 """An exact policy's logit is (margin + OUTCOME_BONUS * outcome) / MARGIN_TEMPERATURE."""
+EXPLORING: dict[str, Any] = {
+    "fpu_reduction": 0.1,
+    "exploration_growth": 0.0,
+    "lcb": 0.0,
+    "caution": 0.0,
+}
+"""Self-play's tuning. The narrower search that plays best would teach the policy only its own
+favourites, and an ending that surprises the network is just what it must learn."""
 
 
 @cache
@@ -103,7 +111,7 @@ class Explorer:
             exploration=recipe.exploration,
             noise_weight=recipe.noise_weight,
             adjusts_priors=recipe.adjusts_priors,
-            caution=0.0,  # An ending that surprises the network is just what it must learn.
+            **EXPLORING,
         )
 
     def decide(self, positions: States, rng: Generator) -> Decisions:

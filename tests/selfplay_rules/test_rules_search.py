@@ -1,5 +1,7 @@
 """The search, the fixed opponents and the labels, against exhaustive minimax."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from rules_games import NOUGHTS, SCORED, engine_of, exact_values
@@ -51,6 +53,59 @@ def test_whatever_the_search_proves_is_true_and_with_time_it_plays_perfectly(end
     chosen = truth[np.arange(len(states)), engine.best_actions(states, found.preference, rng)]
     np.testing.assert_allclose(chosen, np.nanmax(truth, axis=1))
     assert (found.visits.sum(axis=1) < simulations).mean() > 0.9  # A proof ends a search.
+
+
+def plain_puct(engine, network, state, simulations):
+    """Each action's (visits, mean) after a recursive search with no proofs, by the formulas."""
+    tuning = engine.tuning
+
+    def leaf(state):
+        *logits, output = network(engine.features(state))[0]
+        actions = np.flatnonzero(engine.legal(state)[0])
+        odds = (1 + (np.take(logits, actions) - np.take(logits, actions).max()) / 256) ** 256
+        edges = {
+            action: SimpleNamespace(prior=prior, results=[], child=None)
+            for action, prior in zip(actions, odds / odds.sum(), strict=True)
+        }
+        return SimpleNamespace(state=state, value=np.tanh(output), edges=edges)
+
+    def visit(node):
+        total = 1 + sum(len(edge.results) for edge in node.edges.values())
+        reach = tuning.exploration * (1 + tuning.exploration_growth * total) ** 0.25 * total**0.5
+
+        def score(action):
+            edge = node.edges[action]
+            mean = np.mean(edge.results or [node.value - tuning.fpu_reduction])
+            return mean + reach * edge.prior / (1 + len(edge.results))
+
+        edge = node.edges[action := max(node.edges, key=score)]
+        if edge.child:
+            value = -visit(edge.child)
+        elif engine.finished(after := engine.play(node.state, action))[0]:
+            value = engine.for_seats(engine.results(after), engine.movers(node.state))[0]
+        else:
+            edge.child = leaf(after)
+            value = -edge.child.value
+        edge.results.append(value)
+        return value
+
+    root = leaf(state)
+    for _ in range(simulations):
+        visit(root)
+    return {at: (len(e.results), np.mean(e.results)) for at, e in root.edges.items() if e.results}
+
+
+def test_a_duel_searches_as_plain_puct_does_and_plays_the_highest_lower_bound(rng):
+    engine, not_most_visited = engine_of(NOUGHTS), 0
+    network, states = misleading(engine), engine.wander(rng.integers(1, 4, size=24), rng)
+    found = engine.search(network, proofs=False).run(states, 120)
+    for state, visits, preference in zip(states, found.visits, found.preference, strict=True):
+        plain = plain_puct(engine, network, state[None], 120)
+        assert {at: visits[at] for at in visits.nonzero()[0]} == {at: plain[at][0] for at in plain}
+        best = max(plain, key=lambda at: plain[at][1] - engine.tuning.lcb / plain[at][0] ** 0.5)
+        assert preference.argmax() == best
+        not_most_visited += visits[best] < visits.max()
+    assert not_most_visited
 
 
 def test_neither_other_rows_nor_the_cache_change_a_search(endings):
