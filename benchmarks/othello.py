@@ -2,9 +2,10 @@
 
     python benchmarks/othello.py MODEL [--milliseconds 10] [--rhino 3] [--tables SECONDS]
 
-`--rhino` plays GRhino at that level, with no book and no randomness. `--tables` trains the pattern
-tables of patterns.c for so many CPU seconds, and has them search as deep as they can in the time
-that the model takes, or a little more. Every opening is six random moves, played in both colours.
+`--rhino` plays GRhino at that level, with no randomness in its book or its search. `--tables` trains
+the pattern tables of patterns.c for so many CPU seconds, and has them search as deep as they can in
+the time that the model takes, or a little more. Every opening is six random moves, played in both
+colours. Level 5 takes minutes a game: give each of several processes its own `--seed`.
 """
 
 import argparse
@@ -80,7 +81,9 @@ def main() -> None:
     parser.add_argument("--rhino", type=int, action="append", default=[], metavar="LEVEL")
     parser.add_argument("--tables", type=float, metavar="SECONDS")
     parser.add_argument("--pairs", type=int, default=100)
-    given, rng = parser.parse_args(), np.random.default_rng(2026)
+    parser.add_argument("--seed", type=int, default=2026, help="Of the openings.")
+    given = parser.parse_args()
+    rng = np.random.default_rng(given.seed)
     game, seconds = make_game(load_config("othello")), given.milliseconds / 1000
     rhino = shutil.which("gtp-rhino") or "/usr/games/gtp-rhino"
     names = {f"level {level}": f"gtp:{rhino} -l {level} -b 0 -r 0" for level in given.rhino}

@@ -1,6 +1,5 @@
 """What `mlflow.pyfunc.load_model` makes of a registered Kalah model."""
 
-
 import numpy as np
 
 from mancala.client.forward import network_of

@@ -15,8 +15,10 @@ JOB_STEPS = 2**31
 """The work in a job's rules, as `profile` counts it: a few seconds when they are compiled."""
 DICE_JOB_DECISIONS = 5000
 BUFFER_BYTES = 2**29
-BRIEF_SECONDS, LONG_SECONDS, LONG_BOARD_SECONDS = 600, 6000, 3000
+BRIEF_SECONDS, LONG_SECONDS = 600, 6000
 """The CPU time below which a run gets a smaller network, and from which it gets a larger one."""
+STEADY_BOARD_SECONDS, LONG_BOARD_SECONDS = 3000, 20_000
+"""From these, a duel on a board gets larger batches, and then a larger network."""
 RECORD_SECONDS = 1e-4
 LONG_MOVES, WIDE_ACTIONS = 200, 64
 _GAME_COUNTS = {
@@ -46,6 +48,7 @@ def kinds_of(source: Source, asked: Mapping[str, Any]) -> dict[str, bool]:
         "board": board,
         "board_duel": board and sizes.is_duel,
         "brief_board": board and brief,
+        "steady_board": board and sizes.is_duel and budget >= STEADY_BOARD_SECONDS,
         "long_board": board and sizes.is_duel and budget >= LONG_BOARD_SECONDS,
         "solo": engine.is_cooperative,
         "survival": engine.tuning.caution > 0,

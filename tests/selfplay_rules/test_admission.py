@@ -146,3 +146,16 @@ def test_what_cannot_fit_in_memory_is_refused(tmp_path, monkeypatch):
         selfplay.games(
             model, count=512, out=tmp_path / "a.parquet", overrides={"selfplay.games": 512}
         )
+
+
+@pytest.mark.parametrize(
+    ("seconds", "width", "channels", "batch"),
+    [(300, 96, 8, 1024), (1200, 128, 8, 1024), (7200, 128, 8, 2048), (30_000, 192, 16, 2048)],
+)
+def test_a_duel_on_a_board_gets_steadier_steps_before_a_larger_network(
+    seconds, width, channels, batch
+):
+    config = load_config("connect4", [f"cpu_seconds={seconds}"])
+    network = config.network
+    assert (network.kind, network.width, network.channels) == ("patterns", width, channels)
+    assert config.learner.batch == batch and config.learner.smoothing
