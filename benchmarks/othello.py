@@ -2,10 +2,10 @@
 
     python benchmarks/othello.py MODEL [--milliseconds 10] [--rhino 3] [--tables SECONDS]
 
-`--rhino` plays GRhino at that level, with no randomness in its book or its search. `--tables` trains
-the pattern tables of patterns.c for so many CPU seconds, and has them search as deep as they can in
-the time that the model takes, or a little more. Every opening is six random moves, played in both
-colours. Level 5 takes minutes a game: give each of several processes its own `--seed`.
+`--rhino` plays GRhino at that level, with no randomness in its book or its search. `--tables`
+trains the pattern tables of patterns.c for so many CPU seconds, and has them search as deep as they
+can in the time that the model takes, or a little more. Every opening is six random moves, played in
+both colours. Level 5 takes minutes a game: give each of several processes its own `--seed`.
 """
 
 import argparse
