@@ -1,8 +1,9 @@
 """One position in depth: every move's value, how sure it is, and the main line."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
 
 FEW_EDGES = 64
-"""With no more edges than this, an untried move gets a brief search even when the time is up."""
+"""With no more edges than this, a duel's every move is tried even when the time is up."""
 WIDTH, NARROW_SIMULATIONS = 48, 200
 """A search of more simulations than this sends up to so many leaves to the network at once."""
 NARROW_EXPECTIMAX = 4096
@@ -27,6 +28,8 @@ BROAD_EXPLORATION, BROAD_SHARE = 100.0, 0.1
 """PUCT starves the bad lines that a proof needs, so with no oracle a broad search goes first."""
 ROOT_SHARE = 0.75
 """The share of the search's time spent at the root. The rest is for the moves that it neglected."""
+LEAST_SECONDS = 0.001
+"""The shortest search that is worth giving to one of those moves."""
 TRUST, TRUSTED_VISITS = 0.05, 200
 """To replace the root's choice, such a move needs this lead, from a search at least this long."""
 
@@ -120,50 +123,58 @@ class Analyst:
         """`plain` is the network in float32."""
         self._model, self._engine, self._plain = model, model.engine, plain
         self._oracle = self._engine.oracle_at_hand()
-        self._wide = self._engine.search(model.evaluator, self._oracle, width=WIDTH)
-        is_duel = self._engine.sizes.is_duel
-        broad = {"exploration": BROAD_EXPLORATION} if is_duel else {"tries_all": True}
-        self._broad = self._engine.search(model.evaluator, self._oracle, width=WIDTH, **broad)
-        self.timed(
-            self._engine.first_decision(), 0
-        )  # Loads the kernels, outside any position's time.
+        self._wide = self._search(width=WIDTH)
+        tries_all = self._engine.sizes.edges <= FEW_EDGES or not self._engine.sizes.is_duel
+        self._thorough = self._search(width=WIDTH, tries_all=tries_all)
+        # This loads the kernels, outside any position's time.
+        self.timed(self._engine.first_decision(), 0)
+
+    def _search(self, **tuning: Any) -> TreeSearch:
+        return self._engine.search(self._model.evaluator, self._oracle, **tuning)
 
     @cached_property
     def _narrow(self) -> TreeSearch:
-        return self._engine.search(self._model.evaluator, self._oracle)
+        return self._search()
+
+    @cached_property
+    def _broad(self) -> TreeSearch:
+        return self._search(width=WIDTH, exploration=BROAD_EXPLORATION)
 
     def searched(self, state: States, simulations: int) -> Analysis:
         """One search with no solver, which gives the same answer every time."""
+        unsearched = self._unsearched(state)
         if self._engine.finished(state)[0]:
-            return self._analysis(state, [])
+            return unsearched
         search = self._narrow
         if simulations > most_narrow(self._engine.sizes):
             (search := self._wide).forget()
         moves = self._moves(state, search, search.by_edge(state, simulations))
-        return self._analysis(state, [move for move in moves if move.visits])
+        return self._filled(unsearched, state, [move for move in moves if move.visits])
 
     def timed(self, state: States, seconds: float, *, every_move: bool = True) -> Analysis:
         """Without `every_move`, the time goes to choosing a move and not to valuing the others."""
         engine, oracle, deadline = self._engine, self._oracle, time.monotonic() + seconds
+        unsearched = self._unsearched(state)
         if engine.finished(state)[0]:
-            return self._analysis(state, [])
-        if not engine.sizes.is_duel:  # Expectimax can be told to value every move by itself.
-            moves = self._deepened(self._broad if every_move else self._wide, state, seconds)
-            return self._analysis(state, [move for move in moves if move.visits])
+            return unsearched
+        search = self._thorough if every_move else self._wide
+        if not engine.sizes.is_duel:  # Expectimax values every move well enough by itself.
+            moves = self._deepened(search, state, deadline - time.monotonic())
+            return self._filled(unsearched, state, [move for move in moves if move.visits])
         exact, budget = np.full(engine.sizes.actions, UNKNOWN), 1.0
         if oracle:
             exact = oracle.margins(state, GLANCE_SHARE * seconds)[0]
             budget = SEARCH_SHARE if oracle.sizes(state)[0] <= oracle.largest else 1
         elif every_move and (proven := self._solved(state, BROAD_SHARE * seconds)):
-            return self._analysis(state, proven)
+            return self._filled(unsearched, state, proven)
         budget *= deadline - time.monotonic()
         budget = budget if UNKNOWN in exact else min(budget, BRIEF_SECONDS)
         search_ends = time.monotonic() + budget
-        moves = self._deepened(self._wide, state, budget * (ROOT_SHARE if every_move else 1))
-        unsure = [one for one in moves[1:] if exact[one.action] == UNKNOWN and one.outcome is None]
-        for done, move in enumerate(unsure * every_move):
-            share = (search_ends - time.monotonic()) / (len(unsure) - done)
-            self._look_after(self._wide, state, move, share)
+        moves = self._deepened(search, state, budget * (ROOT_SHARE if every_move else 1))
+        if every_move:
+            self._note_endings(state, moves)
+            others = [one for one in moves[1:] if exact[one.action] == UNKNOWN]
+            self._look_after_each(state, others, search_ends)
         self._prove(state, moves, exact, deadline)
 
         solved = all(move.margin is not None for move in moves)
@@ -184,7 +195,7 @@ class Analyst:
             key=lambda one: min(one.standing, most if one.outcome is None else 1), reverse=True
         )
         perfect = self._perfect_line(state, moves[0].action, deadline) if solved else None
-        return self._analysis(state, moves, perfect)
+        return self._filled(unsearched, state, moves, perfect)
 
     def _moves(self, state: States, search: TreeSearch, found: Searched) -> list[_Move]:
         """The legal moves, in the order that the search prefers them."""
@@ -194,7 +205,7 @@ class Analyst:
                 actions[edge],
                 int(visits[edge]),
                 float(values[edge]),
-                search.line(actions[edge]),
+                search.line(actions[edge]) if visits[edge] > 1 else [actions[edge]],
                 int(np.sign(values[edge])) if found.exact[0, edge] else None,
             )
             for edge in np.argsort(-found.preference[0], kind="stable").tolist()
@@ -204,6 +215,7 @@ class Analyst:
     def _solved(self, state: States, seconds: float) -> list[_Move] | None:
         """Every move's exact value, best first, if the broad search finds them all in time."""
         deadline, moves = time.monotonic() + seconds, self._deepened(self._broad, state, 0)
+        self._note_endings(state, moves)
         for move in moves:
             if move.outcome is None:
                 self._look_after(self._broad, state, move, deadline - time.monotonic())
@@ -215,23 +227,38 @@ class Analyst:
     def _deepened(self, search: TreeSearch, state: States, seconds: float) -> list[_Move]:
         return self._moves(state, search, search.timed(state, seconds))
 
+    def _note_endings(self, state: States, moves: list[_Move]) -> None:
+        """Give each move that ends the game its result, which a search may have overlooked."""
+        engine, states = self._engine, state.repeat(len(moves), axis=0)
+        after = engine.play(states, [move.action for move in moves])
+        ended = np.flatnonzero(engine.finished(after))
+        values = engine.for_seats(engine.worths(after[ended]), engine.movers(states[ended]))
+        for row, value in zip(ended, values.tolist(), strict=True):
+            moves[row].value, moves[row].outcome = value, int(np.sign(value))
+
+    def _look_after_each(self, state: States, moves: list[_Move], deadline: float) -> None:
+        """Share the time among as many of the first unproven `moves` as it is enough for."""
+        count = max(int((deadline - time.monotonic()) / LEAST_SECONDS), 0)
+        unsure = [move for move in moves if move.outcome is None][:count]
+        for done, move in enumerate(unsure):
+            share = (deadline - time.monotonic()) / (len(unsure) - done)
+            self._look_after(self._wide, state, move, share)
+
     def _look_after(self, search: TreeSearch, state: States, move: _Move, seconds: float) -> None:
         """Give a move the value and line of a search of its own, if that goes further."""
+        if seconds <= 0:
+            return
         engine, after = self._engine, self._engine.play(state, move.action)
         sign = 1 if engine.movers(after)[0] == engine.movers(state)[0] else -1
-        if engine.finished(after)[0]:
-            move.value = float(engine.for_seats(engine.worths(after), engine.movers(state))[0])
-            move.outcome = int(np.sign(move.value))
-        elif seconds > 0 or (engine.sizes.edges <= FEW_EDGES and not move.visits):
-            best, *_ = replies = self._deepened(search, after, seconds)
-            is_proven = best.outcome is not None and (
-                best.value >= 1
-                or sum(one.outcome is not None for one in replies) == engine.legal(after).sum()
-            )
-            move.own_visits = sum(one.visits for one in replies)
-            if is_proven or move.own_visits >= move.visits:
-                move.value, move.line = sign * best.value, [move.action, *best.line]
-                move.outcome = sign * int(np.sign(best.value)) if is_proven else None
+        best, *_ = replies = self._deepened(search, after, seconds)
+        is_proven = best.outcome is not None and (
+            best.value >= 1
+            or sum(one.outcome is not None for one in replies) == engine.legal(after).sum()
+        )
+        move.own_visits = sum(one.visits for one in replies)
+        if is_proven or move.own_visits >= move.visits:
+            move.value, move.line = sign * best.value, [move.action, *best.line]
+            move.outcome = sign * int(np.sign(best.value)) if is_proven else None
 
     def _prove(self, state: States, moves: list[_Move], exact: np.ndarray, deadline: float) -> None:
         """Have the oracle find outcomes and then margins, for as long as there is time."""
@@ -259,32 +286,46 @@ class Analyst:
             line.append(int(margins.argmax()))
         return line
 
-    def _analysis(
-        self, state: States, moves: list[_Move], perfect: list[int] | None = None
+    def _unsearched(self, state: States) -> Analysis:
+        """What the network alone says. It comes first, so that its time is part of a limit."""
+        engine, features = self._engine, self._engine.features(state)
+        (logits, values), count = self._plain(features), engine.sizes.actions
+        return Analysis(
+            action=None,
+            line=[],
+            line_sides=[],
+            line_proven=True,
+            features=features[0].tolist(),
+            value=float((values + engine.banked(state))[0]),
+            logits=np.where(engine.legal(state), logits, -np.inf)[0].tolist(),
+            visits=[0] * count,
+            values=[None] * count,
+            proven=[False] * count,
+            outcomes=[None] * count,
+            margins=[None] * count,
+            names=list(engine.action_names),
+            stakes=1 if engine.sizes.is_duel else engine.stakes,
+        )
+
+    def _filled(
+        self, blank: Analysis, state: States, moves: list[_Move], perfect: list[int] | None = None
     ) -> Analysis:
         """The first of `moves` is the one to play."""
-        engine, features = self._engine, self._engine.features(state)
-        (logits, values), legal = self._plain(features), engine.legal(state)
-        values = values + engine.banked(state)
-        line, sides = perfect or (moves[0].line if moves else []), []
+        engine, line, sides = self._engine, perfect or moves[0].line, []
         for action in line:
             sides.append(int(engine.movers(state)[0]))
             state = engine.play(state, action)
         by_action = {move.action: move for move in moves}
         each = [by_action.get(action) for action in range(engine.sizes.actions)]
-        return Analysis(
-            action=line[0] if line else None,
+        return replace(
+            blank,
+            action=line[0],
             line=line,
             line_sides=sides,
-            line_proven=bool(perfect) or not moves,
-            features=features[0].tolist(),
-            value=float(values[0]),
-            logits=np.where(legal, logits, -np.inf)[0].tolist(),
+            line_proven=bool(perfect),
             visits=[move.visits if move else 0 for move in each],
             values=[move.value if move else None for move in each],
             proven=[bool(move and move.outcome is not None) for move in each],
             outcomes=[move.outcome if move and engine.sizes.is_duel else None for move in each],
             margins=[move.margin if move else None for move in each],
-            names=list(engine.action_names),
-            stakes=1 if engine.sizes.is_duel else engine.stakes,
         )

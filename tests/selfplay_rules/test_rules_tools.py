@@ -64,11 +64,11 @@ def test_a_timed_analysis_proves_every_move_of_an_ending(tmp_path, text, last):
 
 def test_an_analysis_that_is_out_of_time_does_not_search_each_move_again():
     (model := selfplay.load_model("connect4")).warm_up()
-    search = model._analyst._wide
-    before, found = search.simulations, model.analyse("12", seconds=1e-6)
-    untried = found.visits.count(0)
-    assert search.simulations - before <= sum(found.visits) * (1 + untried) and untried < 5
-    assert None not in found.values and found.action == np.argmax(found.visits)
+    searches = model._analyst._wide, model._analyst._thorough
+    before, found = sum(one.simulations for one in searches), model.analyse("12", seconds=1e-6)
+    assert sum(one.simulations for one in searches) - before == sum(found.visits)
+    assert all(found.visits) and None not in found.values
+    assert found.action == np.argmax(found.visits)
 
 
 def test_a_move_with_one_lucky_visit_does_not_overrule_the_search(monkeypatch):
