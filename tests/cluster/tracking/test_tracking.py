@@ -50,7 +50,7 @@ def test_what_a_dead_server_missed_arrives_later_and_once(kalah, client, tmp_pat
 @pytest.mark.parametrize(
     "revision, advice",
     [
-        ("1b5f0d9ad7c1", "an older MLflow.*mlflow db upgrade` with its URI$"),  # Of 3.10.
+        ("4465047574b1", "an older MLflow.*mlflow db upgrade` with its URI$"),  # Of MLflow 2.
         ("0123456789ab", "a newer MLflow.*pip install --upgrade mlflow.*_TRACKING_URI$"),
     ],
 )
