@@ -76,7 +76,7 @@ def sizes_of(variant: Variant) -> Sizes:
 
 class KalahEngine(Engine):
     # Few moves win by the whole margin, so proofs would seldom apply, and the solver proves more.
-    tuning = Tuning(exploration=1.0, fpu_reduction=0.1)
+    tuning = Tuning(exploration=1.0)
 
     def __init__(
         self,

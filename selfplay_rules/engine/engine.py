@@ -74,7 +74,7 @@ class Engine(ABC):
     is_cooperative = False
     """Whether all seats have one score, as the only seat of a solo game does."""
     symmetry_count = 0
-    tuning = Tuning(exploration=1.5, fpu_reduction=0.1, proofs=True)
+    tuning = Tuning(exploration=1.5, proofs=True)
     """That of a search which plays to win."""
 
     @abstractmethod

@@ -53,7 +53,7 @@ Record = Any
 class Tuning(NamedTuple):
     exploration: float
     """The exploration constant of PUCT."""
-    fpu_reduction: float
+    fpu_reduction: float = 0.1
     """First-play urgency: an untried move is taken to be this much worse than its node."""
     exploration_growth: float = 0.0
     """A node's constant is multiplied by the fourth root of 1 + this * its visits, so that a long

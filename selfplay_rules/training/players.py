@@ -14,18 +14,11 @@ from selfplay_common.seam import Decisions
 from selfplay_rules.engine.engine import Actions, Engine, Margins, Mask, States, best_of
 from selfplay_rules.search.moves import Sizes
 from selfplay_rules.search.results import Searched
+from selfplay_rules.search.tree import Tuning
 from selfplay_rules.settings import Recipe
 
 OUTCOME_BONUS, MARGIN_TEMPERATURE = 3, 1.5
 """An exact policy's logit is (margin + OUTCOME_BONUS * outcome) / MARGIN_TEMPERATURE."""
-EXPLORING: dict[str, Any] = {
-    "fpu_reduction": 0.1,
-    "exploration_growth": 0.0,
-    "lcb": 0.0,
-    "caution": 0.0,
-}
-"""Self-play's tuning. The narrower search that plays best would teach the policy only its own
-favourites, and an ending that surprises the network is just what it must learn."""
 
 
 @cache
@@ -104,15 +97,15 @@ class Explorer:
 
     def __init__(self, engine: Engine, recipe: Recipe, evaluator: Evaluator) -> None:
         self._engine, self._recipe = engine, recipe
-        self.search = engine.search(
-            evaluator,
-            engine.oracle,
-            recipe.cache_bits,
-            exploration=recipe.exploration,
+        # The narrower search that plays best would teach the policy only its own favourites, and
+        # an ending that surprises the network is just what it must learn.
+        tuning = Tuning(
+            recipe.exploration,
             noise_weight=recipe.noise_weight,
             adjusts_priors=recipe.adjusts_priors,
-            **EXPLORING,
+            proofs=engine.tuning.proofs,
         )
+        self.search = engine.search(evaluator, engine.oracle, recipe.cache_bits, **tuning._asdict())
 
     def decide(self, positions: States, rng: Generator) -> Decisions:
         engine, recipe = self._engine, self._recipe
