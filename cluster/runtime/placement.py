@@ -50,6 +50,15 @@ class Plan:
     cpus: Amounts = field(default_factory=dict)
     gpus: Amounts = field(default_factory=dict)
     """The GPUs that the whole plan uses on each node, as `cpus` is the cores."""
+    lendable: Amounts = field(default_factory=dict)
+    """The learner's cores on each node that further workers may use while it lacks records."""
+
+    def workers_with(self, borrowed: float) -> dict[Node, int]:
+        """The workers on each node once they have `borrowed` this share of the lendable cores."""
+        return {
+            node: count + math.ceil(borrowed * self.lendable.get(node, 0))
+            for node, count in self.workers.items()
+        }
 
     def replica_address(self, node: Node) -> str:
         """Where a replica on `node` listens: on loopback, unless others are on another node."""
@@ -159,6 +168,7 @@ def divide(config: Config, cpus: Amounts, gpus: Amounts, replicas: Sequence[Node
         replicas=placed,
         cpus=taken + Counter(workers),
         gpus=Counter(cards if settings.worker_gpus else placed if on_gpu else ()),
+        lendable={} if on_gpu or settings.workers or settings.worker_gpus else taken,
     )
 
 

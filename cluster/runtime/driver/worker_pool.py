@@ -23,6 +23,8 @@ from cluster.runtime.supervision import Lost, SupervisedActor, persist
 from selfplay_common.arrays import Weights
 
 SLACK_JOBS = 2
+HUNGRY_SHARE, HUNGRY_SECONDS = 0.25, 45
+"""Workers borrow cores from a learner that lacks records for this share of so many seconds."""
 
 
 class WorkerPool:
@@ -52,6 +54,11 @@ class WorkerPool:
         self._reported = asyncio.Event()
         self._running: dict[Node, dict[SupervisedActor, asyncio.Task[None]]] = {}
         self._playing = set[SupervisedActor]()
+        self._heard = self._hungry = 0.0
+        """The seconds of the learner's latest reports, and those in which it lacked records."""
+        self.borrowed = 0.0
+        """The share of the learner's cores that also have workers. It takes them back by falling
+        behind, which holds the workers back."""
         self.first_worker = asyncio.Event()
 
     @property
@@ -80,8 +87,19 @@ class WorkerPool:
             # The learner lacks records, so only those that came during its wait are still ahead.
             self._backlog = min(self._backlog, self._new_records)
         self._new_records = 0
+        self._borrow_if_idle(report)
         self._reported.set()
         self._reported.clear()
+
+    def _borrow_if_idle(self, report: LearnerReport) -> None:
+        self._heard += report.seconds
+        # While a worker is away, the lack of records says nothing about how many are needed.
+        if report.rationed and all(one.ready for some in self._running.values() for one in some):
+            self._hungry += report.waited
+        if self._heard >= HUNGRY_SECONDS:
+            if (share := self._hungry / self._heard) > HUNGRY_SHARE:
+                self.borrowed += (1 - self.borrowed) * min(share, 1)
+            self._heard = self._hungry = 0.0
 
     def withdraw_weights(self) -> None:
         """Start no job until the learner has been heard from again."""

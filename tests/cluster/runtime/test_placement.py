@@ -29,6 +29,24 @@ def test_the_plan_fits_one_machine(node, overrides, threads, cpus, gpus, workers
     assert found.workers == {node: workers}
 
 
+@pytest.mark.parametrize(
+    ("node", "overrides", "workers"),
+    [
+        (Node(1), [], [1, 1, 1]),
+        (Node(2), [], [1, 2, 2]),
+        (Node(32), [], [24, 27, 32]),
+        (Node(32), ["cluster.share.cpus=8"], [4, 6, 8]),
+        (Node(32), ["cluster.workers=3"], [3, 3, 3]),
+        (Node(16, 1), [], [14, 14, 14]),
+    ],
+)
+def test_workers_borrow_only_cores_that_the_run_holds_for_a_learner_on_the_cpu(
+    node, overrides, workers
+):
+    found = plan(checked({}, overrides), [node])
+    assert [found.workers_with(share)[node] for share in (0, 0.3, 1)] == workers
+
+
 def test_the_learner_takes_a_gpu_or_else_the_most_threads_and_stays_among_equals():
     config, twin = checked({}), Node(16, 0, "t")
     assert plan(config, [HEAD, LARGE, GPU], LARGE).learner == GPU
