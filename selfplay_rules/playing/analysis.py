@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from selfplay_rules.search.search import TreeSearch
 from selfplay_rules.training.export import Trained
 
 FEW_EDGES = 64
-"""With no more edges than this, a duel's every move is tried even when the time is up."""
+"""With no more edges than this, an untried move gets the network's value when time is short."""
 WIDTH, NARROW_SIMULATIONS = 48, 200
 """A search of more simulations than this sends up to so many leaves to the network at once."""
 NARROW_EXPECTIMAX = 4096
@@ -123,22 +122,16 @@ class Analyst:
         """`plain` is the network in float32."""
         self._model, self._engine, self._plain = model, model.engine, plain
         self._oracle = self._engine.oracle_at_hand()
-        self._wide = self._search(width=WIDTH)
-        tries_all = self._engine.sizes.edges <= FEW_EDGES or not self._engine.sizes.is_duel
-        self._thorough = self._search(width=WIDTH, tries_all=tries_all)
+        self._wide = self._engine.search(model.evaluator, self._oracle, width=WIDTH)
+        is_duel = self._engine.sizes.is_duel
+        broad = {"exploration": BROAD_EXPLORATION} if is_duel else {"tries_all": True}
+        self._broad = self._engine.search(model.evaluator, self._oracle, width=WIDTH, **broad)
         # This loads the kernels, outside any position's time.
         self.timed(self._engine.first_decision(), 0)
 
-    def _search(self, **tuning: Any) -> TreeSearch:
-        return self._engine.search(self._model.evaluator, self._oracle, **tuning)
-
     @cached_property
     def _narrow(self) -> TreeSearch:
-        return self._search()
-
-    @cached_property
-    def _broad(self) -> TreeSearch:
-        return self._search(width=WIDTH, exploration=BROAD_EXPLORATION)
+        return self._engine.search(self._model.evaluator, self._oracle)
 
     def searched(self, state: States, simulations: int) -> Analysis:
         """One search with no solver, which gives the same answer every time."""
@@ -157,8 +150,8 @@ class Analyst:
         unsearched = self._unsearched(state)
         if engine.finished(state)[0]:
             return unsearched
-        search = self._thorough if every_move else self._wide
-        if not engine.sizes.is_duel:  # Expectimax values every move well enough by itself.
+        if not engine.sizes.is_duel:  # Expectimax can be told to value every move by itself.
+            search = self._broad if every_move else self._wide
             moves = self._deepened(search, state, deadline - time.monotonic())
             return self._filled(unsearched, state, [move for move in moves if move.visits])
         exact, budget = np.full(engine.sizes.actions, UNKNOWN), 1.0
@@ -170,9 +163,9 @@ class Analyst:
         budget *= deadline - time.monotonic()
         budget = budget if UNKNOWN in exact else min(budget, BRIEF_SECONDS)
         search_ends = time.monotonic() + budget
-        moves = self._deepened(search, state, budget * (ROOT_SHARE if every_move else 1))
+        moves = self._deepened(self._wide, state, budget * (ROOT_SHARE if every_move else 1))
         if every_move:
-            self._note_endings(state, moves)
+            self._look_ahead(state, moves)
             others = [one for one in moves[1:] if exact[one.action] == UNKNOWN]
             self._look_after_each(state, others, search_ends)
         self._prove(state, moves, exact, deadline)
@@ -215,7 +208,7 @@ class Analyst:
     def _solved(self, state: States, seconds: float) -> list[_Move] | None:
         """Every move's exact value, best first, if the broad search finds them all in time."""
         deadline, moves = time.monotonic() + seconds, self._deepened(self._broad, state, 0)
-        self._note_endings(state, moves)
+        self._look_ahead(state, moves)
         for move in moves:
             if move.outcome is None:
                 self._look_after(self._broad, state, move, deadline - time.monotonic())
@@ -227,14 +220,17 @@ class Analyst:
     def _deepened(self, search: TreeSearch, state: States, seconds: float) -> list[_Move]:
         return self._moves(state, search, search.timed(state, seconds))
 
-    def _note_endings(self, state: States, moves: list[_Move]) -> None:
-        """Give each move that ends the game its result, which a search may have overlooked."""
-        engine, states = self._engine, state.repeat(len(moves), axis=0)
-        after = engine.play(states, [move.action for move in moves])
-        ended = np.flatnonzero(engine.finished(after))
-        values = engine.for_seats(engine.worths(after[ended]), engine.movers(states[ended]))
-        for row, value in zip(ended, values.tolist(), strict=True):
-            moves[row].value, moves[row].outcome = value, int(np.sign(value))
+    def _look_ahead(self, state: States, moves: list[_Move]) -> None:
+        """Value the moves that end the game, and the untried ones, by the positions they make."""
+        engine, seat = self._engine, self._engine.movers(state)[0]
+        after = engine.play(state.repeat(len(moves), axis=0), [move.action for move in moves])
+        ended, untried = engine.finished(after), np.array([not move.visits for move in moves])
+        scores = engine.scores(after)
+        if (guessed := untried & ~ended & (engine.sizes.edges <= FEW_EDGES)).any():
+            scores[guessed] = engine.estimates(self._model.evaluator, after[guessed])
+        for row in np.flatnonzero(ended | guessed):
+            moves[row].value = value = float(scores[row, seat])
+            moves[row].outcome = int(np.sign(value)) if ended[row] else None
 
     def _look_after_each(self, state: States, moves: list[_Move], deadline: float) -> None:
         """Share the time among as many of the first unproven `moves` as it is enough for."""

@@ -64,11 +64,20 @@ def test_a_timed_analysis_proves_every_move_of_an_ending(tmp_path, text, last):
 
 def test_an_analysis_that_is_out_of_time_does_not_search_each_move_again():
     (model := selfplay.load_model("connect4")).warm_up()
-    searches = model._analyst._wide, model._analyst._thorough
-    before, found = sum(one.simulations for one in searches), model.analyse("12", seconds=1e-6)
-    assert sum(one.simulations for one in searches) - before == sum(found.visits)
-    assert all(found.visits) and None not in found.values
-    assert found.action == np.argmax(found.visits)
+    search = model._analyst._wide
+    before, found = search.simulations, model.analyse("12", seconds=1e-6)
+    assert search.simulations - before == sum(found.visits)
+    assert None not in found.values and found.action == np.argmax(found.visits)
+
+
+def test_a_move_that_there_was_no_time_to_try_has_the_networks_value_of_its_position():
+    model = selfplay.load_model("connect4")
+    found = model.analyse("121212", seconds=1e-6)  # The win in one ends the search.
+    untried = [action for action, visits in enumerate(found.visits) if not visits]
+    assert found.action == 0 and found.outcomes[0] == 1 and untried
+    for action in untried:
+        after = model.analyse(f"121212{action + 1}", simulations=1)
+        assert found.values[action] == pytest.approx(-after.value, abs=0.1)
 
 
 def test_a_move_with_one_lucky_visit_does_not_overrule_the_search(monkeypatch):
