@@ -128,7 +128,8 @@ class Soak:
         self.live.goes_on()
         return self.live.reach(
             lambda now: (
-                (now["workers"], now["replicas"]) == (WORKERS, 2)
+                now["workers"] >= WORKERS
+                and now["replicas"] == 2
                 and sum(one["reserved"]["cpus"] for one in now["machines"]) == 2 * CPUS
                 and len({role for one in now["machines"] for role in one["roles"]}) == 3
             )

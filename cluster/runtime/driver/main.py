@@ -266,7 +266,7 @@ class Driver:
         actors, progress = self._actors, self._progress
         while True:
             await actors.survey()
-            wanted = actors.plan.workers_with(self._workers.borrowed)
+            wanted = actors.workers_wanted(self._workers.borrowed)
             working = self._workers.arrange({} if progress.state == "closing" else wanted)
             progress.nodes, progress.workers = len(actors.nodes.present), working.total()
             progress.machines = [self._machine(node, working) for node in actors.nodes.present]

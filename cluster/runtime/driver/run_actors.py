@@ -26,7 +26,7 @@ from cluster.runtime.handles import ObjectHandle
 from cluster.runtime.nodes import Nodes, ask_head, pinned
 from cluster.runtime.placement import Node, Plan
 from cluster.runtime.reservations import Reservations
-from cluster.runtime.sizes import state_bytes
+from cluster.runtime.sizes import check_memory, state_bytes
 from cluster.runtime.supervision import (
     DELIVERY_SECONDS,
     Lost,
@@ -36,6 +36,7 @@ from cluster.runtime.supervision import (
 )
 from cluster.runtime.tasks import within
 from selfplay_common.arrays import Weights
+from selfplay_common.errors import InputError
 
 PATIENCE_SECONDS = 15.0
 """The shortest timeout, in seconds, of a call on the learner or the buffer."""
@@ -137,6 +138,15 @@ class RunActors:
             or wanted.learner_gpus != now.learner_gpus
             or not now.threads / 2 < wanted.threads < 2 * now.threads
         )
+
+    def workers_wanted(self, borrowed: float) -> dict[Node, int]:
+        """The plan's workers, with those on the `borrowed` cores if there is memory for them."""
+        wanted = self.plan.workers_with(borrowed)
+        try:
+            check_memory(self._config, self._game, max(wanted.values(), default=0))
+        except InputError:
+            return self.plan.workers
+        return wanted
 
     def new_worker(self, node: Node, beside: Collection[SupervisedActor] = ()) -> SupervisedActor:
         """Make a supervised worker for `node`. `beside` holds the workers already there."""

@@ -1,4 +1,4 @@
-"""Keeping the workers busy: as many as there are cores for, each with one job at a time.
+"""Keeping a worker busy on each core that the learner can spare, with one job at a time.
 
 A job that waited in a queue would be played with stale weights, which slows a young run far more
 than the pause between jobs does.
@@ -57,8 +57,8 @@ class WorkerPool:
         self._heard = self._hungry = 0.0
         """The seconds of the learner's latest reports, and those in which it lacked records."""
         self.borrowed = 0.0
-        """The share of the learner's cores that also have workers. It takes them back by falling
-        behind, which holds the workers back."""
+        """The share of the learner's cores that also have workers. Like the others, those wait
+        whenever it falls behind."""
         self.first_worker = asyncio.Event()
 
     @property
@@ -98,7 +98,7 @@ class WorkerPool:
             self._hungry += report.waited
         if self._heard >= HUNGRY_SECONDS:
             if (share := self._hungry / self._heard) > HUNGRY_SHARE:
-                self.borrowed += (1 - self.borrowed) * min(share, 1)
+                self.borrowed += (1 - self.borrowed) * share
             self._heard = self._hungry = 0.0
 
     def withdraw_weights(self) -> None:
@@ -141,6 +141,8 @@ class WorkerPool:
                     WorkerRole.play, job, self._weights, champion, buffer
                 )
             except Lost:  # A lost job is not run again: another id does as well.
+                # A worker that hung may be why the learner lacked records.
+                self.borrowed = self._heard = self._hungry = 0.0
                 await self._reported.wait()  # The failure may be that of the weights' node.
                 continue
             finally:
