@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 
@@ -16,6 +17,7 @@ from mancala.training.game import kalah_game
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 quieten_mlflow()
+gc.set_threshold(50_000)  # Numba makes so many objects that the usual 700 slows it by a tenth.
 settings.register_profile(
     "seeded",
     derandomize=True,

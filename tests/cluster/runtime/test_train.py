@@ -27,9 +27,20 @@ from selfplay_rules.engine.position_files import encode_starts
 ROOT = Path(__file__).parents[3]
 
 
-def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The contents of the wheel, which take the place of the checkout on the path."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
+    return folder / "site"
+
+
+def test_smoke_trains_a_champion_from_the_wheel_and_tracks_it(tmp_path, installed):
     # A budget of records, since a loaded machine can spend the preset's time on starting.
-    done = selfplay("train", "smoke", "--minutes", 6, "--set", "records=100000", cwd=tmp_path)
+    budget = "--minutes", 6, "--set", "records=100000"
+    done = selfplay("train", "smoke", *budget, cwd=tmp_path, PYTHONPATH=str(installed))
     assert done.returncode == 0 and "Starting a new" in done.stdout and "mlflow ui" in done.stdout
     assert "Traceback" not in done.stderr and "\x1b" not in done.stdout
     run = RunDirectory(tmp_path / "runs" / "smoke")
@@ -59,6 +70,7 @@ def test_smoke_trains_a_champion_and_tracks_it(tmp_path):
     assert "network.width" in refusal("train", "default", "--run-dir", run.path, cwd=tmp_path)
 
 
+@pytest.mark.long
 def test_a_run_that_takes_no_step_fails_with_the_cause(tmp_path):
     done = selfplay("train", "smoke", "--minutes", 0.02, cwd=tmp_path)
     assert done.returncode == 1 and "before the first step: starting Ray" in done.stderr
@@ -77,16 +89,6 @@ def test_a_signal_just_as_a_run_begins_interrupts_it(tmp_path, kalah):
     assert run.status()["state"] == "interrupted"
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The contents of the wheel, which take the place of the checkout on the path."""
-    folder = tmp_path_factory.mktemp("wheel")
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
-    return folder / "site"
-
-
 def test_the_wheel_holds_every_file_of_the_packages(installed):
     packages = [path for path in installed.iterdir() if path.suffix != ".dist-info"]
     wanted = {
@@ -99,7 +101,8 @@ def test_the_wheel_holds_every_file_of_the_packages(installed):
     )
 
 
-@pytest.mark.parametrize("preset", ["default", pytest.param("classic", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("preset", ["default", "classic"])
 def test_a_preset_runs_shrunk_from_the_wheel(tmp_path, installed, preset):
     """`default` does so on one core, and with no C compiler. The others have tests of their own."""
     lean = preset == "default"
