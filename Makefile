@@ -9,8 +9,9 @@ install: .venv/installed
 train: .venv/installed
 	$(BIN)/selfplay train $(ARGS)
 
+# Two processes fill two cores, so further threads of BLAS would only spin.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
